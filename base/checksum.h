@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace trainerd {
+
+// CRC-32C. Pass an earlier result as `so_far` to continue it.
+std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t so_far = 0);
+
+template <class Container>
+std::span<const std::byte> bytes_of(const Container& values) {
+  return std::as_bytes(std::span(values));
+}
+
+}  // namespace trainerd

@@ -1,0 +1,30 @@
+#include "base/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+namespace trainerd {
+namespace {
+
+spdlog::logger& logger() {
+  static spdlog::logger instance = [] {
+    spdlog::logger made("trainerd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    made.set_pattern("%n: %l: %v");
+    return made;
+  }();
+  return instance;
+}
+
+void log_at(spdlog::level::level_enum level, std::string_view message) {
+  logger().log(level, spdlog::string_view_t(message.data(), message.size()));
+}
+
+}  // namespace
+
+void log_only_errors() { logger().set_level(spdlog::level::err); }
+
+void log_info(std::string_view message) { log_at(spdlog::level::info, message); }
+void log_warning(std::string_view message) { log_at(spdlog::level::warn, message); }
+void log_error(std::string_view message) { log_at(spdlog::level::err, message); }
+
+}  // namespace trainerd

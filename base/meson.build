@@ -1,0 +1,22 @@
+base = declare_dependency(
+  link_with: static_library(
+    'base',
+    'checksum.cpp',
+    'file.cpp',
+    'host.cpp',
+    'log.cpp',
+    'memory.cpp',
+    'resource_limits.cpp',
+    'text.cpp',
+    implicit_include_directories: false,  # Or error.h and memory.h would hide the C library's.
+    include_directories: root,
+    dependencies: [
+      fmt,
+      dependency('hwloc', include_type: 'system'),
+      dependency('libisal', include_type: 'system'),
+      dependency('spdlog', include_type: 'system'),
+    ],
+  ),
+  include_directories: root,
+  dependencies: [fmt, openmp, threads],
+)

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/index.h"
+
+namespace trainerd {
+
+// Every random number is a pure function of the seed and of what it is for, so none depends on a
+// rank, a thread or the clock. Resumed runs rely on these functions: their results must not change.
+
+using RandomBlock = std::array<std::uint32_t, 4>;
+
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+constexpr RandomBlock philox(RandomBlock counter, std::uint64_t key) {
+  auto key_low = static_cast<std::uint32_t>(key);
+  auto key_high = static_cast<std::uint32_t>(key >> 32);
+  for (int round = 0; round < 10; ++round) {
+    const std::uint64_t first = std::uint64_t{0xD2511F53} * counter[0];
+    const std::uint64_t second = std::uint64_t{0xCD9E8D57} * counter[2];
+    counter = {static_cast<std::uint32_t>(second >> 32) ^ counter[1] ^ key_low,
+               static_cast<std::uint32_t>(second),
+               static_cast<std::uint32_t>(first >> 32) ^ counter[3] ^ key_high,
+               static_cast<std::uint32_t>(first)};
+    key_low += 0x9E3779B9;
+    key_high += 0xBB67AE85;
+  }
+  return counter;
+}
+
+enum class Purpose : std::uint32_t { weights = 1, order = 2, dropout = 3, synthetic = 4 };
+
+// 128 random bits. The three coordinates, such as step, sample and layer, count modulo 2^32.
+constexpr RandomBlock random_block(std::uint64_t seed, Purpose purpose, Index a, Index b, Index c) {
+  return philox({static_cast<std::uint32_t>(purpose), static_cast<std::uint32_t>(a),
+                 static_cast<std::uint32_t>(b), static_cast<std::uint32_t>(c)},
+                seed);
+}
+
+// Uniform on the open interval (0, 1).
+constexpr double to_unit_interval(std::uint32_t bits) { return (bits + 0.5) * 0x1p-32; }
+
+// 32 random bits for each element of one sample. Philox makes the key, and two keyed rounds of
+// MurmurHash3's finalizer spread it. That is cheap enough to recompute a mask instead of storing
+// it.
+struct ElementBits {
+  static constexpr std::uint32_t kFirstMultiplier = 0x85EBCA6B;
+  static constexpr std::uint32_t kSecondMultiplier = 0xC2B2AE35;
+
+  RandomBlock key;
+
+  static constexpr std::uint32_t mix(std::uint32_t bits) {
+    bits = (bits ^ (bits >> 16)) * kFirstMultiplier;
+    bits = (bits ^ (bits >> 13)) * kSecondMultiplier;
+    return bits ^ (bits >> 16);
+  }
+  constexpr std::uint32_t at(std::uint32_t element) const {
+    return mix(mix(element + key[0]) ^ key[1]);
+  }
+};
+
+}  // namespace trainerd

@@ -1,0 +1,115 @@
+#include "base/resource_limits.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/text.h"
+
+namespace trainerd {
+namespace {
+
+std::vector<std::string> lines_of(const Path& path) {
+  return split(read_text_if_readable(path).value_or(""), '\n');
+}
+
+bool lists(std::string_view commas, std::string_view word) {
+  const auto words = split(commas, ',');
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+// Empty for a missing file, and for "max".
+std::optional<Index> number_in(const Path& path, std::size_t word = 0) {
+  const auto words = split(trim(lines_of(path).front()), ' ');
+  return word < words.size() ? parse_number<Index>(words[word]) : std::nullopt;
+}
+
+// The number on the line that starts with `key`, as in memory.stat and meminfo.
+std::optional<Index> field_in(const Path& path, std::string_view key) {
+  for (const std::string& line : lines_of(path)) {
+    if (line.starts_with(key)) {
+      return parse_number<Index>(split(trim(line.substr(key.size())), ' ').front());
+    }
+  }
+  return std::nullopt;
+}
+
+// This process's group in a v1 controller's tree or, with no controller named, in the v2 tree.
+std::optional<Path> own_group(const Path& root, std::string_view controller) {
+  for (const std::string& line : lines_of(root / "proc/self/cgroup")) {
+    const auto fields = split(line, ':');
+    if (fields.size() >= 3 && lists(fields[1], controller)) {
+      return line.substr(fields[0].size() + fields[1].size() + 2);
+    }
+  }
+  return std::nullopt;
+}
+
+// The folders of that group and of every ancestor that is mounted.
+std::vector<Path> group_folders(const Path& root, std::string_view controller) {
+  const auto group = own_group(root, controller);
+  if (!group) return {};
+  for (const std::string& line : lines_of(root / "proc/self/mountinfo")) {
+    const auto fields = split(line, ' ');
+    if (fields.size() < 10) continue;
+    const std::string& type = fields[fields.size() - 3];
+    if (controller.empty() ? type != "cgroup2"
+                           : type != "cgroup" || !lists(fields.back(), controller)) {
+      continue;
+    }
+    // A container sees only a subtree, whose top is the mount's root.
+    const Path below = group->lexically_relative(fields[3]);
+    std::vector<Path> folders{root / Path(fields[4]).relative_path()};
+    for (const Path& name : below) {
+      if (name == "." || name == "..") break;
+      folders.push_back(folders.back() / name);
+    }
+    return folders;
+  }
+  return {};
+}
+
+template <class Amount>
+void tighten(std::optional<GroupLimit<Amount>>& limit, Amount amount, const Path& folder) {
+  if (!limit || amount < limit->amount) limit = GroupLimit<Amount>{amount, folder.string()};
+}
+
+}  // namespace
+
+Limits read_limits(const Path& root) {
+  Limits limits;
+  const auto free_kib = field_in(root / "proc/meminfo", "MemAvailable:");
+  limits.machine_free_bytes =
+      free_kib ? *free_kib * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+
+  const auto limit_memory = [&](const Path& folder, const char* file, const char* private_key,
+                                const char* shared_key) {
+    constexpr Index kUnlimited = Index{1} << 60;
+    const Index most = number_in(folder / file).value_or(kUnlimited);
+    if (most >= kUnlimited) return;
+    const Index used = field_in(folder / "memory.stat", private_key).value_or(0) +
+                       field_in(folder / "memory.stat", shared_key).value_or(0);
+    tighten(limits.group_free_bytes, std::max<Index>(most - used, 0), folder);
+  };
+  const auto limit_cores = [&](const Path& folder, std::optional<Index> quota,
+                               std::optional<Index> period) {
+    if (quota.value_or(0) <= 0 || period.value_or(0) <= 0) return;
+    tighten(limits.group_cores, static_cast<double>(*quota) / static_cast<double>(*period), folder);
+  };
+
+  for (const Path& folder : group_folders(root, "memory")) {
+    limit_memory(folder, "memory.limit_in_bytes", "total_rss ", "total_shmem ");
+  }
+  for (const Path& folder : group_folders(root, "cpu")) {
+    limit_cores(folder, number_in(folder / "cpu.cfs_quota_us"),
+                number_in(folder / "cpu.cfs_period_us"));
+  }
+  for (const Path& folder : group_folders(root, "")) {
+    limit_memory(folder, "memory.max", "anon ", "shmem ");
+    limit_cores(folder, number_in(folder / "cpu.max"), number_in(folder / "cpu.max", 1));
+  }
+  return limits;
+}
+
+}  // namespace trainerd

@@ -1,0 +1,83 @@
+#include "kernels/cpu/backend.h"
+
+#include <dnnl.h>
+#include <fmt/core.h>
+#include <omp.h>
+
+#include <atomic>
+
+#include "base/parallel.h"
+#include "kernels/cpu/kernels.h"
+
+namespace trainerd {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const CpuOptions& options) : options_(options) {
+    omp_set_dynamic(0);
+    omp_set_num_threads(options.threads);
+  }
+
+  std::string description() const override {
+    const dnnl_version_t* version = dnnl_version();
+    return fmt::format("{}, oneDNN {}.{}.{} at level {:#x}", simd_.name, version->major,
+                       version->minor, version->patch,
+                       static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
+  }
+
+  std::optional<std::string> why_unsupported(const Op& op) const override {
+    const auto* pool = std::get_if<Pool>(&op);
+    if (pool != nullptr && pool->kind == Pool::Kind::max &&
+        pool->window.cells() > cpu::kMostMaxPoolCells) {
+      return fmt::format("a max pool's window may have {} cells at most", cpu::kMostMaxPoolCells);
+    }
+    return std::nullopt;
+  }
+
+  Index tensor_bytes(Shape shape) const override { return blocked(shape).size() * kFloatBytes; }
+
+  std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const override {
+    const cpu::Setup setup{spec, simd_, options_};
+    return std::visit([&](const auto& op) { return cpu::make_kernel(op, setup); }, spec.op);
+  }
+
+  void import_tensor(Shape shape, const float* plain, float* tensor) const override {
+    blocked(shape).from_plain(plain, tensor);
+  }
+  void export_tensor(Shape shape, const float* tensor, float* plain) const override {
+    blocked(shape).to_plain(tensor, plain);
+  }
+
+  void accumulate(std::span<const float> values, std::span<float> totals) const override {
+    parallel_pieces(std::ssize(values), [&](Range r) {
+      simd_.add(&totals[r.begin], &values[r.begin], r.size(), &totals[r.begin]);
+    });
+  }
+
+  bool all_finite(std::span<const float> values) const override {
+    std::atomic<bool> finite = true;
+    parallel_pieces(std::ssize(values), [&](Range r) {
+      if (!simd_.all_finite(&values[r.begin], r.size())) finite = false;
+    });
+    return finite;
+  }
+
+  void update(const Update& update) const override {
+    parallel_pieces(update.count, [&](Range r) { simd_.update(update.part(r)); });
+  }
+
+ private:
+  cpu::Blocked blocked(Shape shape) const { return {shape, simd_.lanes}; }
+
+  const cpu::Simd& simd_ = cpu::best_simd();
+  CpuOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
+  return std::make_unique<CpuBackend>(options);
+}
+
+}  // namespace trainerd

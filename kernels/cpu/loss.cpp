@@ -1,0 +1,66 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/parallel.h"
+#include "kernels/cpu/kernels.h"
+
+namespace trainerd::cpu {
+namespace {
+
+// With one pixel, the blocked layout is a plain matrix with padded rows.
+class LossKernel final : public Kernel {
+ public:
+  explicit LossKernel(const Setup& setup)
+      : simd_(setup.simd),
+        samples_(setup.spec.output.n),
+        classes_(setup.spec.inputs[0].c),
+        row_(setup.input().padded_channels()) {}
+
+  Needs needs() const override { return {.saved_bytes = samples_ * row_ * kFloatBytes}; }
+
+  void forward(const Operands& at, const SliceContext& slice) override {
+    parallel_for(samples_, [&](Index n) {
+      const float* logits = at.inputs[0] + n * row_;
+      float* probabilities = floats_at(at.saved) + n * row_;
+      const float largest = *std::max_element(logits, logits + classes_);
+      simd_.exponentiate(logits, largest, row_, probabilities);
+      const float sum = std::accumulate(probabilities, probabilities + classes_, 0.0F);
+      for (Index c = 0; c < classes_; ++c) probabilities[c] /= sum;
+
+      const float* own = logits + slice.labels[n];
+      float* loss = at.output + n * simd_.lanes;
+      std::fill_n(loss, simd_.lanes, 0.0F);
+      // The vector exponential makes no promise about a NaN.
+      *loss = simd_.all_finite(logits, classes_) ? std::log(sum) + (largest - *own) : NAN;
+      slice.label_ranks[n] = static_cast<std::int32_t>(
+          std::count_if(logits, own, [&](float other) { return other >= *own; }) +
+          std::count_if(own, logits + classes_, [&](float other) { return other > *own; }));
+    });
+  }
+
+  void backward(const Operands& at, const SliceContext& slice) override {
+    parallel_for(samples_, [&](Index n) {
+      const float* probabilities = floats_at(at.saved) + n * row_;
+      const float weight = at.output_gradient[n * simd_.lanes];
+      float* gradient = at.input_gradients[0] + n * row_;
+      for (Index c = 0; c < classes_; ++c) gradient[c] = probabilities[c] * weight;
+      gradient[slice.labels[n]] = (probabilities[slice.labels[n]] - 1) * weight;
+      std::fill(gradient + classes_, gradient + row_, 0.0F);
+    });
+  }
+
+ private:
+  const Simd& simd_;
+  Index samples_;
+  Index classes_;
+  Index row_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& /*op*/, const Setup& setup) {
+  return std::make_unique<LossKernel>(setup);
+}
+
+}  // namespace trainerd::cpu

@@ -1,0 +1,74 @@
+// Highway compiles this file, and so the -inl.h files, once for each instruction set.
+
+#include "kernels/cpu/simd.h"
+
+#include <algorithm>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd.cpp"
+#include <hwy/foreach_target.h>
+// The rest of Highway must follow that.
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace trainerd::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::CappedTag<float, kMostLanes>;
+using Vector = hn::Vec<Floats>;
+
+HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
+HWY_INLINE Vector zeros() { return hn::Zero(Floats()); }
+HWY_INLINE Vector load(const LaneValues& values) { return hn::LoadU(Floats(), values.data()); }
+HWY_INLINE void store(Vector v, LaneValues& values) { hn::StoreU(v, Floats(), values.data()); }
+HWY_INLINE Vector load(const float* plane, Index pixel) {
+  return hn::LoadU(Floats(), plane + pixel * lanes());
+}
+HWY_INLINE void store(Vector v, float* plane, Index pixel) {
+  hn::StoreU(v, Floats(), plane + pixel * lanes());
+}
+
+// Unlike Max(v, 0), this lets a NaN through, so that a diverged run is noticed.
+HWY_INLINE Vector rectified(Vector v) { return hn::IfThenZeroElse(hn::Lt(v, zeros()), v); }
+
+#include "kernels/cpu/simd/activation-inl.h"
+#include "kernels/cpu/simd/flat-inl.h"
+#include "kernels/cpu/simd/norm-inl.h"
+#include "kernels/cpu/simd/pool-inl.h"
+
+const Simd* table() {
+  static const Simd simd{
+      .name = hwy::TargetName(HWY_TARGET),
+      .lanes = lanes(),
+      .moments = moments,
+      .normalize = normalize,
+      .normalize_gather = normalize_gather,
+      .normalize_backward = normalize_backward,
+      .bias_relu = bias_relu,
+      .bias_relu_backward = bias_relu_backward,
+      .max_pool = max_pool,
+      .max_pool_backward = max_pool_backward,
+      .average_pool = average_pool,
+      .average_pool_backward = average_pool_backward,
+      .dropout = dropout,
+      .exponentiate = exponentiate,
+      .add = add,
+      .all_finite = all_finite,
+      .update = update,
+  };
+  return &simd;
+}
+
+}  // namespace trainerd::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace trainerd::cpu {
+
+HWY_EXPORT(table);
+const Simd& best_simd() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+}  // namespace trainerd::cpu
+#endif

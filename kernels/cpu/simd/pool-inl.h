@@ -1,0 +1,91 @@
+// Part of simd.cpp: pooling.
+
+using Cells = hn::RebindToSigned<Floats>;
+using CellBytes = hn::Rebind<std::uint8_t, Floats>;
+
+// The part of one output's window that lies inside the input.
+struct Patch {
+  Range rows;
+  Range columns;
+  Index input_width;
+  Index window_width;
+  Index first_cell;
+
+  // Calls visit(input pixel, cell of the window).
+  template <class Visit>
+  HWY_INLINE void for_each_cell(const Visit& visit) const {
+    for (Index y = 0; y < rows.size(); ++y) {
+      for (Index x = 0; x < columns.size(); ++x) {
+        visit((rows.begin + y) * input_width + columns.begin + x,
+              static_cast<std::int32_t>(first_cell + y * window_width + x));
+      }
+    }
+  }
+  HWY_INLINE Vector weight() const {
+    return hn::Set(Floats(), 1 / static_cast<float>(rows.size() * columns.size()));
+  }
+};
+
+// Calls visit(output pixel, patch). `pool` is a copy so that stores cannot alias it.
+template <class Visit>
+HWY_INLINE void for_each_patch(const PoolPlane pool, const Visit& visit) {
+  const Slide& down = pool.window.rows;
+  const Slide& across = pool.window.columns;
+  for (Index y = 0; y < pool.output.h; ++y) {
+    const Range rows = down.inside(y, pool.input.h);
+    for (Index x = 0; x < pool.output.w; ++x) {
+      const Range columns = across.inside(x, pool.input.w);
+      const Index cell =
+          (rows.begin - down.start(y)) * across.size + columns.begin - across.start(x);
+      visit(y * pool.output.w + x, Patch{rows, columns, pool.input.w, across.size, cell});
+    }
+  }
+}
+
+void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* winners) {
+  for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
+    Vector best = load(x, patch.rows.begin * patch.input_width + patch.columns.begin);
+    auto winner = hn::Set(Cells(), static_cast<std::int32_t>(patch.first_cell));
+    patch.for_each_cell([&](Index input, std::int32_t cell) HWY_ATTR {
+      const Vector value = load(x, input);
+      const auto wins = hn::Gt(value, best);
+      best = hn::IfThenElse(wins, value, best);
+      winner = hn::IfThenElse(hn::RebindMask(Cells(), wins), hn::Set(Cells(), cell), winner);
+    });
+    store(best, y, output);
+    if (winners != nullptr) {
+      hn::StoreU(hn::DemoteTo(CellBytes(), winner), CellBytes(), winners + output * lanes());
+    }
+  });
+}
+
+void max_pool_backward(const PoolPlane& pool, const float* dy, const std::uint8_t* winners,
+                       float* dx) {
+  std::fill_n(dx, pool.input.pixels() * lanes(), 0.0F);
+  for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
+    const Vector gradient = load(dy, output);
+    const auto winner = hn::PromoteTo(Cells(), hn::LoadU(CellBytes(), winners + output * lanes()));
+    patch.for_each_cell([&](Index input, std::int32_t cell) HWY_ATTR {
+      const auto won = hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(Cells(), cell)));
+      store(hn::Add(load(dx, input), hn::IfThenElseZero(won, gradient)), dx, input);
+    });
+  });
+}
+
+void average_pool(const PoolPlane& pool, const float* x, float* y) {
+  for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
+    Vector sum = zeros();
+    patch.for_each_cell([&](Index input, std::int32_t /*cell*/)
+                            HWY_ATTR { sum = hn::Add(sum, load(x, input)); });
+    store(hn::Mul(sum, patch.weight()), y, output);
+  });
+}
+
+void average_pool_backward(const PoolPlane& pool, const float* dy, float* dx) {
+  std::fill_n(dx, pool.input.pixels() * lanes(), 0.0F);
+  for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
+    const Vector share = hn::Mul(load(dy, output), patch.weight());
+    patch.for_each_cell([&](Index input, std::int32_t /*cell*/)
+                            HWY_ATTR { store(hn::Add(load(dx, input), share), dx, input); });
+  });
+}

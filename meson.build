@@ -1,0 +1,23 @@
+project(
+  'trainerd',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+)
+
+compiler = meson.get_compiler('cpp')
+
+# A fused multiply-add appears only where the source asks for one, so that the optimizer gives the
+# same bits on every instruction set.
+add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'cpp')
+
+threads = dependency('threads')
+openmp = dependency('openmp')
+fmt = dependency('fmt', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
+root = include_directories('.')
+
+subdir('base')
+subdir('kernels')
+subdir('models')
