@@ -1,0 +1,21 @@
+models = declare_dependency(
+  link_with: static_library(
+    'models',
+    'arena.cpp',
+    'builder.cpp',
+    'fusion.cpp',
+    'initialize.cpp',
+    'model.cpp',
+    'optimizer.cpp',
+    'plan.cpp',
+    'program.cpp',
+    'schedule.cpp',
+    'zoo.cpp',
+    'zoo/digits.cpp',
+    'zoo/inception.cpp',
+    'zoo/resnet.cpp',
+    'zoo/vgg.cpp',
+    dependencies: [kernels, json],
+  ),
+  dependencies: kernels,
+)

@@ -1,0 +1,123 @@
+#include "models/plan.h"
+
+#include <set>
+
+#include "base/error.h"
+
+namespace trainerd {
+namespace {
+
+// Walks the nodes forward and then backward. A buffer lives from its creation to its last use.
+class Planner {
+ public:
+  Planner(const Model& model, const Backend& backend, Index samples, Mode mode)
+      : model_(model),
+        backend_(backend),
+        training_(mode == Mode::training),
+        values_(model.shapes.size(), kNoBuffer),
+        gradients_(model.shapes.size(), kNoBuffer) {
+    plan_.samples = samples;
+  }
+
+  Plan run() && {
+    const Value loss = model_.nodes.back().output;
+    plan_.images = values_[kImages] = create_like(kImages);
+    for (Index node = 0; node < std::ssize(model_.nodes); ++node, ++now_) plan_forward(node);
+    plan_.losses = use(values_[loss]);
+    if (training_) {
+      plan_.loss_gradient = gradients_[loss] = create_like(loss);
+      for (const Tensor& tensor : model_.tensors) {
+        if (tensor.is_learned()) awaited_.insert(end_of(tensor));
+      }
+      for (Index node = std::ssize(model_.nodes) - 1; node >= 0; --node, ++now_) {
+        plan_backward(node);
+      }
+    }
+    plan_.arena_bytes = pack(plan_.buffers);
+    return std::move(plan_);
+  }
+
+ private:
+  static Index end_of(const Tensor& tensor) { return tensor.range().end; }
+  Shape shape_of(Value value) const { return model_.shapes[value].with_samples(plan_.samples); }
+
+  BufferId create(Index bytes) {
+    plan_.buffers.push_back({bytes, now_, now_});
+    return std::ssize(plan_.buffers) - 1;
+  }
+  BufferId create_like(Value value) { return create(backend_.tensor_bytes(shape_of(value))); }
+  BufferId use(BufferId buffer) {
+    plan_.buffers[buffer].last_use = now_;
+    return buffer;
+  }
+
+  // Nobody wants the images' gradient, and the layers that would pay much for it can leave it out.
+  static bool skips_input_gradient(const Node& node) {
+    return node.inputs[0] == kImages &&
+           (std::holds_alternative<Conv>(node.op) || std::holds_alternative<Dense>(node.op));
+  }
+
+  void plan_forward(Index index) {
+    const Node& node = model_.nodes[index];
+    if (const auto reason = backend_.why_unsupported(node.op)) {
+      throw BadInput("{}, layer {} ({}): {}", model_.name, node.output, node.name, *reason);
+    }
+    KernelSpec spec{node.op,    {}, shape_of(node.output), training_, !skips_input_gradient(node),
+                    node.output};
+    Task task{index};
+    for (const Value input : node.inputs) {
+      spec.inputs.push_back(shape_of(input));
+      task.inputs.push_back(use(values_[input]));
+    }
+    const Needs needs = plan_.kernels.emplace_back(backend_.prepare(spec))->needs();
+    task.output = values_[node.output] = create_like(node.output);
+    task.saved = create(needs.saved_bytes);
+    task.workspace = create(needs.forward_workspace_bytes);
+    plan_.forward.push_back(std::move(task));
+  }
+
+  void plan_backward(Index index) {
+    const Node& node = model_.nodes[index];
+    ensure(gradients_[node.output] != kNoBuffer, "every layer leads to the loss");
+    const Needs needs = plan_.kernels[index]->needs();
+    const Task& forward = plan_.forward[index];
+    Task task{index};
+    task.inputs = {needs.backward_reads_input ? use(forward.inputs[0]) : kNoBuffer};
+    task.output = needs.backward_reads_output ? use(forward.output) : kNoBuffer;
+    task.saved = use(forward.saved);
+    task.workspace = create(needs.backward_workspace_bytes);
+    task.output_gradient = use(gradients_[node.output]);
+    for (const Value input : node.inputs) {
+      const BufferId gradient = skips_input_gradient(node) ? kNoBuffer : create_like(input);
+      task.input_gradients.push_back(gradient);
+      if (input == kImages) continue;
+      if (gradients_[input] == kNoBuffer) {
+        gradients_[input] = gradient;
+      } else {
+        task.merges.push_back({gradient, use(gradients_[input])});
+      }
+    }
+    for (const auto& tensor : {node.weight, node.bias}) {
+      if (tensor) awaited_.erase(end_of(model_.tensors[*tensor]));
+    }
+    task.complete_from = awaited_.empty() ? 0 : *awaited_.rbegin();
+    plan_.backward.push_back(std::move(task));
+  }
+
+  const Model& model_;
+  const Backend& backend_;
+  bool training_;
+  Plan plan_;
+  Index now_ = 0;
+  std::vector<BufferId> values_;
+  std::vector<BufferId> gradients_;
+  std::set<Index> awaited_;  // Where the tensors end whose gradients are still to come.
+};
+
+}  // namespace
+
+Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode) {
+  return Planner(model, backend, samples, mode).run();
+}
+
+}  // namespace trainerd

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+
+#include "models/plan.h"
+
+namespace trainerd {
+
+// How well the model did on some samples. Doubles count exactly, and can be summed across workers.
+struct Score {
+  double loss = 0;  // Summed, not averaged.
+  double top1 = 0;
+  double top5 = 0;
+  double samples = 0;
+
+  Score& operator+=(const Score& other) {
+    loss += other.loss;
+    top1 += other.top1;
+    top5 += other.top5;
+    samples += other.samples;
+    return *this;
+  }
+};
+
+// The memory that programs work in. They run one at a time, so they can share it.
+struct ProgramMemory {
+  std::span<std::byte> arena;
+  std::span<const float> state;  // The model's tensors. Programs never change them.
+  std::span<float> sum;          // Gets a slice's gradients and statistics. Unused in inference.
+};
+
+// A plan bound to memory, ready to run one slice after another.
+class Program {
+ public:
+  Program(const Model& model, const Backend& backend, Plan plan, const ProgramMemory& memory);
+
+  // `images` is plain NCHW.
+  Score forward(const float* images, const SliceContext& slice);
+  // Differentiates the last forward pass, with each sample's loss weighted by `sample_weight`.
+  // Calls on_complete(offset) as the sum becomes final from that offset to its end.
+  void backward(float sample_weight, const std::function<void(Index)>& on_complete);
+
+ private:
+  Operands bind(const Model& model, const Task& task, const ProgramMemory& memory) const;
+  std::span<float> floats(BufferId buffer) const;
+
+  const Backend& backend_;
+  Plan plan_;
+  Shape input_;
+  std::span<std::byte> arena_;
+  std::vector<Operands> forward_;
+  std::vector<Operands> backward_;
+  SliceContext slice_;
+  std::vector<float> per_sample_;
+  std::vector<std::int32_t> label_ranks_;
+};
+
+}  // namespace trainerd

@@ -1,0 +1,66 @@
+#include <fmt/core.h>
+
+#include "models/zoo/networks.h"
+
+namespace trainerd {
+namespace {
+
+Conv three_by_three(const ModelBuilder& net, Value x, Index filters) {
+  return {.filters = filters, .window = net.window(x, {3, 3}), .bias = true};
+}
+
+}  // namespace
+
+// The network of PaddlePaddle's MNIST demo, with its classic dropout and its pools that round up.
+Model build_small_vgg(const std::string& name, const ModelOptions& options) {
+  struct Stage {
+    Index filters;
+    int units;
+    float drop_rate;  // After every unit but the last.
+  };
+  constexpr WeightInit kConvInit{Init::Kind::normal, 2};
+  constexpr WeightInit kDenseInit{Init::Kind::normal, 1};
+  constexpr Dropout kHalf{.rate = 0.5F, .inverted = false};
+
+  ModelBuilder net(name, options.input, options.with_dropout);
+  Value x = kImages;
+  int number = 1;
+  for (const Stage stage : {Stage{64, 2, 0.3F}, {128, 2, 0.4F}, {256, 3, 0.4F}, {512, 3, 0.4F}}) {
+    for (int unit = 1; unit <= stage.units; ++unit, ++number) {
+      x = net.conv(fmt::format("conv{}", number), x, three_by_three(net, x, stage.filters),
+                   kConvInit);
+      x = net.relu(net.batch_norm(fmt::format("bn{}", number), x));
+      if (unit < stage.units) x = net.dropout(x, {.rate = stage.drop_rate, .inverted = false});
+    }
+    x = net.max_pool(x, kHalving, true);
+  }
+  x = net.dropout(net.max_pool(x, kHalving, true), kHalf);
+  x = net.dropout(net.dense("fc1", x, 512, kDenseInit), kHalf);
+  x = net.relu(net.batch_norm("bn11", x));
+  return net.finish(net.dense("fc2", x, options.classes, kDenseInit));
+}
+
+Model build_vgg16(const std::string& name, const ModelOptions& options) {
+  struct Stage {
+    Index filters;
+    int convs;
+  };
+  ModelBuilder net(name, options.input, options.with_dropout);
+  Value x = kImages;
+  int module = 0;  // torchvision numbers the ReLUs and the pools too.
+  for (const Stage stage : {Stage{64, 2}, {128, 2}, {256, 3}, {512, 3}, {512, 3}}) {
+    for (int conv = 0; conv < stage.convs; ++conv, module += 2) {
+      // With no batch norm, a smaller gain would fade the signal away over thirteen layers.
+      x = net.relu(net.conv(fmt::format("features.{}", module), x,
+                            three_by_three(net, x, stage.filters), kReluGain));
+    }
+    x = net.max_pool(x, kHalving);
+    ++module;
+  }
+  for (const char* layer : {"classifier.0", "classifier.3"}) {
+    x = net.dropout(net.relu(net.dense(layer, x, 4096, kReluGain)), {0.5F});
+  }
+  return net.finish(net.dense("classifier.6", x, options.classes, kUnitGain));
+}
+
+}  // namespace trainerd
