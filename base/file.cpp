@@ -95,6 +95,10 @@ void File::write(std::span<const std::byte> bytes) {
 
 void File::write(std::string_view text) { write(bytes_of(text)); }
 
+void File::truncate(Index size) {
+  if (ftruncate(descriptor_, size) != 0) fail("write");
+}
+
 void File::sync() {
   // Some network file systems cannot sync a folder, and say so with EINVAL.
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail("write");

@@ -41,6 +41,7 @@ class File {
   void read_exactly(Index offset, std::span<std::byte> into);
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text);
+  void truncate(Index size);
   void sync();
 
  private:

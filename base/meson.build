@@ -4,6 +4,7 @@ base = declare_dependency(
     'checksum.cpp',
     'file.cpp',
     'host.cpp',
+    'json.cpp',
     'log.cpp',
     'memory.cpp',
     'resource_limits.cpp',
@@ -12,6 +13,7 @@ base = declare_dependency(
     include_directories: root,
     dependencies: [
       fmt,
+      json,
       dependency('hwloc', include_type: 'system'),
       dependency('libisal', include_type: 'system'),
       dependency('spdlog', include_type: 'system'),

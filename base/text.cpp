@@ -59,6 +59,13 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return joined;
 }
 
+std::string join(const std::vector<Index>& numbers, std::string_view separator) {
+  std::vector<std::string> parts;
+  parts.reserve(numbers.size());
+  for (const Index number : numbers) parts.push_back(std::to_string(number));
+  return join(parts, separator);
+}
+
 std::string format_bytes(Index bytes) {
   if (bytes < 1024) return count_of(bytes, "byte");
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB", "PiB"};

@@ -14,6 +14,7 @@ std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
+std::string join(const std::vector<Index>& numbers, std::string_view separator);
 
 // The whole of `text` as a decimal number, whatever the locale.
 template <class Number>

@@ -1,6 +1,7 @@
 #include "kernels/op.h"
 
 #include "base/error.h"
+#include "base/overloaded.h"
 
 namespace trainerd {
 namespace {

@@ -100,12 +100,4 @@ struct ParameterSizes {
 };
 ParameterSizes parameter_sizes(const Op& op, Shape input);
 
-// For std::visit.
-template <class... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
-};
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
-
 }  // namespace trainerd

@@ -1,0 +1,33 @@
+#include "base/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+
+namespace trainerd {
+
+std::string json_object(const JsonFields& fields) {
+  const auto dump = [](const auto& value) {
+    return nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  std::vector<std::string> members;
+  members.reserve(fields.size());
+  for (const auto& [name, value] : fields) {
+    members.push_back(dump(name).append(": ").append(std::visit(dump, value)));
+  }
+  return std::string("{").append(join(members, ", ")).append("}");
+}
+
+std::map<std::string, JsonValue> parse_json_object(std::string_view text) {
+  std::map<std::string, JsonValue> fields;
+  const auto object = nlohmann::json::parse(text, nullptr, false);
+  if (!object.is_object()) return fields;
+  for (const auto& [name, value] : object.items()) {
+    if (value.is_number_integer()) fields[name] = value.get<Index>();
+    if (value.is_number_float()) fields[name] = value.get<double>();
+    if (value.is_string()) fields[name] = value.get<std::string>();
+  }
+  return fields;
+}
+
+}  // namespace trainerd

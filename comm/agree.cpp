@@ -1,0 +1,73 @@
+#include "comm/agree.h"
+
+#include <algorithm>
+
+#include "base/host.h"
+#include "base/memory.h"
+
+namespace trainerd {
+namespace {
+
+std::string name_of_rank(Exchange& exchange, Index rank) {
+  return fmt::format("rank {} on {}", rank, gather_text(exchange, host_name())[rank]);
+}
+
+}  // namespace
+
+std::vector<std::string> gather_text(Exchange& exchange, std::string_view own) {
+  const std::vector<Index> lengths = gather(exchange, Index{std::ssize(own)});
+  const Index longest = *std::max_element(lengths.begin(), lengths.end());
+  std::string all(longest * exchange.size(), '\0');
+  own.copy(all.data() + longest * exchange.rank(), own.size());
+  if (longest > 0) exchange.run(AllGather{std::as_writable_bytes(std::span(all))});
+  std::vector<std::string> texts(exchange.size());
+  for (int rank = 0; rank < exchange.size(); ++rank) {
+    texts[rank] = all.substr(longest * rank, lengths[rank]);
+  }
+  return texts;
+}
+
+std::string text_from_chief(Exchange& exchange, std::string text) {
+  text.resize(from_chief(exchange, text.size()));
+  bytes_from_chief(exchange, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+void bytes_from_chief(Exchange& exchange, std::span<std::byte> bytes) {
+  constexpr Index kPieceBytes = Index{16} << 20;
+  for (Index i = 0; i * kPieceBytes < std::ssize(bytes); ++i) {
+    exchange.run(Broadcast{part(bytes, piece(i, kPieceBytes, std::ssize(bytes)))});
+  }
+}
+
+void together(Exchange& exchange, const std::function<void()>& work) {
+  ExitStatus status = ExitStatus::done;
+  std::string message;
+  try {
+    work();
+  } catch (const Error& error) {
+    status = error.status();
+    message = error.what();
+  }
+  const std::vector<ExitStatus> statuses = gather(exchange, status);
+  const Index first = std::find_if(statuses.begin(), statuses.end(),
+                                   [](ExitStatus other) { return other != ExitStatus::done; }) -
+                      statuses.begin();
+  if (first == exchange.size()) return;
+  message = gather_text(exchange, message)[first];
+  if (first != 0) message = fmt::format("{}: {}", name_of_rank(exchange, first), message);
+  throw SharedError(statuses[first], message);
+}
+
+void require_same(Exchange& exchange, std::string_view what, const std::string& text) {
+  const std::vector<std::string> texts = gather_text(exchange, text);
+  for (int rank = 1; rank < exchange.size(); ++rank) {
+    if (texts[rank] == texts[0]) continue;
+    throw SharedError(
+        ExitStatus::bad_input,
+        fmt::format("all ranks must have the same {}, but rank 0 has ({}) and {} has ({})", what,
+                    texts[0], name_of_rank(exchange, rank), texts[rank]));
+  }
+}
+
+}  // namespace trainerd

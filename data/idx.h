@@ -1,0 +1,17 @@
+#pragma once
+
+#include "base/file.h"
+#include "data/dataset.h"
+
+namespace trainerd {
+
+struct IdxOptions {
+  Index classes = 0;     // 0 takes the number from the training labels.
+  Index most_bytes = 0;  // IDX data is held in memory.
+  bool validation_only = false;
+};
+
+// Reads and checks all of an MNIST-style data set. Throws BadInput.
+Data open_idx_data(const Path& place, const IdxOptions& options);
+
+}  // namespace trainerd

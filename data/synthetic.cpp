@@ -1,0 +1,59 @@
+#include "data/synthetic.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "base/random.h"
+
+namespace trainerd {
+namespace {
+
+class Noise final : public Dataset {
+ public:
+  Noise(Index size, ImageShape shape, Index classes, std::uint64_t seed)
+      : size_(size), shape_(shape), classes_(classes), seed_(seed) {}
+
+  Index size() const override { return size_; }
+  ImageShape shape() const override { return shape_; }
+  std::int32_t label(Index index) const override {
+    return static_cast<std::int32_t>(key_of(index)[2] % classes_);
+  }
+
+  void read(Index index, std::span<std::uint8_t> pixels) const override {
+    const ElementBits bits{key_of(index)};
+    const std::size_t words = pixels.size() / sizeof(std::uint32_t);
+    for (std::size_t i = 0; i < words; ++i) {
+      const std::uint32_t word = bits.at(i);
+      std::memcpy(&pixels[i * sizeof word], &word, sizeof word);
+    }
+    for (std::size_t i = words * sizeof(std::uint32_t); i < pixels.size(); ++i) {
+      pixels[i] = bits.at(i);
+    }
+  }
+
+ private:
+  RandomBlock key_of(Index index) const {
+    return random_block(seed_, Purpose::synthetic, index, 0, 0);
+  }
+
+  Index size_;
+  ImageShape shape_;
+  Index classes_;
+  std::uint64_t seed_;
+};
+
+}  // namespace
+
+Data make_synthetic_data(std::string_view mimics, ImageShape shape, Index classes,
+                         std::uint64_t seed) {
+  const bool digits = mimics == "mnist";
+  ensure(digits || mimics == "imagenet", "synthetic data mimics a known data set");
+  if (classes == 0) classes = digits ? 10 : 1001;  // tf_cnn_benchmarks adds a background class.
+  return {.name = fmt::format("{} (synthetic)", mimics),
+          .training = std::make_unique<Noise>(digits ? 60'000 : 1'281'167, shape, classes, seed),
+          .validation = nullptr,
+          .class_names = numbered_classes(classes),
+          .fingerprint = fmt::format("synthetic {}", mimics)};
+}
+
+}  // namespace trainerd
