@@ -12,12 +12,20 @@ compiler = meson.get_compiler('cpp')
 # same bits on every instruction set.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'cpp')
 
+add_project_arguments('-DTRAINERD_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+
 threads = dependency('threads')
 openmp = dependency('openmp')
 fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
+zlib = dependency('zlib', include_type: 'system')
 root = include_directories('.')
 
 subdir('base')
 subdir('kernels')
 subdir('models')
+subdir('data')
+subdir('comm')
+subdir('daemon')
+
+trainerd = executable('trainerd', 'daemon/main.cpp', dependencies: daemon)

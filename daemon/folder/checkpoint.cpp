@@ -1,0 +1,138 @@
+#include "daemon/folder/checkpoint.h"
+
+#include <cmath>
+
+#include "base/checksum.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "models/weights.h"
+
+namespace trainerd {
+namespace {
+
+constexpr const char* kChecksums = "checksums";
+
+// Calls visit(name, tensor, range in the state) for each slot of each learned tensor.
+template <class Visit>
+void for_each_slot(const Model& model, const Optimizer& optimizer, const Visit& visit) {
+  for (Index slot = 0; slot < std::ssize(optimizer.slots()); ++slot) {
+    for (const Tensor& tensor : model.tensors) {
+      if (!tensor.is_learned()) continue;
+      const Index begin = optimizer.slot_range(slot).begin + tensor.offset;
+      visit(fmt::format("{}/{}", optimizer.slots()[slot].name, tensor.name), tensor,
+            Range{begin, begin + tensor.size()});
+    }
+  }
+}
+
+// On one thread, since checkpoints are written beside the training.
+bool is_finite(std::span<const float> values) {
+  int bad = 0;
+  for (const float value : values) bad |= std::isfinite(value) ? 0 : 1;
+  return bad == 0;
+}
+
+[[noreturn]] void refuse_as_damaged(const SafetensorsReader& file, std::string_view why) {
+  throw Failure("{} is damaged: {}", file.path().string(), why);
+}
+
+std::uint32_t checksum_of(SafetensorsReader& file, Range bytes, std::span<std::byte> buffer) {
+  std::uint32_t sum = 0;
+  for (Index at = bytes.begin; at < bytes.end; at += std::ssize(buffer)) {
+    const auto block = buffer.first(std::min<Index>(std::ssize(buffer), bytes.end - at));
+    file.read_bytes(at, block);
+    sum = crc32c(block, sum);
+  }
+  return sum;
+}
+
+void verify_checksums(SafetensorsReader& file) {
+  const auto& entries = file.entries();
+  std::vector<std::uint32_t> sums(entries.size());
+  if (entries.empty() || entries.back().name != kChecksums ||
+      entries.back().bytes.size() != std::ssize(bytes_of(sums))) {
+    refuse_as_damaged(file, "it has no list of checksums");
+  }
+  file.read_bytes(entries.back().bytes.begin, std::as_writable_bytes(std::span(sums)));
+  if (crc32c(bytes_of(file.header())) != sums[0]) {
+    refuse_as_damaged(file, "its header fails its checksum");
+  }
+  std::vector<std::byte> buffer(1 << 20);
+  for (std::size_t i = 0; i + 1 < entries.size(); ++i) {
+    if (checksum_of(file, entries[i].bytes, buffer) != sums[i + 1]) {
+      refuse_as_damaged(file, fmt::format("the tensor {} fails its checksum", entries[i].name));
+    }
+  }
+}
+
+SafetensorsReader open_or_fail(const Path& path) {
+  try {
+    return SafetensorsReader(path);
+  } catch (const BadInput& error) {
+    throw Failure("{}", error.what());
+  }
+}
+
+}  // namespace
+
+void write_checkpoint(const Path& path, const RunRecord& record, const Model& model,
+                      const Optimizer& optimizer, std::span<const float> state) {
+  if (!is_finite(state)) {
+    throw Failure("the weights are not finite after step {}, so they were not saved",
+                  record.position.step);
+  }
+  std::vector<TensorView> tensors = tensor_views(model, state);
+  for_each_slot(model, optimizer, [&](const std::string& name, const Tensor& tensor, Range range) {
+    tensors.push_back({name, tensor.dims, std::as_bytes(part(state, range))});
+  });
+  std::vector<std::uint32_t> sums(tensors.size() + 1);
+  for (std::size_t i = 0; i < tensors.size(); ++i) sums[i + 1] = crc32c(tensors[i].bytes);
+  tensors.push_back({kChecksums, {std::ssize(sums)}, bytes_of(sums), "I32"});
+
+  const Metadata metadata{{"format_version", std::to_string(kCheckpointFormatVersion)},
+                          {"sample_order", std::to_string(kSampleOrderVersion)},
+                          {"step", std::to_string(record.position.step)},
+                          {"epoch", std::to_string(record.position.epoch)},
+                          {"offset", std::to_string(record.position.offset)},
+                          {"settings", record.settings},
+                          {"data", record.data},
+                          {"build", record.build}};
+  sums[0] = crc32c(bytes_of(safetensors_header(tensors, metadata)));
+  write_safetensors(path, tensors, metadata);
+}
+
+RunRecord verify_checkpoint(const Path& path) {
+  SafetensorsReader file = open_or_fail(path);
+  verify_checksums(file);
+  const auto text = [&](const char* key) {
+    const auto found = file.metadata().find(key);
+    if (found == file.metadata().end()) refuse_as_damaged(file, fmt::format("it has no {}", key));
+    return found->second;
+  };
+  const auto number = [&](const char* key) {
+    const Index value = parse_number<Index>(text(key)).value_or(-1);
+    if (value < 0) refuse_as_damaged(file, fmt::format("its {} is not a count", key));
+    return value;
+  };
+  if (number("format_version") > kCheckpointFormatVersion ||
+      number("sample_order") > kSampleOrderVersion) {
+    throw BadInput("{} is from a later release of trainerd. Use that release", path.string());
+  }
+  return {{number("step"), number("epoch"), number("offset")},
+          text("settings"),
+          text("data"),
+          text("build")};
+}
+
+void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,
+                     std::span<float> state) {
+  SafetensorsReader file(path);
+  read_tensors(file, model, state);
+  optimizer.reset_slots(state);
+  for_each_slot(model, optimizer, [&](const std::string& name, const Tensor& tensor, Range range) {
+    if (file.find(name) != nullptr) file.read(name, tensor.dims, part(state, range));
+  });
+}
+
+}  // namespace trainerd

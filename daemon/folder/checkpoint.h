@@ -1,0 +1,33 @@
+#pragma once
+
+#include "base/file.h"
+#include "data/order.h"
+#include "models/optimizer.h"
+
+namespace trainerd {
+
+// A checkpoint is a safetensors file: the model's tensors, the optimizer's slots, and last a list
+// of CRC-32Cs, one for the header and one for each tensor. Every version keeps that frame.
+constexpr int kCheckpointFormatVersion = 1;
+
+// All that a run needs, beside its tensors, to go on.
+struct RunRecord {
+  Position position;
+  std::string settings;  // Encoded.
+  std::string data;      // The data's fingerprint.
+  std::string build;     // What computed it.
+};
+
+// Throws Failure, and leaves no file, if the state is not finite or the disk refuses it.
+void write_checkpoint(const Path& path, const RunRecord& record, const Model& model,
+                      const Optimizer& optimizer, std::span<const float> state);
+
+// Checks every byte. Throws Failure if the file is damaged, and BadInput if it is from a later
+// release.
+RunRecord verify_checkpoint(const Path& path);
+
+// Slots that the file lacks, because it is from another optimizer, start afresh.
+void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,
+                     std::span<float> state);
+
+}  // namespace trainerd

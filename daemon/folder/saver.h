@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <future>
+
+#include "base/memory.h"
+#include "daemon/folder/train_folder.h"
+#include "daemon/job/job.h"
+
+namespace trainerd {
+
+// Writes a run's checkpoints, and decides when.
+class Saver {
+ public:
+  // What is saved. `state` is the live one.
+  struct Source {
+    const Model& model;
+    const Optimizer& optimizer;
+    std::span<const float> state;
+    RunRecord record;
+  };
+
+  // With no room for a snapshot, every checkpoint is written from the live state while the next
+  // commit waits.
+  Saver(const TrainFolder& folder, Source source, const SaveOptions& options,
+        bool has_room_for_snapshot);
+
+  // In the background. If that fails, training goes on with a warning.
+  void save_if_due(const Position& at);
+  // Returns once the checkpoint is on disk. Throws Failure.
+  void save_now(const Position& at);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void write(const Position& at, std::span<const float> state) const;
+  void write_or_warn(const Position& at, std::span<const float> state) const;
+
+  const TrainFolder& folder_;
+  Source source_;
+  SaveOptions options_;
+  Pages snapshot_;
+  Clock::time_point last_save_ = Clock::now();
+  std::future<void> writing_;  // Last, so that it is waited for before the rest goes.
+};
+
+}  // namespace trainerd

@@ -1,0 +1,165 @@
+#include "daemon/job/command_line.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "daemon/job/flag_file.h"
+#include "models/zoo.h"
+
+namespace trainerd {
+namespace {
+
+using Kind = Flag::Type::Kind;
+using Words = std::vector<std::string>;
+
+constexpr const char* kFooter = R"(Examples:
+  mpirun -np 2 trainerd --model lenet --data_dir mnist --num_epochs 1 --train_dir runs/lenet
+  mpirun -np 8 trainerd --model vgg16
+
+Exit status: 0 done; 1 failed; 2 bad flags or bad input; 75 stopped on request after a checkpoint.)";
+
+std::string type_name(const Flag& flag) {
+  const Kind kind = flag.type.kind;
+  if (kind == Kind::choice) return join(split(flag.type.choices, ','), "|");
+  if (kind == Kind::path) return "PATH";
+  if (kind == Kind::text) return "TEXT";
+  return kind == Kind::integer ? "N" : "X";
+}
+
+std::string help_for(const Flag& flag) {
+  const std::string_view fallback = flag.fallback;
+  if (flag.name == std::string_view("model")) return join(zoo_names(), ", ");
+  if (fallback.empty() || fallback == "false") return flag.help;
+  if (fallback == "true") return fmt::format("{} [on; --no{} turns it off]", flag.help, flag.name);
+  return fmt::format("{} [{}]", flag.help, fallback);
+}
+
+[[noreturn]] void refuse_unknown(const std::string& name) {
+  Words names{"flagfile", "help", "version"};
+  for (const FlagGroup& group : flag_groups()) {
+    for (const Flag& flag : group.flags) names.emplace_back(flag.name);
+  }
+  const bool means_rate = name == "lr" || name == "learning_rate";
+  throw BadInput("unknown flag --{}. Did you mean --{}? `trainerd --help` lists them all", name,
+                 means_rate ? "init_learning_rate" : nearest(name, names));
+}
+
+// Respells abseil's syntax as CLI11's, with a value for every flag.
+Words respelled(const Words& words) {
+  Words plain;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (word == "--" && i + 1 == words.size()) break;
+    const std::size_t start = word.starts_with("--") ? 2 : 1;
+    if (!word.starts_with('-') || word.size() == start) {
+      throw BadInput(
+          "unexpected word '{}'. Flags look like --name=value, and booleans like --name, "
+          "--noname or --name=false",
+          word);
+    }
+    const std::size_t equals = word.find('=');
+    const bool has_value = equals != std::string::npos;
+    const std::string name = word.substr(start, equals - start);
+    if (name == "h" || name == "help" || name == "helpshort" || name == "helpfull")
+      return {"--help"};
+    if (name == "version") return {"--version"};
+
+    const auto is_boolean = [](const Flag* f) {
+      return f != nullptr && f->type.kind == Kind::boolean;
+    };
+    const Flag* flag = find_flag(name);
+    if (name.starts_with("no") && is_boolean(find_flag(name.substr(2)))) {
+      if (has_value) throw BadInput("--{} takes no value", name);
+      plain.push_back(fmt::format("--{}=false", name.substr(2)));
+    } else if (is_boolean(flag)) {
+      const std::string value = has_value ? word.substr(equals + 1) : "true";
+      plain.push_back(fmt::format("--{}={}", name, canonical_value(*flag, value)));
+    } else if (flag == nullptr && name != "flagfile") {
+      refuse_unknown(name);
+    } else if (!has_value && (i + 1 == words.size() || words[i + 1].starts_with("--"))) {
+      throw BadInput("--{} needs a value", name);
+    } else {
+      plain.push_back(fmt::format("--{}", flag != nullptr ? flag->name : name));
+      plain.push_back(has_value ? word.substr(equals + 1) : words[++i]);
+    }
+  }
+  return plain;
+}
+
+class Parser {
+ public:
+  Command run(const Words& words) && {
+    parse(words);
+    return std::move(command_);
+  }
+
+ private:
+  // Options act as they are met, so a flag file's flags count where it stands.
+  void parse(const Words& words) {
+    CLI::App app("trainerd trains image classifiers, on one machine or many.", "trainerd");
+    app.footer(kFooter);
+    app.get_formatter()->column_width(38);
+    app.set_version_flag("--version", fmt::format("trainerd {}", kVersion));
+    app.add_option("--flagfile", "Read more flags from this file, one a line")
+        ->type_name("PATH")
+        ->trigger_on_parse()
+        ->each([this](const std::string& path) { parse_file(path); });
+    for (const FlagGroup& group : flag_groups()) {
+      for (const Flag& flag : group.flags) declare(app, flag)->group(group.title);
+    }
+    Words backwards = respelled(words);
+    std::reverse(backwards.begin(), backwards.end());
+    try {
+      app.parse(backwards);
+    } catch (const CLI::CallForHelp&) {
+      command_.answer = app.help();
+    } catch (const CLI::CallForVersion&) {
+      command_.answer = app.version() + "\n";
+    } catch (const CLI::ParseError& error) {
+      throw BadInput("{}", error.what());
+    }
+  }
+
+  CLI::Option* declare(CLI::App& app, const Flag& flag) {
+    const std::string name = fmt::format("--{}", flag.name);
+    const std::string help = help_for(flag);
+    CLI::Option* option = flag.type.kind == Kind::boolean
+                              ? app.add_flag(name, help)
+                              : app.add_option(name, help)->type_name(type_name(flag));
+    return option->trigger_on_parse()->each(
+        [this, &flag](const std::string& value) { command_.given.set(flag.name, value); });
+  }
+
+  void parse_file(const std::string& name) {
+    if (name.empty()) return;
+    const Path path = absolute_path(name);
+    for (const Path& outer : open_files_) {
+      std::error_code ignored;
+      if (!std::filesystem::equivalent(outer, path, ignored)) continue;
+      log_warning(fmt::format("the flag file {} includes itself. Skipping that", path.string()));
+      return;
+    }
+    const Words words = read_flag_file(path);
+    open_files_.push_back(path);
+    try {
+      parse(words);
+    } catch (const BadInput& error) {
+      throw BadInput("{}: {}", path.string(), error.what());
+    }
+    open_files_.pop_back();
+  }
+
+  Command command_;
+  std::vector<Path> open_files_;
+};
+
+}  // namespace
+
+Command parse_command_line(const std::vector<std::string>& words) { return Parser().run(words); }
+
+}  // namespace trainerd

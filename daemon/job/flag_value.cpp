@@ -1,0 +1,64 @@
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "daemon/job/flags.h"
+
+namespace trainerd {
+namespace {
+
+using Kind = Flag::Type::Kind;
+
+// Decimal, or with the prefixes that abseil's flags take.
+std::optional<Index> parse_integer(std::string_view text) {
+  const int base = text.starts_with("0x") ? 16 : text.starts_with("0o") ? 8 : 10;
+  if (base != 10) text.remove_prefix(2);
+  Index value = 0;
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, value, base);
+  if (result.ec != std::errc{} || result.ptr != end) return std::nullopt;
+  return value;
+}
+
+[[noreturn]] void refuse(const Flag& flag, std::string_view text, std::string_view expected) {
+  throw BadInput("--{} takes {}, not '{}'", flag.name, expected, text);
+}
+
+template <class Number>
+std::string within_range(const Flag& flag, std::string_view text, std::optional<Number> number) {
+  const Flag::Type& type = flag.type;
+  const double value = number ? static_cast<double>(*number) : 0;
+  if (number && value >= type.least && value <= type.most) return fmt::format("{}", *number);
+  const char* noun = type.kind == Kind::integer ? "a whole number" : "a number";
+  refuse(flag, text, fmt::format("{} from {} to {}", noun, type.least, type.most));
+}
+
+}  // namespace
+
+std::string canonical_value(const Flag& flag, std::string_view text) {
+  std::string word = lower_case(trim(text));
+  if (word.starts_with('+')) word.erase(0, 1);
+  switch (flag.type.kind) {
+    case Kind::boolean:
+      if (word == "true" || word == "t" || word == "1") return "true";
+      if (word == "false" || word == "f" || word == "0") return "false";
+      refuse(flag, text, "true or false");
+    case Kind::integer:
+      return within_range(flag, text, parse_integer(word));
+    case Kind::real:
+      return within_range(flag, text, parse_number<double>(word));
+    case Kind::choice: {
+      const std::vector<std::string> choices = split(flag.type.choices, ',');
+      for (const std::string& choice : choices) {
+        if (lower_case(choice) == word) return choice;
+      }
+      refuse(flag, text, "one of " + join(choices, ", "));
+    }
+    case Kind::path:
+      return absolute_path(text).string();
+    case Kind::text:
+      break;
+  }
+  return std::string(trim(text));
+}
+
+}  // namespace trainerd

@@ -1,0 +1,126 @@
+#include "daemon/job/flags.h"
+
+#include <array>
+
+namespace trainerd {
+namespace {
+
+using Scope = Flag::Scope;
+using Kind = Flag::Type::Kind;
+
+constexpr Flag::Type integer(double least, double most) { return {Kind::integer, least, most}; }
+constexpr Flag::Type real(double least, double most) { return {Kind::real, least, most}; }
+constexpr Flag::Type choice(const char* choices) { return {Kind::choice, 0, 0, choices}; }
+
+constexpr Flag::Type kBoolean{Kind::boolean};
+constexpr Flag::Type kText{Kind::text};
+constexpr Flag::Type kPath{Kind::path};
+constexpr Flag::Type kCount = integer(0, 4e9);  // The random generator counts steps in 32 bits.
+constexpr Flag::Type kAmount = real(0, 1e38);
+constexpr Flag::Type kFraction = real(0, 1);
+constexpr Flag::Type kEpochs = real(0, 1e6);
+
+constexpr auto kJob = std::to_array<Flag>({
+    {"model", Scope::result, kText, "", "A model of the zoo"},
+    {"data_dir", Scope::place, kPath, "",
+     "The data. Without it the run is a benchmark on synthetic data"},
+    {"train_dir", Scope::operation, kPath, "",
+     "Where results and checkpoints go. A run resumes from it"},
+    {"num_epochs", Scope::length, kEpochs, "",
+     "The length of the whole run, resumed parts included"},
+    {"num_batches", Scope::length, integer(1, 4e9), "", "The same length in steps"},
+    {"num_warmup_batches", Scope::length, kCount, "",
+     "Untimed steps on top, on synthetic data only"},
+    {"batch_size", Scope::result, integer(0, 1 << 24), "",
+     "Samples in a slice, which is what one worker computes at a time"},
+    {"global_batch_size", Scope::result, integer(0, 1 << 30), "",
+     "Samples in a step. By default the batch size times the workers at the first start"},
+    {"seed", Scope::result, integer(0, 0x1p63), "1234",
+     "Seeds the weights, the sample order and dropout", "tf_random_seed"},
+    {"deterministic", Scope::result, kBoolean, "false",
+     "Give the same bits for any number of workers and threads"},
+    {"image_size", Scope::result, integer(1, 4096), "", "Resize images to this side"},
+    {"num_classes", Scope::result, integer(1, 1 << 20), "", "By default the labels say"},
+    {"init_weights", Scope::result, kPath, "", "Start from this safetensors file"},
+    {"disable_dropout", Scope::result, kBoolean, "false", "Leave out the model's dropout layers"},
+    {"eval", Scope::action, kBoolean, "false",
+     "Only validate the newest checkpoint, or --init_weights"},
+    {"allow_changes", Scope::action, kBoolean, "false",
+     "Resume although the data or a setting that affects the result has changed"},
+});
+
+constexpr auto kOptimizer = std::to_array<Flag>({
+    {"optimizer", Scope::recipe, choice("sgd,momentum,rmsprop,adam"), "",
+     "By default the recipe's"},
+    {"weight_decay", Scope::result, kAmount, "", "The L2 coefficient. Batch norms do not decay"},
+    {"momentum", Scope::result, kFraction, "0.9", "For the momentum optimizer"},
+    {"nesterov", Scope::recipe, kBoolean, "true", "Whether that is Nesterov's momentum"},
+    {"rmsprop_decay", Scope::result, kFraction, "0.9", "The memory of RMSProp's mean square"},
+    {"rmsprop_momentum", Scope::result, kFraction, "0.9", "RMSProp's momentum"},
+    {"rmsprop_epsilon", Scope::result, kAmount, "1", "Added under RMSProp's square root"},
+    {"adam_beta1", Scope::result, kFraction, "0.9", "The memory of Adam's mean"},
+    {"adam_beta2", Scope::result, kFraction, "0.999", "The memory of Adam's mean square"},
+    {"adam_epsilon", Scope::result, kAmount, "1e-08", "Added to Adam's square root"},
+});
+
+constexpr auto kRate = std::to_array<Flag>({
+    {"init_learning_rate", Scope::recipe, kAmount, "",
+     "Any flag of this group replaces the recipe's decay"},
+    {"num_learning_rate_warmup_epochs", Scope::recipe, kEpochs, "0", "A linear ramp from 0"},
+    {"num_epochs_per_decay", Scope::recipe, kEpochs, "0", "Multiply the rate this often"},
+    {"learning_rate_decay_factor", Scope::recipe, kFraction, "0", "By this factor"},
+    {"cosine_decay", Scope::recipe, kBoolean, "false",
+     "Follow half a cosine to the end of the run"},
+    {"minimum_learning_rate", Scope::recipe, kAmount, "0", "Where either decay stops"},
+    {"piecewise_learning_rate_schedule", Scope::recipe, kText, "",
+     "RATE;EPOCH;RATE;...;EPOCH;RATE"},
+});
+
+constexpr auto kOutput = std::to_array<Flag>({
+    {"display_every", Scope::operation, integer(1, 4e9), "10", "Steps between lines and metrics"},
+    {"print_training_accuracy", Scope::operation, kBoolean, "false",
+     "Add top-1 and top-5 to step lines"},
+    {"loss_type_to_report", Scope::operation, choice("total_loss,base_loss"), "total_loss",
+     "With or without the weight decay's term"},
+    {"save_model_secs", Scope::operation, kCount, "",
+     "Seconds between checkpoints: 300 unless steps are given, and 0 for none"},
+    {"save_model_steps", Scope::operation, kCount, "", "Steps between checkpoints"},
+    {"max_ckpts_to_keep", Scope::operation, kCount, "5", "0 keeps all"},
+});
+
+constexpr auto kMachine = std::to_array<Flag>({
+    {"device", Scope::operation, choice("auto,cpu,gpu"), "auto", "Where to compute"},
+    {"precision", Scope::operation, choice("auto,fp32,bf16,fp16"), "auto",
+     "The CPU computes in fp32"},
+    {"data_format", Scope::operation, choice("NCHW,NHWC"), "NCHW",
+     "Changes nothing: each back end picks its own layout"},
+    {"num_intra_threads", Scope::operation, integer(0, 1024), "0",
+     "Threads in each worker. 0 takes OMP_NUM_THREADS, or else the worker's share of the cores"},
+    {"overlap_exchange", Scope::operation, kBoolean, "true",
+     "Send gradients during the backward pass"},
+    {"exchange_timeout_secs", Scope::operation, real(0.1, 1e7), "1800",
+     "Fail when the other workers are silent for this long"},
+});
+
+constexpr std::array<FlagGroup, 5> kGroups{{
+    {"The job", kJob},
+    {"The optimizer", kOptimizer},
+    {"The learning rate", kRate},
+    {"Output", kOutput},
+    {"The machine", kMachine},
+}};
+
+}  // namespace
+
+std::span<const FlagGroup> flag_groups() { return kGroups; }
+
+const Flag* find_flag(std::string_view name) {
+  for (const FlagGroup& group : kGroups) {
+    for (const Flag& flag : group.flags) {
+      if (name == flag.name || (flag.alias != nullptr && name == flag.alias)) return &flag;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace trainerd

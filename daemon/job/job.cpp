@@ -1,0 +1,126 @@
+#include "daemon/job/job.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace trainerd {
+namespace {
+
+constexpr Index kDefaultSaveSeconds = 300;
+constexpr Index kDefaultWarmupSteps = 10;
+
+std::optional<Path> path_in(const Settings& settings, std::string_view name) {
+  if (!settings.has(name)) return std::nullopt;
+  return settings.text(name);
+}
+
+OptimizerOptions optimizer_in(const Settings& s) {
+  const std::string name = s.text("optimizer");
+  const double decay = s.real("weight_decay");
+  if (name == "momentum") {
+    return {s.boolean("nesterov") ? UpdateRule::nesterov : UpdateRule::momentum, decay,
+            s.real("momentum")};
+  }
+  if (name == "rmsprop") {
+    return {UpdateRule::rmsprop, decay, s.real("rmsprop_momentum"), s.real("rmsprop_decay"),
+            s.real("rmsprop_epsilon")};
+  }
+  if (name != "adam") return {UpdateRule::sgd, decay};
+  if (s.real("adam_beta1") == 1 || s.real("adam_beta2") == 1 || s.real("adam_epsilon") == 0) {
+    throw BadInput("Adam needs --adam_beta1 and --adam_beta2 below 1, and --adam_epsilon above 0");
+  }
+  return {UpdateRule::adam, decay, s.real("adam_beta1"), s.real("adam_beta2"),
+          s.real("adam_epsilon")};
+}
+
+Schedule schedule_in(const Settings& s) {
+  Schedule schedule{.initial_rate = s.real("init_learning_rate"),
+                    .warmup_epochs = s.real("num_learning_rate_warmup_epochs"),
+                    .epochs_per_decay = s.real("num_epochs_per_decay"),
+                    .decay_factor = s.real("learning_rate_decay_factor"),
+                    .cosine = s.boolean("cosine_decay"),
+                    .minimum_rate = s.real("minimum_learning_rate")};
+  const bool has_stairs = schedule.epochs_per_decay > 0;
+  if (has_stairs != (schedule.decay_factor > 0)) {
+    throw BadInput("--num_epochs_per_decay and --learning_rate_decay_factor need each other");
+  }
+  if (has_stairs && schedule.cosine) {
+    throw BadInput("give either --cosine_decay or --num_epochs_per_decay, not both");
+  }
+  if (schedule.minimum_rate > 0 && !has_stairs && !schedule.cosine) {
+    throw BadInput("--minimum_learning_rate needs --num_epochs_per_decay or --cosine_decay");
+  }
+  constexpr const char* kPiecewise = "piecewise_learning_rate_schedule";
+  if (!s.has(kPiecewise)) return schedule;
+  if (s.has("init_learning_rate") || has_stairs || schedule.cosine) {
+    throw BadInput("--{} sets every rate, so leave out --init_learning_rate and other decays",
+                   kPiecewise);
+  }
+  try {
+    Schedule piecewise = Schedule::piecewise(s.text(kPiecewise));
+    piecewise.warmup_epochs = schedule.warmup_epochs;
+    return piecewise;
+  } catch (const BadInput& error) {
+    throw BadInput("--{}={}: {}. It looks like '0.1;30;0.01', in quotes for a shell", kPiecewise,
+                   s.text(kPiecewise), error.what());
+  }
+}
+
+SaveOptions saving_in(const Settings& s) {
+  SaveOptions saving{s.integer("save_model_secs"), s.integer("save_model_steps"),
+                     s.integer("max_ckpts_to_keep")};
+  if (!s.has("save_model_secs") && saving.every_steps == 0) {
+    saving.every_seconds = kDefaultSaveSeconds;
+  }
+  return saving;
+}
+
+void check_combinations(const Settings& s) {
+  if (!s.has("model")) throw BadInput("--model is needed: one of {}", join(zoo_names(), ", "));
+  if (s.has("num_batches") && s.has("num_epochs")) {
+    throw BadInput("give either --num_batches or --num_epochs, not both");
+  }
+  if (s.has("num_epochs") && s.real("num_epochs") == 0)
+    throw BadInput("--num_epochs must be above 0");
+  if (s.boolean("eval") && !s.has("data_dir")) throw BadInput("--eval needs --data_dir");
+}
+
+}  // namespace
+
+Job Job::from(const Settings& s) {
+  check_combinations(s);
+  const Index warmup_steps =
+      s.has("num_warmup_batches") ? s.integer("num_warmup_batches") : kDefaultWarmupSteps;
+  return {.zoo_entry = &trainerd::zoo_entry(s.text("model")),
+          .data_dir = path_in(s, "data_dir"),
+          .train_dir = path_in(s, "train_dir"),
+          .init_weights = path_in(s, "init_weights"),
+          .eval_only = s.boolean("eval"),
+          .allow_changes = s.boolean("allow_changes"),
+          .image_size = s.integer("image_size"),
+          .classes = s.integer("num_classes"),
+          .with_dropout = !s.boolean("disable_dropout"),
+          .batch_size = s.integer("batch_size"),
+          .global_batch_size = s.integer("global_batch_size"),
+          .seed = static_cast<std::uint64_t>(s.integer("seed")),
+          .deterministic = s.boolean("deterministic"),
+          .optimizer = optimizer_in(s),
+          .schedule = schedule_in(s),
+          .steps = s.integer("num_batches"),
+          .epochs = s.real("num_epochs"),
+          .warmup_steps = s.has("data_dir") ? 0 : warmup_steps,
+          .output = {s.integer("display_every"), s.boolean("print_training_accuracy"),
+                     s.text("loss_type_to_report") == "total_loss", s.text("data_format")},
+          .saving = saving_in(s),
+          .threads = static_cast<int>(s.integer("num_intra_threads")),
+          .overlap_exchange = s.boolean("overlap_exchange"),
+          .exchange_timeout_seconds = s.real("exchange_timeout_secs")};
+}
+
+Index Job::last_step(const Epochs& cut, const Position& at) const {
+  if (steps > 0) return warmup_steps + steps;
+  if (is_benchmark()) return warmup_steps + cut.steps_until({}, epochs);
+  return at.step + cut.steps_until(at, epochs);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "base/file.h"
+#include "daemon/job/settings.h"
+#include "data/order.h"
+#include "models/optimizer.h"
+#include "models/schedule.h"
+#include "models/zoo.h"
+
+namespace trainerd {
+
+struct OutputOptions {
+  Index display_every = 1;
+  bool training_accuracy = false;
+  bool total_loss = true;
+  std::string data_format;
+};
+
+struct SaveOptions {
+  Index every_seconds = 0;  // 0 is never.
+  Index every_steps = 0;
+  Index keep = 0;  // 0 is all.
+};
+
+// A job's settings, typed and checked against each other. A size of 0 is one that is still open.
+struct Job {
+  const ZooEntry* zoo_entry = nullptr;
+  std::optional<Path> data_dir;
+  std::optional<Path> train_dir;
+  std::optional<Path> init_weights;
+  bool eval_only = false;
+  bool allow_changes = false;
+
+  Index image_size = 0;
+  Index classes = 0;
+  bool with_dropout = true;
+  Index batch_size = 0;
+  Index global_batch_size = 0;
+  std::uint64_t seed = 0;
+  bool deterministic = false;
+  OptimizerOptions optimizer;
+  Schedule schedule;
+
+  Index steps = 0;
+  double epochs = 0;
+  Index warmup_steps = 0;
+
+  OutputOptions output;
+  SaveOptions saving;
+  int threads = 0;
+  bool overlap_exchange = true;
+  double exchange_timeout_seconds = 0;
+
+  // Throws BadInput.
+  static Job from(const Settings& settings);
+
+  bool is_benchmark() const { return !data_dir; }
+  bool has_length() const { return steps > 0 || epochs > 0; }
+  // The step at which the run ends, seen from `at`.
+  Index last_step(const Epochs& cut, const Position& at) const;
+};
+
+}  // namespace trainerd

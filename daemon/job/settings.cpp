@@ -1,0 +1,126 @@
+#include "daemon/job/settings.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace trainerd {
+namespace {
+
+const Flag& flag_named(std::string_view name) {
+  const Flag* flag = find_flag(name);
+  ensure(flag != nullptr, "settings name known flags");
+  return *flag;
+}
+
+std::string percent_encoded(std::string_view text) {
+  std::string encoded;
+  for (const unsigned char byte : text) {
+    const bool is_plain = byte > ' ' && byte < 0x7F && byte != '%';
+    encoded += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
+  }
+  return encoded;
+}
+
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    auto byte = static_cast<unsigned char>(text[i]);
+    if (byte == '%' && i + 2 < text.size()) {
+      std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16);
+      i += 2;
+    }
+    decoded += static_cast<char>(byte);
+  }
+  return decoded;
+}
+
+}  // namespace
+
+void Settings::set(std::string_view name, std::string_view text) {
+  const Flag& flag = flag_named(name);
+  const std::string value = text.empty() ? "" : canonical_value(flag, text);
+  // tf_cnn_benchmarks' scripts ask for the default batch size with a zero.
+  if (value.empty() || (value == "0" && name.ends_with("batch_size"))) {
+    values_.erase(flag.name);
+  } else {
+    values_[flag.name] = value;
+  }
+}
+
+void Settings::set_number(std::string_view name, double value) {
+  set(name, fmt::format("{:.12g}", value));
+}
+
+std::string Settings::text(std::string_view name) const {
+  const auto found = values_.find(name);
+  return found != values_.end() ? found->second : flag_named(name).fallback;
+}
+
+Index Settings::integer(std::string_view name) const {
+  return parse_number<Index>(text(name)).value_or(0);
+}
+
+double Settings::real(std::string_view name) const {
+  return parse_number<double>(text(name)).value_or(0);
+}
+
+Settings Settings::over(const Settings& lower) const {
+  Settings merged = *this;
+  merged.values_.insert(lower.values_.begin(), lower.values_.end());
+  return merged;
+}
+
+Settings Settings::only(const Filter& wanted) const {
+  Settings kept = *this;
+  std::erase_if(kept.values_, [&](const auto& entry) { return !wanted(flag_named(entry.first)); });
+  return kept;
+}
+
+Settings Settings::defaults() {
+  Settings all;
+  for (const FlagGroup& group : flag_groups()) {
+    for (const Flag& flag : group.flags) all.set(flag.name, flag.fallback);
+  }
+  return all;
+}
+
+std::string Settings::encode() const {
+  std::vector<std::string> words;
+  words.reserve(values_.size());
+  for (const auto& [name, value] : values_) {
+    words.push_back(fmt::format("{}={}", name, percent_encoded(value)));
+  }
+  return join(words, " ");
+}
+
+Settings Settings::decode(std::string_view line) {
+  Settings settings;
+  for (const std::string& word : split(line, ' ')) {
+    const std::size_t equals = word.find('=');
+    if (equals == std::string::npos) continue;
+    const std::string name = word.substr(0, equals);
+    if (find_flag(name) == nullptr) {
+      throw BadInput("the run was saved with --{}, which only a later trainerd knows", name);
+    }
+    settings.set(name, percent_decoded(word.substr(equals + 1)));
+  }
+  return settings;
+}
+
+std::string Settings::as_flag_file() const {
+  std::string file;
+  for (const FlagGroup& group : flag_groups()) {
+    for (const Flag& flag : group.flags) {
+      if (!has(flag.name) || flag.scope == Flag::Scope::action) continue;
+      const std::string value = text(flag.name);
+      // Flag files have no quoting, and a line break would turn the rest of a path into a flag.
+      const bool fits = value.find_first_of("\r\n") == std::string::npos && trim(value) == value;
+      file += fits ? fmt::format("--{}={}\n", flag.name, value)
+                   : fmt::format("# --{} does not fit on a line: {}\n", flag.name,
+                                 percent_encoded(value));
+    }
+  }
+  return file;
+}
+
+}  // namespace trainerd

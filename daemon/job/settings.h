@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/index.h"
+#include "daemon/job/flags.h"
+
+namespace trainerd {
+
+// Values for some of the flags. A job's settings come in layers: what the user gave, over what the
+// train folder saved, over the model's recipe, over the defaults.
+class Settings {
+ public:
+  using Filter = std::function<bool(const Flag&)>;
+
+  // Throws BadInput for a value that the flag does not take. An empty one unsets the flag.
+  void set(std::string_view name, std::string_view text);
+  void set_number(std::string_view name, double value);
+
+  bool has(std::string_view name) const { return values_.contains(name); }
+  const std::map<std::string, std::string, std::less<>>& values() const { return values_; }
+
+  // These fall back on the flag's default, and then on nothing, zero or false.
+  std::string text(std::string_view name) const;
+  Index integer(std::string_view name) const;
+  double real(std::string_view name) const;
+  bool boolean(std::string_view name) const { return text(name) == "true"; }
+
+  Settings over(const Settings& lower) const;
+  Settings only(const Filter& wanted) const;
+  static Settings defaults();
+
+  // One ASCII line, whatever bytes the values hold. Checkpoints store this form.
+  std::string encode() const;
+  static Settings decode(std::string_view line);
+
+  std::string as_flag_file() const;
+
+  bool operator==(const Settings&) const = default;
+
+ private:
+  std::map<std::string, std::string, std::less<>> values_;
+};
+
+}  // namespace trainerd

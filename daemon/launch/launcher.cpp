@@ -1,0 +1,126 @@
+#include "daemon/launch/launcher.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/host.h"
+#include "base/text.h"
+#include "comm/mpi_exchange.h"
+
+namespace trainerd {
+namespace {
+
+struct Convention {
+  const char* launcher;
+  const char* rank;
+  const char* size;
+};
+
+// Inner launchers first: under mpirun in a batch job, SLURM's variables describe mpirun.
+constexpr std::array<Convention, 4> kConventions{{
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"torchrun", "RANK", "WORLD_SIZE"},
+    {"a PMI launcher (MPICH, Intel MPI or srun --mpi=pmi2)", "PMI_RANK", "PMI_SIZE"},
+    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+}};
+
+std::optional<int> number_in(const char* variable) {
+  return parse_number<int>(environment(variable).value_or(""));
+}
+
+Path proc(pid_t process, const char* entry) { return fmt::format("/proc/{}/{}", process, entry); }
+
+Path target_of(const Path& link) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(link, ignored);
+}
+
+pid_t parent_of(pid_t process) {
+  for (const auto& line :
+       split(read_text_if_readable(proc(process, "status")).value_or(""), '\n')) {
+    if (line.starts_with("PPid:")) return parse_number<pid_t>(trim(line.substr(5))).value_or(0);
+  }
+  return 0;
+}
+
+// There may be wrapper scripts in between.
+pid_t open_mpi_ancestor() {
+  constexpr std::array kNames{"mpirun", "mpiexec", "orterun", "orted", "prterun", "prte", "prted"};
+  for (pid_t process = getppid(); process > 0; process = parent_of(process)) {
+    const Path name = target_of(proc(process, "exe")).filename();
+    if (std::find(kNames.begin(), kNames.end(), name) != kNames.end()) return process;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Launcher Launcher::detect() {
+  for (const Convention& convention : kConventions) {
+    const auto rank = number_in(convention.rank);
+    const auto size = number_in(convention.size);
+    if (!rank || !size) continue;
+    Launcher launcher{convention.launcher, *rank, *size};
+    const std::string_view name = launcher.name;
+    launcher.speaks_open_mpi = name == "mpirun" || (name == "srun" && environment("PMIX_RANK"));
+    if (name == "mpirun") {
+      launcher.process = open_mpi_ancestor();
+      launcher.prefix = target_of(proc(launcher.process, "exe")).parent_path().parent_path();
+    }
+    return launcher;
+  }
+  return {};
+}
+
+std::unique_ptr<Exchange> Launcher::connect() const {
+  if (size == 1) return make_lone_exchange();
+  if (!speaks_open_mpi) {
+    throw BadInput(
+        "{} started {} ranks, but they cannot reach each other through it. Use Open "
+        "MPI's mpirun, or srun --mpi=pmix",
+        name, size);
+  }
+  auto exchange = make_mpi_exchange(prefix);
+  if (exchange->size() != size) {
+    throw BadInput(
+        "{} started {} ranks, but MPI sees {}. Put the lib folder of the launcher's own "
+        "Open MPI first in LD_LIBRARY_PATH",
+        name, size, exchange->size());
+  }
+  return exchange;
+}
+
+bool Launcher::has_chosen_binding() const {
+  for (const char* variable :
+       {"OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy",
+        "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set", "OMP_PLACES",
+        "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}) {
+    if (environment(variable)) return true;
+  }
+  if (process == 0) return false;
+  const std::string command = read_text_if_readable(proc(process, "cmdline")).value_or("");
+  for (const std::string& word : split(lower_case(command), '\0')) {
+    const Path program = Path(word).filename();
+    if (program == "taskset" || program == "numactl" || program == "hwloc-bind") return true;
+    if (word.find(":pe=") != std::string::npos || word.starts_with("pe-list")) return true;
+    const std::string option = word.substr(std::min(word.find_first_not_of('-'), word.size()));
+    for (const char* start : {"bind-to", "cpu-set", "cpu-list", "cpus-per", "rankfile"}) {
+      if (option.starts_with(start)) return true;
+    }
+    if (word == "-rf") return true;
+  }
+  return false;
+}
+
+bool Launcher::output_is_terminal() const {
+  if (isatty(STDOUT_FILENO) == 0 || environment("TERM") == "dumb") return false;
+  if (name != std::string_view("mpirun")) return true;
+  // mpirun gives its ranks a terminal whatever its own output is.
+  const std::string output = target_of(proc(process, "fd/1")).string();
+  return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
+}
+
+}  // namespace trainerd

@@ -1,0 +1,98 @@
+#include "daemon/launch/machine.h"
+
+#include <unistd.h>
+
+#include "base/host.h"
+#include "base/log.h"
+#include "base/resource_limits.h"
+#include "base/text.h"
+#include "comm/agree.h"
+
+namespace trainerd {
+namespace {
+
+CoreSet as_set(const std::vector<int>& cores) {
+  CoreSet set;
+  for (const int core : cores) {
+    if (core < std::ssize(set)) set.set(core);
+  }
+  return set;
+}
+
+std::vector<int> as_list(const CoreSet& set) {
+  std::vector<int> cores;
+  for (int core = 0; core < std::ssize(set); ++core) {
+    if (set[core]) cores.push_back(core);
+  }
+  return cores;
+}
+
+template <class Amount>
+Allotment::Quota as_quota(const std::optional<GroupLimit<Amount>>& limit) {
+  if (!limit) return {};
+  return {static_cast<double>(limit->amount), std::hash<std::string>()(limit->group)};
+}
+
+Allotment own_allotment(const Launcher& launcher, const Cores& cores) {
+  const Limits limits = read_limits();
+  Allotment own;
+  host_name().copy(own.host.data(), own.host.size() - 1);
+  own.pid = getpid();
+  own.cores = as_set(cores.allowed_to(0));
+  if (launcher.process != 0) own.launcher_cores = as_set(cores.allowed_to(launcher.process));
+  own.has_chosen_binding = launcher.has_chosen_binding();
+  own.core_quota = as_quota(limits.group_cores);
+  own.memory_quota = as_quota(limits.group_free_bytes);
+  own.host_free_bytes = limits.machine_free_bytes;
+  return own;
+}
+
+int threads_in_environment() {
+  const std::string outermost = split(environment("OMP_NUM_THREADS").value_or(""), ',').front();
+  return std::clamp(parse_number<int>(trim(outermost)).value_or(0), 0, 1024);
+}
+
+}  // namespace
+
+Machine Machine::survey(const Launcher& launcher, Exchange& exchange, int threads_wanted) {
+  const Cores cores;
+  Machine machine{gather(exchange, own_allotment(launcher, cores))};
+  const CoreShare share = core_share(machine.ranks, exchange.rank());
+  if (share.cores != machine.ranks[exchange.rank()].cores) cores.bind_to(as_list(share.cores));
+  if (share.idle_cores > 0) {
+    log_warning(
+        fmt::format("the ranks' binding leaves {} idle on {}. `mpirun --bind-to none` "
+                    "frees them all",
+                    count_of(share.idle_cores, "core"), host_name()));
+  }
+  if (threads_wanted == 0) threads_wanted = threads_in_environment();
+  machine.threads = threads_wanted > 0 ? threads_wanted : share.threads();
+  const std::vector<double> amounts =
+      gather(exchange, std::min<double>(share.amount, machine.threads));
+  machine.fewest_cores = *std::min_element(amounts.begin(), amounts.end());
+  return machine;
+}
+
+void require_cpu(const Settings& settings) {
+  const std::string device = settings.text("device");
+  if (device == "gpu") throw BadInput("this trainerd has no GPU back end. Use --device=cpu");
+  std::error_code ignored;
+  if (device == "auto" && std::filesystem::exists("/dev/nvidiactl", ignored)) {
+    throw BadInput(
+        "{} has an NVIDIA GPU, but this trainerd has no GPU back end. Add --device=cpu "
+        "to train on its processors",
+        host_name());
+  }
+  const std::string precision = settings.text("precision");
+  if (precision != "auto" && precision != "fp32") {
+    throw BadInput("the CPU back end has no {}. Use --precision=fp32", precision);
+  }
+}
+
+Index free_memory_bytes() {
+  const Limits limits = read_limits();
+  if (!limits.group_free_bytes) return limits.machine_free_bytes;
+  return std::min(limits.machine_free_bytes, limits.group_free_bytes->amount);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "daemon/job/settings.h"
+#include "daemon/launch/launcher.h"
+#include "daemon/launch/shares.h"
+
+namespace trainerd {
+
+// What the job's ranks have to work with.
+struct Machine {
+  std::vector<Allotment> ranks;
+  int threads = 1;
+  double fewest_cores = 1;  // The smallest share that any rank has.
+
+  // A collective. It also moves this rank onto its share of the cores.
+  static Machine survey(const Launcher& launcher, Exchange& exchange, int threads_wanted);
+};
+
+// Throws BadInput unless the CPU is what the settings ask for on this host.
+void require_cpu(const Settings& settings);
+
+// What this process may still allocate.
+Index free_memory_bytes();
+
+}  // namespace trainerd

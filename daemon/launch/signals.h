@@ -1,0 +1,10 @@
+#pragma once
+
+namespace trainerd {
+
+// Turns SIGUSR1, SIGUSR2, SIGTERM and SIGINT into a request to stop. A second one asks no more than
+// the first, since SLURM sends SIGTERM twice.
+void catch_stop_signals();
+bool stop_was_requested();
+
+}  // namespace trainerd

@@ -1,0 +1,86 @@
+#include <fstream>
+
+#include "base/host.h"
+#include "base/json.h"
+#include "daemon/report/journal.h"
+#include "daemon/report/report.h"
+
+namespace trainerd {
+namespace {
+
+// Calls visit(line, event, step) for each whole line.
+template <class Visit>
+void for_each_record(const Path& file, const Visit& visit) {
+  std::ifstream stream(file);
+  for (std::string line; std::getline(stream, line) && !stream.eof();) {
+    auto fields = parse_json_object(line);
+    const auto* event = std::get_if<std::string>(&fields["event"]);
+    const auto* step = std::get_if<Index>(&fields["step"]);
+    if (event != nullptr && step != nullptr) visit(line, *event, *step);
+  }
+}
+
+class MetricsLog final : public Report {
+ public:
+  MetricsLog(const Job& job, Path file) : job_(job), file_(std::move(file)) {}
+
+  void started(const RunStart& run) override {
+    AtomicFile kept(file_);
+    for_each_record(file_, [&](const std::string& line, const std::string& event, Index step) {
+      const bool comes_again = step == run.last_step && event != "step";
+      if (step <= run.step && !comes_again) kept.file().write(line + "\n");
+    });
+    kept.publish();
+    journal_ = std::make_unique<Journal>(file_);
+    record("membership", run.step,
+           {{"workers", Index{run.workers}}, {"reason", run.step > 0 ? "resume" : "start"}});
+  }
+
+  void stepped(const StepReport& step) override {
+    if (!is_logged(job_, step.step)) return;
+    record("step", step.step,
+           {{"loss", step.loss()},
+            {"learning_rate", step.learning_rate},
+            {"images_per_sec", step.speed.recent()}});
+  }
+
+  void validated(Index step, const Score& score) override {
+    record("eval", step,
+           {{"top1", score.top1 / score.samples},
+            {"top5", score.top5 / score.samples},
+            {"loss", score.loss / score.samples},
+            {"examples", static_cast<Index>(score.samples)}});
+  }
+
+  void finished(Index step, double images_per_sec) override {
+    // IDX data is checked whole before the first step, so no record is ever skipped.
+    record("done", step, {{"images_per_sec", images_per_sec}, {"bad_records", Index{0}}});
+  }
+
+ private:
+  void record(const char* event, Index step, JsonFields fields) {
+    fields.insert(fields.begin(), {{"event", event}, {"step", step}});
+    fields.emplace_back("time", unix_seconds());
+    journal_->append(json_object(fields) + "\n");
+  }
+
+  const Job& job_;
+  Path file_;
+  std::unique_ptr<Journal> journal_;
+};
+
+}  // namespace
+
+std::unique_ptr<Report> make_metrics_log(const Job& job, const Path& file) {
+  return std::make_unique<MetricsLog>(job, file);
+}
+
+bool metrics_say_done(const Path& file, Index step) {
+  bool is_done = false;
+  for_each_record(file, [&](const std::string& /*line*/, const std::string& event, Index at) {
+    is_done = event == "done" && at == step;
+  });
+  return is_done;
+}
+
+}  // namespace trainerd

@@ -1,0 +1,110 @@
+// Scripts read this output, so its words and spacing are those of tf_cnn_benchmarks.
+
+#include "base/text.h"
+#include "base/version.h"
+#include "daemon/report/console.h"
+#include "daemon/report/report.h"
+
+namespace trainerd {
+namespace {
+
+std::string devices(int workers) {
+  if (workers == 1) return "['/cpu:0']";
+  std::vector<std::string> names(workers);
+  for (int rank = 0; rank < workers; ++rank) {
+    names[rank] = fmt::format("'/job:worker/replica:0/task:{}/cpu:0'", rank);
+  }
+  return fmt::format("[{}]", join(names, ", "));
+}
+
+std::string header(const RunStart& run) {
+  const Job& job = run.job;
+  const std::string_view model = job.zoo_entry->name;
+  const char* training_mode = run.validates ? "training + evaluation" : "training";
+  std::string text;
+  const auto line = [&](const char* label, const auto& value) {
+    text += fmt::format("{:<13}{}\n", label, value);
+  };
+  line("trainerd:", kVersion);
+  line("Model:", model == "lenet" ? "lenet5" : model);
+  line("Dataset:", run.dataset);
+  line("Mode:", job.eval_only ? "evaluation" : training_mode);
+  line("SingleSess:", "False");
+  line("Batch size:", fmt::format("{} global", job.global_batch_size));
+  line("", fmt::format("{} per device", job.batch_size));
+  line("Num batches:", run.last_step - job.warmup_steps);
+  line("Num epochs:", fmt::format("{:.2f}", run.epochs));
+  line("Devices:", devices(run.workers));
+  line("NUMA bind:", "False");
+  line("Data format:", job.output.data_format);
+  line("Optimizer:", run.optimizer);
+  line("Variables:", "replicated");
+  line("AllReduce:", run.workers > 1 ? "mpi" : "None");
+  return text + "==========\n";
+}
+
+class PlainReport final : public Report {
+ public:
+  explicit PlainReport(const Job& job) : job_(job) {}
+
+  void started(const RunStart& run) override {
+    workers_ = run.workers;
+    last_step_ = run.last_step;
+    print_now(header(run));
+    if (job_.eval_only) {
+      print_now("Generating evaluation model\n");
+      return;
+    }
+    print_now("Generating training model\nInitializing graph\nRunning warm up\n");
+    if (run.step >= job_.warmup_steps) end_warmup();
+  }
+
+  void stepped(const StepReport& step) override {
+    if (step.step == job_.warmup_steps) end_warmup();
+    if (!is_printed(job_, step.step)) return;
+    // A step line gives one worker's speed. The total line gives the job's.
+    std::string line = fmt::format("{}\timages/sec: {:.1f} +/- {:.1f} (jitter = {:.1f})\t{:.3f}",
+                                   step.step - job_.warmup_steps, step.speed.mean() / workers_,
+                                   step.speed.uncertainty() / workers_,
+                                   step.speed.jitter() / workers_, step.loss());
+    if (job_.output.training_accuracy) {
+      line += fmt::format("\t{:.3f}\t{:.3f}", step.score.top1 / step.score.samples,
+                          step.score.top5 / step.score.samples);
+    }
+    print_now(line + "\n");
+  }
+
+  void validating(Index step) override {
+    print_now(fmt::format("{} evaluation at global_step {}\n",
+                          step < last_step_ ? "Running" : "Done with training\nRunning final",
+                          step));
+  }
+
+  void validated(Index step, const Score& score) override {
+    print_now(accuracy_line(score));
+    if (step < last_step_ && !job_.eval_only) print_now("Resuming training\n");
+  }
+
+  void finished(Index /*step*/, double images_per_sec) override {
+    print_now(fmt::format("{0}\n{1}{0}\n", std::string(64, '-'), total_line(images_per_sec)));
+  }
+
+ private:
+  void end_warmup() const {
+    print_now(fmt::format("Done warm up\nStep\tImg/sec\t{}{}\n",
+                          job_.output.total_loss ? "total_loss" : "base_loss",
+                          job_.output.training_accuracy ? "\ttop_1_accuracy\ttop_5_accuracy" : ""));
+  }
+
+  const Job& job_;
+  double workers_ = 1;
+  Index last_step_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Report> make_plain_report(const Job& job) {
+  return std::make_unique<PlainReport>(job);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/file.h"
+#include "daemon/job/job.h"
+#include "daemon/report/speed.h"
+#include "models/program.h"
+
+namespace trainerd {
+
+struct RunStart {
+  const Job& job;
+  std::string dataset;
+  std::string optimizer;
+  bool validates;
+  int workers;
+  Index step;  // Above 0 when it resumes.
+  Index last_step;
+  double epochs;
+};
+
+struct StepReport {
+  Index step;  // Counted from 1, warm-up included.
+  Score score;
+  double decay_loss;  // Zero at steps that no line or metric shows.
+  double learning_rate;
+  const Speed& speed;
+
+  double base_loss() const { return score.loss / score.samples; }
+  double loss() const { return base_loss() + decay_loss; }
+};
+
+// Where a run's progress goes. Only the chief has any.
+class Report {
+ public:
+  virtual ~Report() = default;
+  virtual void started(const RunStart& run) = 0;
+  virtual void stepped(const StepReport& step) = 0;
+  virtual void validating(Index /*step*/) {}
+  virtual void validated(Index step, const Score& score) = 0;
+  virtual void finished(Index step, double images_per_sec) = 0;
+};
+
+// Whether a step goes into the metrics, and whether it gets a line. Lines count from the warm-up.
+inline bool is_logged(const Job& job, Index step) { return step % job.output.display_every == 0; }
+inline bool is_printed(const Job& job, Index step) {
+  const Index timed = step - job.warmup_steps;
+  return timed == 1 || (timed > 0 && timed % job.output.display_every == 0);
+}
+
+// Standard output, in tf_cnn_benchmarks' form or for a terminal.
+std::unique_ptr<Report> make_plain_report(const Job& job);
+std::unique_ptr<Report> make_progress_bar(const Job& job);
+// Both drop what an earlier process recorded past the step that the run resumes from.
+std::unique_ptr<Report> make_metrics_log(const Job& job, const Path& file);
+std::unique_ptr<Report> make_event_log(const Job& job, const Path& folder);
+
+// True if the metrics end with the run's having finished at `step`.
+bool metrics_say_done(const Path& file, Index step);
+
+}  // namespace trainerd

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "daemon/folder/train_folder.h"
+#include "daemon/launch/machine.h"
+#include "daemon/worker/worker.h"
+
+namespace trainerd {
+
+// Takes a job from the flags that were given to a worker that is ready for its next step. All ranks
+// do this together, and whatever is wrong with the input is found here, as a SharedError.
+class Setup {
+ public:
+  Setup(const Launcher& launcher, Exchange& exchange, const Settings& given);
+  Setup(const Setup&) = delete;
+  Setup& operator=(const Setup&) = delete;
+
+  const Launcher& launcher;
+  Exchange& exchange;
+
+  Settings settings;  // With all that trainerd chose.
+  Job job;
+  std::unique_ptr<TrainFolder> folder;  // Only the chief has it.
+  std::optional<SavedRun> saved;
+  Data data;
+  Machine machine;
+  std::unique_ptr<Backend> backend;
+  Model model;
+  Position start;
+  bool has_room_for_snapshot = false;
+  std::unique_ptr<Worker> worker;
+
+  Workload workload() const { return {job, model, *backend, data, exchange.size()}; }
+  Index last_step() const { return job.last_step(workload().epochs(), start); }
+  // What a checkpoint of this run says about it.
+  RunRecord record() const;
+
+ private:
+  void find_saved_run();
+  void inherit_settings();
+  void open_data();
+  void build_model();
+  void size_batches();
+  void check_resumed_run();
+  void make_worker();
+  void load_state();
+  void size_benchmark();
+
+  // Remembers a choice of ours as if it had been given.
+  void choose(std::string_view flag, Index value);
+  void resolve();
+  [[noreturn]] void refuse_changes(const std::string& changes) const;
+
+  Settings chosen_;  // What was given, inherited or chosen: all but the recipe and the defaults.
+  std::string build_;
+};
+
+}  // namespace trainerd

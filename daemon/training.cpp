@@ -1,0 +1,249 @@
+#include "daemon/training.h"
+
+#include <cmath>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "comm/agree.h"
+#include "daemon/folder/saver.h"
+#include "daemon/launch/signals.h"
+#include "daemon/report/console.h"
+#include "daemon/report/report.h"
+#include "daemon/sizing.h"
+#include "models/weights.h"
+
+namespace trainerd {
+namespace {
+
+class Stopwatch {
+ public:
+  // The seconds since the last lap.
+  double lap() {
+    const auto previous = std::exchange(last_, std::chrono::steady_clock::now());
+    return std::chrono::duration<double>(last_ - previous).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+std::unique_ptr<Report> make_console_report(const Setup& setup) {
+  return setup.launcher.output_is_terminal() ? make_progress_bar(setup.job)
+                                             : make_plain_report(setup.job);
+}
+
+RunStart describe_run(const Setup& setup, Index last_step, double epochs) {
+  return {.job = setup.job,
+          .dataset = setup.data.name,
+          .optimizer = setup.settings.text("optimizer"),
+          .validates = setup.data.validation != nullptr,
+          .workers = setup.exchange.size(),
+          .step = setup.start.step,
+          .last_step = last_step,
+          .epochs = epochs};
+}
+
+class Training {
+ public:
+  explicit Training(Setup& setup)
+      : setup_(setup),
+        job_(setup.job),
+        worker_(*setup.worker),
+        epochs_(setup.workload().epochs()),
+        last_step_(setup.last_step()),
+        at_(setup.start) {}
+
+  ExitStatus run() {
+    if (from_chief(setup_.exchange, was_finished_before())) {
+      log_info(fmt::format("this run finished at step {}. Its weights are in {}", at_.step,
+                           setup_.folder ? setup_.folder->weights().string() : ""));
+      return ExitStatus::done;
+    }
+    on_chief([&] { begin(); });
+    stopwatch_.lap();
+    while (at_.step < last_step_) {
+      const Outcome outcome = step();
+      if (at_.step == last_step_) break;
+      if (at_.offset == 0) validate();
+      if (outcome.stop_requested) return stop();
+      if (saver_) saver_->save_if_due(at_);
+    }
+    finish();
+    return ExitStatus::done;
+  }
+
+ private:
+  Outcome step() {
+    const Outcome outcome = worker_.compute(at_, stop_was_requested);
+    if (!outcome.is_finite) give_up(at_.step + 1, outcome.score);
+    const double decay_loss = decay_loss_to_report();
+    const double rate = learning_rate();
+    worker_.commit(at_, rate);
+    at_ = epochs_.after(at_);
+
+    speed_.add(outcome.score.samples, stopwatch_.lap(), at_.step > job_.warmup_steps);
+    for (auto& report : reports_)
+      report->stepped({at_.step, outcome.score, decay_loss, rate, speed_});
+    if (is_logged(job_, at_.step)) speed_.restart_recent();
+    return outcome;
+  }
+
+  double learning_rate() const {
+    const Index progress = epochs_.progress(at_);
+    return job_.schedule.rate_at(progress, epochs_.steps(), progress + last_step_ - at_.step);
+  }
+
+  // It costs a pass over the weights, so only steps that are shown get it.
+  double decay_loss_to_report() const {
+    const Index step = at_.step + 1;
+    const bool is_shown = !reports_.empty() && (is_logged(job_, step) || is_printed(job_, step));
+    return is_shown && job_.output.total_loss ? worker_.optimizer().decay_loss(worker_.state()) : 0;
+  }
+
+  void validate() {
+    if (!setup_.data.validation) return;
+    for (auto& report : reports_) report->validating(at_.step);
+    const Score score = worker_.validate();
+    if (!std::isfinite(score.loss)) give_up(at_.step, score);
+    for (auto& report : reports_) report->validated(at_.step, score);
+    stopwatch_.lap();
+  }
+
+  bool was_finished_before() const {
+    std::error_code ignored;
+    return setup_.folder && at_.step == last_step_ &&
+           std::filesystem::exists(setup_.folder->weights(), ignored) &&
+           metrics_say_done(setup_.folder->metrics(), at_.step);
+  }
+
+  void begin() {
+    give_notices();
+    reports_.push_back(make_console_report(setup_));
+    if (setup_.folder) open_folder(*setup_.folder);
+    const auto timed_steps = static_cast<double>(last_step_ - job_.warmup_steps);
+    const RunStart run =
+        describe_run(setup_, last_step_, timed_steps / static_cast<double>(epochs_.steps()));
+    for (auto& report : reports_) report->started(run);
+  }
+
+  void give_notices() const {
+    log_info(fmt::format("{} has {} parameters. {} with {}; {}", setup_.model.name,
+                         setup_.model.parameter_count(), count_of(setup_.exchange.size(), "worker"),
+                         count_of(setup_.machine.threads, "thread"),
+                         setup_.backend->description()));
+    if (setup_.saved) log_info(fmt::format("resuming from {}", setup_.saved->checkpoint.string()));
+    if (const auto notice = imbalance_notice(setup_.workload())) log_warning(*notice);
+    if (job_.is_benchmark()) return;
+    if (!setup_.folder)
+      log_warning("there is no --train_dir, so nothing of this run will be saved");
+    if (!setup_.data.validation) log_warning("the data has no validation part, so none is done");
+  }
+
+  void open_folder(TrainFolder& folder) {
+    const RunRecord record = setup_.record();
+    saver_ = std::make_unique<Saver>(
+        folder, Saver::Source{setup_.model, worker_.optimizer(), worker_.state(), record},
+        job_.saving, setup_.has_room_for_snapshot);
+    // Settings are on disk before any step depends on them.
+    if (!setup_.saved || setup_.saved->record.settings != record.settings ||
+        setup_.saved->record.data != record.data) {
+      saver_->save_now(at_);
+    }
+    folder.write_flags(setup_.settings.as_flag_file());
+    std::vector<Process> workers;
+    workers.reserve(setup_.machine.ranks.size());
+    for (const Allotment& rank : setup_.machine.ranks)
+      workers.push_back({rank.host.data(), rank.pid});
+    folder.write_cluster(workers);
+    reports_.push_back(make_metrics_log(job_, folder.metrics()));
+    reports_.push_back(make_event_log(job_, folder.path()));
+  }
+
+  void finish() {
+    validate();
+    on_chief([&] {
+      if (saver_) {
+        saver_->save_now(at_);
+        write_weights(setup_.folder->weights(), setup_.model, worker_.state(),
+                      job_.zoo_entry->scaling, setup_.data.class_names);
+      }
+      for (auto& report : reports_) report->finished(at_.step, speed_.mean());
+    });
+  }
+
+  // Under mpirun the first rank to exit ends the others, so all wait for the checkpoint.
+  ExitStatus stop() {
+    reports_.clear();
+    on_chief([&] {
+      if (!saver_) {
+        throw Failure("stopped on request at step {}. With no --train_dir, nothing was saved",
+                      at_.step);
+      }
+      saver_->save_now(at_);
+      log_info(
+          fmt::format("stopped on request and saved step {}. The same command goes on from "
+                      "there",
+                      at_.step));
+    });
+    return ExitStatus::stopped;
+  }
+
+  [[noreturn]] void give_up(Index step, const Score& score) const {
+    const double loss = score.loss / score.samples;
+    const char* gradient =
+        job_.deterministic ? "not finite, or is too large for --deterministic," : "not finite";
+    std::string message = std::isfinite(loss)
+                              ? fmt::format("the gradient is {} at step {}, with a loss of {:.4g}",
+                                            gradient, step, loss)
+                              : fmt::format("the loss is not finite ({}) at step {}", loss, step);
+    message += ". Try a lower --init_learning_rate";
+    if (job_.train_dir) {
+      message += fmt::format(", with --allow_changes to go on from the last good checkpoint in {}",
+                             job_.train_dir->string());
+    }
+    throw SharedError(ExitStatus::failed, message);
+  }
+
+  void on_chief(const std::function<void()>& work) const {
+    together(setup_.exchange, [&] {
+      if (setup_.exchange.is_chief()) work();
+    });
+  }
+
+  Setup& setup_;
+  const Job& job_;
+  Worker& worker_;
+  Epochs epochs_;
+  Index last_step_;
+  Position at_;
+  Stopwatch stopwatch_;
+  Speed speed_;
+  std::unique_ptr<Saver> saver_;
+  std::vector<std::unique_ptr<Report>> reports_;
+};
+
+}  // namespace
+
+ExitStatus train(Setup& setup) { return Training(setup).run(); }
+
+void evaluate(Setup& setup) {
+  const auto report = setup.exchange.is_chief() ? make_console_report(setup) : nullptr;
+  if (report) {
+    report->started(
+        describe_run(setup, ceil_div(setup.data.validation->size(), setup.job.batch_size), 1));
+    print_now(fmt::format(
+        "Successfully loaded model from {}.\n",
+        setup.saved ? setup.saved->checkpoint.string() : setup.settings.text("init_weights")));
+  }
+  Stopwatch stopwatch;
+  const Score score = setup.worker->validate();
+  if (!std::isfinite(score.loss)) {
+    throw SharedError(ExitStatus::failed, "these weights give a loss that is not finite");
+  }
+  if (report) {
+    report->validated(setup.start.step, score);
+    report->finished(setup.start.step, score.samples / stopwatch.lap());
+  }
+}
+
+}  // namespace trainerd

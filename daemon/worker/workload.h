@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "daemon/job/job.h"
+#include "data/loader.h"
+#include "models/plan.h"
+
+namespace trainerd {
+
+// Plans by their mode and their number of samples.
+using Plans = std::map<std::pair<Mode, Index>, Plan>;
+Index arena_bytes(const Plans& plans);
+
+// What each worker of a job has to compute, and what that costs. Nothing here allocates a tensor.
+struct Workload {
+  const Job& job;
+  const Model& model;
+  const Backend& backend;
+  const Data& data;
+  int workers;
+
+  Epochs epochs() const { return {data.training->size(), job.global_batch_size}; }
+  // In a whole step, and for the busiest worker.
+  Index slices() const;
+  Index own_slices() const { return ceil_div(slices(), workers); }
+
+  // One for every size of slice that a run from `start` meets.
+  Plans make_plans(const Position& start) const;
+  LoaderOptions loader_options() const;
+
+  Index state_bytes() const;
+  // All that one worker will still allocate, but for a checkpoint's snapshot.
+  Index memory_bytes(Index arena_bytes) const;
+};
+
+}  // namespace trainerd
