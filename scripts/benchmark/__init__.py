@@ -1,0 +1,1 @@
+"""trainerd beside PyTorch. `scripts/bench` runs it."""

@@ -1,0 +1,33 @@
+"""What is measured."""
+
+from dataclasses import dataclass
+
+LEARNING_RATE = 0.005
+MOMENTUM = 0.9
+WEIGHT_DECAY = 4e-5
+WARMUP_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    batch_size: int
+    channels: int
+    side: int
+    classes: int
+    steps: int
+    least_speed: float  # The target, as a ratio to PyTorch's fastest mode.
+
+
+CASES = {
+    case.model: case
+    for case in [
+        Case("lenet", 128, channels=3, side=28, classes=1001, steps=60, least_speed=1.0),
+        Case("small_vgg", 128, channels=1, side=28, classes=10, steps=5, least_speed=0.9),
+        Case("resnet50_v1.5", 8, channels=3, side=224, classes=1001, steps=5, least_speed=1.0),
+        Case("vgg16", 4, channels=3, side=224, classes=1001, steps=5, least_speed=0.9),
+        Case("inception3", 8, channels=3, side=299, classes=1001, steps=5, least_speed=1.0),
+    ]
+}
+
+PEER_MODES = ["nchw", "channels-last", "compile", "ddp-nchw", "ddp-channels-last"]

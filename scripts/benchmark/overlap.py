@@ -1,0 +1,40 @@
+"""How much of the exchange hides behind the backward pass, between two hosts on a shaped link."""
+
+import statistics
+import subprocess
+
+from benchmark.measure import EVERY_STEP, ROOT, TRAINERD, measure
+
+TWO_HOSTS = str(ROOT / "scripts" / "lib" / "two-hosts")
+RATE = "1gbit"
+LEAST_HIDDEN = 0.5
+JOB = ["--model=resnet50_v1.5", "--batch_size=4", "--num_batches=5", "--num_warmup_batches=2"]
+
+
+def can_shape_a_link() -> bool:
+    return subprocess.run([TWO_HOSTS, RATE, "true"], capture_output=True).returncode == 0
+
+
+def report_overlap(cores: int, rounds: int) -> bool:
+    """Prints a table, and says whether the target is met."""
+    setups = {
+        "Unshaped": ("unshaped", "true"),
+        f"{RATE}, `--nooverlap_exchange`": (RATE, "false"),
+        RATE: (RATE, "true"),
+    }
+    job = [TRAINERD, *JOB, *EVERY_STEP, "--device=cpu", f"--num_intra_threads={max(cores // 2, 1)}"]
+    runs: dict[str, list[float]] = {name: [] for name in setups}
+    for _ in range(rounds):
+        for name, (rate, overlap) in setups.items():
+            command = [TWO_HOSTS, rate, *job, f"--overlap_exchange={overlap}"]
+            runs[name].append(measure([command]).step_seconds)
+
+    print("| Link | Seconds a step |\n|---|---|")
+    for name, seconds in runs.items():
+        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+        print(f"| {name} | {statistics.median(seconds):.2f} ({spread}) |")
+    unshaped, serial, overlapped = (statistics.median(seconds) for seconds in runs.values())
+    hidden = (serial - overlapped) / (serial - unshaped)
+    verdict = "met" if hidden >= LEAST_HIDDEN else "MISSED"
+    print(f"\nOverlap hides {hidden:.0%} of the link's cost. Target {LEAST_HIDDEN:.0%}: {verdict}")
+    return hidden >= LEAST_HIDDEN

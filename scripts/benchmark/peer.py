@@ -1,0 +1,59 @@
+"""One PyTorch process of a measurement. Like trainerd, it prints a line after each timed step."""
+
+import argparse
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from benchmark import networks
+from benchmark.cases import CASES, LEARNING_RATE, MOMENTUM, PEER_MODES, WARMUP_STEPS, WEIGHT_DECAY
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=CASES)
+    parser.add_argument("mode", choices=PEER_MODES)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--rank", type=int, default=0)
+    parser.add_argument("--store", help="the file through which the two DDP ranks meet")
+    args = parser.parse_args()
+    case = CASES[args.model]
+
+    torch.set_num_threads(args.threads)
+    torch.manual_seed(args.rank)
+    layout = torch.contiguous_format if args.mode.endswith("nchw") else torch.channels_last
+    net = networks.build(case.model, case.channels, case.side, case.classes)
+    net.to(memory_format=layout)  # type: ignore[call-overload]
+    forward: Callable[[torch.Tensor], torch.Tensor] = net
+    batch_size = case.batch_size
+    if args.mode == "compile":
+        forward = torch.compile(net)
+    if args.mode.startswith("ddp"):
+        torch.distributed.init_process_group(
+            "gloo", f"file://{args.store}", rank=args.rank, world_size=2
+        )
+        forward = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
+        batch_size //= 2
+
+    learned = [parameter for parameter in net.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.SGD(
+        learned, LEARNING_RATE, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True
+    )
+    images = torch.rand(batch_size, case.channels, case.side, case.side) * 2 - 1
+    images = images.contiguous(memory_format=layout)
+    for step in range(1 - WARMUP_STEPS, case.steps + 1):
+        # Labels that stayed would be learned by heart, and tiny gradients are slow to multiply.
+        labels = torch.randint(case.classes, (batch_size,))
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(forward(images), labels)
+        torch.autograd.backward(loss)
+        optimizer.step()
+        if step == 0:
+            print("Done warm up", flush=True)
+        if step > 0:
+            print(f"{step}\t{loss.item():.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
