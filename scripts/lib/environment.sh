@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# Sourced by every script: where things are, and the environment that CI runs in.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+
+# Tools and data that scripts/setup fetches without root.
+cache=${TRAINERD_CACHE:-${XDG_CACHE_HOME:-${HOME:-}/.cache}/trainerd}
+{ mkdir -p "$cache" && [[ -w $cache ]]; } 2>/dev/null || cache=$root/.cache
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "${0##*/}: $*"; exit 1; }
+
+# The words of a list in scripts/env.
+listed() { sed 's/#.*//' "$root/scripts/env/$1" | xargs -n 1; }
+
+missing_packages() {
+  local package
+  for package in "$@"; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      echo "$package"
+  done
+}
+
+can_use_apt() { ((EUID == 0)) && command -v apt-get >/dev/null; }
+
+# "system" or "conda".
+toolchain() {
+  local packages
+  mapfile -t packages < <(listed debian-build.txt)
+  if [[ -n ${TRAINERD_TOOLCHAIN:-} ]]; then
+    echo "$TRAINERD_TOOLCHAIN"
+  elif can_use_apt || [[ -z $(missing_packages "${packages[@]}") ]]; then
+    echo system
+  else
+    echo conda
+  fi
+}
+
+# Prints nothing if there is no copy yet.
+fashion_mnist() {
+  local folder
+  for folder in "${FASHION_MNIST_DIR:-}" /usr/share/datasets/fashion-mnist "$cache/fashion-mnist"; do
+    if [[ -d $folder ]]; then
+      echo "$folder"
+      return
+    fi
+  done
+}
+
+enter_environment() {
+  local tool
+  mkdir -p "$cache/bin"
+  # Only these, since the Python environment has its own protoc and compilers.
+  for tool in python pytest ruff mypy; do
+    [[ ! -x $cache/python/bin/$tool ]] ||
+      printf '#!/bin/sh\nexec %q "$@"\n' "$cache/python/bin/$tool" |
+      install /dev/stdin "$cache/bin/$tool"
+  done
+  PATH=$root/build:$cache/bin:$PATH:/usr/sbin:/sbin
+  if [[ $(toolchain) == conda ]]; then
+    local prefix=$cache/toolchain
+    PATH=$prefix/bin:$PATH
+    export CXX=$prefix/bin/g++ PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
+    export CPPFLAGS="-isystem $prefix/include" LDFLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib"
+  fi
+  export PATH PYTHONPATH=$root/scripts
+  FASHION_MNIST_DIR=$(fashion_mnist)
+  export FASHION_MNIST_DIR
+  [[ ! -d $root/../shared/data/mnist ]] || export MNIST_DIR=${MNIST_DIR:-$root/../shared/data/mnist}
+  # Open MPI 4 and 5 otherwise refuse root, and more ranks than cores.
+  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
