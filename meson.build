@@ -29,3 +29,5 @@ subdir('comm')
 subdir('daemon')
 
 trainerd = executable('trainerd', 'daemon/main.cpp', dependencies: daemon)
+
+subdir('tests')

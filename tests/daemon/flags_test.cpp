@@ -1,0 +1,117 @@
+#include "daemon/job/command_line.h"
+#include "daemon/job/job.h"
+#include "daemon/job/recipe.h"
+#include "daemon/job/resume.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch.h"
+
+namespace trainerd {
+namespace {
+
+using Words = std::vector<std::string>;
+
+Settings given(const Words& words) { return parse_command_line(words).given; }
+Settings resolved(const Settings& chosen) { return with_recipe(chosen).over(Settings::defaults()); }
+
+std::string refusal(Words words) {
+  words.insert(words.begin(), "--model=lenet");
+  return message_of([&] { Job::from(resolved(given(words))); });
+}
+
+}  // namespace
+
+TEST_CASE("flags are spelled as in tf_cnn_benchmarks") {
+  CHECK(given({"--model", "mlp", "-batch_size=0x10", "-tf_random_seed", "7", "--momentum=5e-1"})
+            .encode() == "batch_size=16 model=mlp momentum=0.5 seed=7");
+  CHECK(given({"--deterministic", "--nonesterov", "--eval=F"}).encode() ==
+        "deterministic=true eval=false nesterov=false");
+  CHECK(
+      given({"--seed=1", "--seed=2", "--train_dir=x", "--train_dir=", "--batch_size=0"}).encode() ==
+      "seed=2");
+  CHECK(given({"--data_dir", "-a b,[c]"}).text("data_dir") == absolute_path("-a b,[c]"));
+  CHECK_SAYS(parse_command_line({"--help"}).answer, "--global_batch_size");
+}
+
+TEST_CASE("a bad flag gets a message that says what to type") {
+  CHECK_SAYS(refusal({"--batchsize=3"}), "unknown flag --batchsize. Did you mean --batch_size?");
+  CHECK_SAYS(refusal({"--learning_rate=3"}), "Did you mean --init_learning_rate?");
+  CHECK_SAYS(refusal({"--model=vgg61"}), "Did you mean vgg16?");
+  CHECK_SAYS(refusal({"--deterministic", "False"}), "unexpected word 'False'");
+  CHECK_SAYS(refusal({"--deterministic=maybe"}), "takes true or false");
+  CHECK_SAYS(refusal({"--nodeterministic=true"}), "takes no value");
+  CHECK_SAYS(refusal({"--train_dir", "--eval"}), "--train_dir needs a value");
+  CHECK_SAYS(refusal({"--batch_size", "-1"}), "a whole number from 0 to 16777216, not '-1'");
+  CHECK_SAYS(refusal({"--init_learning_rate=nan"}), "not 'nan'");
+  CHECK_SAYS(refusal({"--optimizer=lion"}), "one of sgd, momentum, rmsprop, adam");
+  CHECK_SAYS(refusal({"--num_epochs=1", "--num_batches=1"}), "not both");
+  CHECK_SAYS(refusal({"--num_epochs_per_decay=1"}), "need each other");
+  CHECK_SAYS(refusal({"--piecewise_learning_rate_schedule=1;2"}), "must start and end with a rate");
+}
+
+TEST_CASE("flag files read alike however they were saved") {
+  using namespace std::string_literals;
+  const Scratch scratch;
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : "--model=mlp\r\n--seed=3\r\n"s) utf16 += {letter, '\0'};
+  for (const std::string& text :
+       {"--model=mlp\n--seed=3"s, "--model=mlp\r--seed\r3\r"s, utf16,
+        "\xEF\xBB\xBF# note\r\n\r\n  --model = mlp \r\n// note\n--seed\t3\n"s}) {
+    CHECK(given({"--flagfile", scratch.write("flags", text)}).encode() == "model=mlp seed=3");
+  }
+}
+
+TEST_CASE("a flag file counts where it stands and may nest") {
+  const Scratch scratch;
+  const std::string outer = "--flagfile=" + (scratch.path() / "outer").string();
+  const std::string inner = "--flagfile=" + scratch.write("inner", "--seed=2\n" + outer).string();
+  scratch.write("outer", "--seed=1\n--momentum=0.1\n" + inner);
+  CHECK(given({"--seed=0", outer, "--momentum=0.2"}).encode() == "momentum=0.2 seed=2");
+  scratch.write("inner", "--sed=2");
+  CHECK_SAYS(refusal({outer}), "/inner: unknown flag --sed");
+  CHECK_SAYS(refusal({"--flagfile=/dev/zero"}), "larger than the limit of 1.0 MiB");
+}
+
+TEST_CASE("saved settings keep any path as text") {
+  const Settings settings = given({"--data_dir=/a b/100%41\xFF=", "--train_dir=/x\n--seed=9"});
+  CHECK(Settings::decode(settings.encode()) == settings);
+  const Scratch scratch;
+  const Settings reread = given({"--flagfile", scratch.write("flags", settings.as_flag_file())});
+  CHECK(reread.text("data_dir") == settings.text("data_dir"));
+  CHECK(!reread.has("seed"));
+}
+
+TEST_CASE("a rate of the user's replaces the whole of the recipe's schedule") {
+  const Words job{"--model=lenet", "--data_dir=d"};
+  CHECK(Job::from(resolved(given(job))).schedule.epochs_per_decay > 0);
+  const Job own = Job::from(resolved(given({"--init_learning_rate=0.3"}).over(given(job))));
+  CHECK(own.schedule.rate_at(0, 10, 100) == 0.3);
+  CHECK(own.schedule.rate_at(99, 10, 100) == 0.3);
+}
+
+TEST_CASE("resolved settings resolve to themselves") {
+  for (const std::string& model : zoo_names()) {
+    for (const char* extra :
+         {"--seed=1", "--piecewise_learning_rate_schedule=1;2;3", "--optimizer=adam"}) {
+      const Settings once = resolved(given({"--model", model, "--data_dir=d", extra}));
+      CHECK(resolved(once) == once);
+    }
+  }
+}
+
+TEST_CASE("a resumed run inherits what is not given") {
+  const Settings saved = resolved(given({"--model=lenet", "--data_dir=d", "--seed=5"}));
+  const Settings longer = given({"--num_batches=99", "--display_every=1", "--momentum=0.90"});
+  CHECK(changes(longer, saved).empty());
+  const Job job = Job::from(resolved(inherit(longer, saved)));
+  CHECK(job.seed == 5);
+  CHECK(job.steps == 99);
+  CHECK(job.schedule.epochs_per_decay == saved.real("num_epochs_per_decay"));
+
+  const Settings other = given({"--piecewise_learning_rate_schedule=0.5", "--seed=6"});
+  CHECK(changes(other, saved) ==
+        Words{"--piecewise_learning_rate_schedule was not set and is now 0.5",
+              "--seed was 5 and is now 6"});
+  CHECK(Job::from(resolved(inherit(other, saved))).schedule.rate_at(50, 10, 100) == 0.5);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,146 @@
+#include "base/memory.h"
+#include "daemon/folder/train_folder.h"
+#include "daemon/job/job.h"
+#include "kernels/reference/backend.h"
+#include "models/weights.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch.h"
+#include "tests/support/tiny_model.h"
+
+namespace trainerd {
+namespace {
+
+// Files that released versions wrote. They are never written again.
+Path sample(const char* name) { return Path(TRAINERD_SAMPLES) / name; }
+
+// A run whose every number is known.
+struct TinyRun {
+  Model model = tiny_model();
+  std::unique_ptr<Backend> backend = make_reference_backend();
+  Optimizer optimizer{model, *backend, {UpdateRule::adam}};
+  RunRecord record{{7, 1, 24},
+                   "batch_size=8 data_dir=/a%20b model=lenet num_epochs=2 optimizer=adam",
+                   "some data",
+                   "some build"};
+  std::vector<float> state = blank();
+
+  TinyRun() {
+    float value = -40;
+    for (const Tensor& tensor : model.tensors) {
+      for (Index i = tensor.offset; i < tensor.range().end; ++i) {
+        state[i] = value += 0.125F;
+        if (!tensor.is_learned()) continue;
+        state[optimizer.slot_range(0).begin + i] = -value;
+        state[optimizer.slot_range(1).begin + i] = value * value;
+      }
+    }
+  }
+
+  std::vector<float> blank() const { return std::vector<float>(optimizer.state_size()); }
+  void save(const Path& path) const { write_checkpoint(path, record, model, optimizer, state); }
+
+  void check_checkpoint(const Path& path) const {
+    const RunRecord read = verify_checkpoint(path);
+    CHECK(read.position == record.position);
+    CHECK(read.data == record.data);
+    CHECK(Job::from(Settings::decode(read.settings)).data_dir == Path("/a b"));
+    std::vector<float> restored = blank();
+    read_checkpoint(path, model, optimizer, restored);
+    CHECK(restored == state);
+  }
+
+  void check_weights(const Path& path) const {
+    std::vector<float> restored(model.size);
+    read_weights(path, model, restored);
+    CHECK(std::equal(restored.begin(), restored.end(), state.begin()));
+    const Metadata metadata = SafetensorsReader(path).metadata();
+    CHECK(metadata.at("class_names") == R"(["a","b\"","c"])");
+    CHECK(metadata.at("input_scaling") == R"({"scale":0.5,"offset":-1})");
+  }
+};
+
+}  // namespace
+
+TEST_CASE("checkpoints and weights read back whole") {
+  const TinyRun run;
+  const Scratch scratch;
+  run.save(scratch.path() / "checkpoint");
+  run.check_checkpoint(scratch.path() / "checkpoint");
+  write_weights(scratch.path() / "weights", run.model, run.state, {0.5F, -1}, {"a", "b\"", "c"});
+  run.check_weights(scratch.path() / "weights");
+}
+
+TEST_CASE("every released format still opens") {
+  const TinyRun run;
+  run.check_checkpoint(sample("checkpoint-v1.safetensors"));
+  run.check_weights(sample("weights-v1.safetensors"));
+}
+
+TEST_CASE("damage anywhere in a checkpoint is noticed") {
+  const Scratch scratch;
+  const std::string whole = contents(sample("checkpoint-v1.safetensors"));
+  Index missed = 0;
+  const auto try_out = [&](const std::string& bytes) {
+    const Path path = scratch.write("damaged", bytes);
+    missed += message_of<Failure>([&] { verify_checkpoint(path); }) == "nothing was thrown";
+  };
+  for (std::size_t at = 0; at < whole.size(); at += 13) {
+    std::string flipped = whole;
+    flipped[at] = static_cast<char>(flipped[at] ^ 1 << at % 8);
+    try_out(flipped);
+    try_out(whole.substr(0, at));
+  }
+  try_out(whole + '\0');
+  CHECK(missed == 0);
+}
+
+TEST_CASE("state that is not finite is never saved") {
+  TinyRun run;
+  run.state[run.model.tensors.back().offset] = NAN;
+  const Scratch scratch;
+  CHECK_SAYS(message_of<Failure>([&] { run.save(scratch.path() / "file"); }), "after step 7");
+  CHECK(std::filesystem::is_empty(scratch.path()));
+}
+
+TEST_CASE("weights for another model are refused with both shapes") {
+  Model model = tiny_model();
+  std::vector<float> state(model.size);
+  const auto verdict = [&] {
+    return message_of([&] { read_weights(sample("weights-v1.safetensors"), model, state); });
+  };
+  model.tensors.pop_back();
+  CHECK_SAYS(verdict(), "has the tensor head.bias, which tiny lacks");
+  model.tensors.back().dims = {2, 4};
+  CHECK_SAYS(verdict(), "head.weight as F32 [3, 4], but the model needs F32 [2, 4]");
+}
+
+TEST_CASE("a damaged checkpoint gives way to the one before and evicts none") {
+  TinyRun run;
+  const Scratch scratch;
+  TrainFolder folder(scratch.path());
+  folder.claim();
+  for (const Index step : {1, 2, 3}) {
+    run.record.position.step = step;
+    run.save(folder.checkpoint(step));
+  }
+  scratch.write(folder.checkpoint(9), "rubbish");
+  CHECK(folder.find_run().value().record.position.step == 3);
+  folder.prune(3, 1);
+  CHECK(!std::filesystem::exists(folder.checkpoint(2)));
+  CHECK(std::filesystem::remove(folder.checkpoint(3)));
+  CHECK_SAYS(message_of([&] { folder.find_run(); }), "no whole checkpoint");
+}
+
+TEST_CASE("one job at a time can claim a train folder") {
+  const Scratch scratch;
+  const Path path = scratch.path() / "run";
+  {
+    TrainFolder first(path);
+    first.claim();
+    CHECK_SAYS(message_of([&] { TrainFolder(path).claim(); }), "is in use by process");
+  }
+  CHECK(!std::filesystem::exists(path));
+  CHECK_NOTHROW(TrainFolder(path).claim());
+}
+
+}  // namespace trainerd

@@ -1,0 +1,53 @@
+import os
+import shlex
+
+import pytest
+
+from idx_data import write_data_set
+
+pytest.register_assert_rewrite("jobs")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="add full-size models and accuracy runs")
+    parser.addoption("--results", help="append each test's outcome to this file, for scripts/test")
+
+
+def pytest_configure(config):
+    # It would override the thread counts that tests expect.
+    os.environ.pop("OMP_NUM_THREADS", None)
+    if config.option.results:
+        config.pluginmanager.register(ResultsFile(config))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.long:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+class ResultsFile:
+    def __init__(self, config):
+        self.path = config.option.results
+        self.rerun = ["scripts/shell", "pytest", *(["--long"] if config.option.long else [])]
+
+    def pytest_runtest_logreport(self, report):
+        if report.passed and report.when != "call":
+            return
+        detail = shlex.join([*self.rerun, report.nodeid])
+        if report.skipped:
+            detail = report.longrepr[2].removeprefix("Skipped: ")
+        with open(self.path, "a") as file:
+            print(report.outcome, report.nodeid, detail, sep="\t", file=file)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """203 training and 51 validation images of 12x12, which no batch size divides."""
+    return write_data_set(tmp_path_factory.mktemp("data"), training=203, validation=51, side=12)
+
+
+@pytest.fixture
+def job(data, tmp_path):
+    """The flags of a small run of 26 steps an epoch."""
+    return {"model": "lenet", "data_dir": data, "batch_size": 8, "train_dir": tmp_path / "run"}

@@ -1,0 +1,123 @@
+"""Starts trainerd as users do, and reads what it leaves."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TRAINERD = ROOT / "build" / "trainerd"
+DEADLINE_SECONDS = 600
+
+# Keeps Open MPI 4 and 5 on shared memory and the loopback.
+ONE_HOST = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "PRTE_MCA_oob_tcp_if_include": "lo",
+}
+
+
+def mpirun(ranks, *options):
+    return ["mpirun", "-np", str(ranks), *options]
+
+
+def command(flags, launcher=(), program=TRAINERD):
+    given = {"device": "cpu"} | flags
+    words = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    return [*map(str, launcher), str(program), *words]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.005)
+    return value
+
+
+def metrics(folder, event=None):
+    path = folder / "metrics.jsonl"
+    whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [record for record in map(json.loads, whole_lines) if event in (None, record["event"])]
+
+
+def checkpoint_steps(folder):
+    paths = folder.glob("checkpoints/step-*.safetensors")
+    return sorted(int(path.stem.removeprefix("step-")) for path in paths)
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class Run:
+    def __init__(self, process, output, log, folder):
+        self.process, self.output_file, self.log_file, self.folder = process, output, log, folder
+
+    @property
+    def output(self):
+        return self.output_file.read_text()
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def wait_for_step(self, step):
+        def has_reached():
+            assert self.process.poll() is None, self.log
+            return any(record["step"] >= step for record in metrics(self.folder, "step"))
+
+        wait_until(has_reached)
+
+    def worker_pids(self):
+        return [worker["pid"] for worker in json.loads((self.folder / "cluster.json").read_text())]
+
+    def wait(self):
+        return self.process.wait(DEADLINE_SECONDS)
+
+
+@contextlib.contextmanager
+def started(flags, launcher=(), program=TRAINERD, env=ONE_HOST, **popen_options):
+    with tempfile.TemporaryDirectory() as scratch:
+        output, log = Path(scratch, "output"), Path(scratch, "log")
+        with output.open("w") as stdout, log.open("w") as stderr:
+            process = subprocess.Popen(
+                command(flags, launcher, program),
+                **{"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr} | popen_options,
+                env=os.environ | env,
+            )
+        try:
+            yield Run(process, output, log, flags.get("train_dir"))
+        finally:
+            process.terminate()  # mpirun passes this on, and cleans up.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            process.kill()
+
+
+def train(flags, launcher=(), status=0, **options):
+    with started(flags, launcher, **options) as run:
+        assert run.wait() == status, run.log
+        return subprocess.CompletedProcess(run.process.args, status, run.output, run.log)
+
+
+def only_error(log):
+    """The one message that a failed job must give."""
+    errors = [line for line in log.splitlines() if line.startswith("trainerd: error: ")]
+    assert len(errors) == 1, log
+    assert "terminate called" not in log and "Process received signal" not in log
+    return errors[0]
+
+
+def refusal(flags, launcher=(), **options):
+    result = train(flags, launcher, status=2, **options)
+    assert result.stdout == ""
+    return only_error(result.stderr)

@@ -1,0 +1,53 @@
+"""The default recipes on real data."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import oracle
+from idx_data import read_split, write_idx
+from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, metrics, mpirun, train
+
+
+def folder_in(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"it takes the data, in ${variable}")
+    return Path(os.environ[variable])
+
+
+def test_quickstart_learns_fashion_mnist(tmp_path):
+    folder_in("FASHION_MNIST_DIR")
+    command = [ROOT / "scripts/quickstart", "--train_dir", tmp_path]
+    subprocess.run(command, env=os.environ | ONE_HOST, check=True, timeout=DEADLINE_SECONDS)
+    assert metrics(tmp_path, "eval")[-1]["top1"] >= 0.87
+    names = json.loads(oracle.metadata(tmp_path / "model.safetensors")["class_names"])
+    assert names[9] == "Ankle boot"
+
+
+def test_lenet_learns_mnist_in_an_epoch_and_pytorch_agrees(tmp_path):
+    mnist = folder_in("MNIST_DIR")
+    train({"model": "lenet", "data_dir": mnist, "num_epochs": 1, "train_dir": tmp_path}, mpirun(2))
+    (ours,) = metrics(tmp_path, "eval")
+    assert ours["examples"] == 10_000
+    assert ours["top1"] >= 0.985
+    assert oracle.evaluate(tmp_path / "model.safetensors", mnist)["top1"] == ours["top1"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [("mlp", 200), ("small_vgg", 100), ("vgg16", 150), ("resnet50_v1.5", 200), ("inception3", 150)],
+)
+def test_each_recipe_learns(tmp_path, model, steps):
+    for split, count in (("train", 1024), ("t10k", 500)):
+        images, labels = read_split(folder_in("FASHION_MNIST_DIR"), split)
+        write_idx(tmp_path / f"{split}-images-idx3-ubyte", images[:count])
+        write_idx(tmp_path / f"{split}-labels-idx1-ubyte", labels[:count])
+    run = tmp_path / "run"
+    flags = {"model": model, "data_dir": tmp_path, "batch_size": 32, "num_batches": steps}
+    train(flags | {"train_dir": run})
+    print(metrics(run, "eval"))
+    assert metrics(run, "eval")[-1]["top1"] >= 0.5  # Guessing gives 0.1.

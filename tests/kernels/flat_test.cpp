@@ -1,0 +1,70 @@
+#include "kernels/fixed_point.h"
+#include "kernels/reference/backend.h"
+#include "tests/kernels/op_runner.h"
+#include "tests/support/catch.h"
+#include "tests/support/numbers.h"
+
+namespace trainerd {
+namespace {
+
+constexpr Index kCount = 20'003;  // More than one piece, and not whole vectors.
+
+std::vector<float> after_updates(const Backend& backend, UpdateRule rule) {
+  std::vector<float> state = noise(kCount, 0);
+  state.resize(3 * kCount, 0.25F);
+  for (int step = 1; step <= 3; ++step) {
+    const std::vector<float> gradients = noise(kCount, step);
+    backend.update({rule, 0.1F, 0.01F, 0.9F, 0.99F, 1e-3F, kCount, state.data(), gradients.data(),
+                    &state[kCount], &state[2 * kCount]});
+  }
+  return state;
+}
+
+}  // namespace
+
+TEST_CASE("the optimizer gives the same bits on every instruction set") {
+  for (const UpdateRule rule : {UpdateRule::sgd, UpdateRule::momentum, UpdateRule::nesterov,
+                                UpdateRule::rmsprop, UpdateRule::adam}) {
+    const std::vector<float> expected = after_updates(*make_reference_backend(), rule);
+    for (const auto& backend : cpu_backends(2, false)) {
+      INFO(backend->description() << ", rule " << static_cast<int>(rule));
+      CHECK(distance(after_updates(*backend, rule), expected) == 0);
+    }
+  }
+}
+
+TEST_CASE("a value that is not finite is found wherever it is") {
+  for (const auto& backend : cpu_backends(2, false)) {
+    CHECK(backend->all_finite(noise(kCount, 0)));
+    for (const Index place : {Index{0}, kCount / 2, kCount - 1}) {
+      for (const float bad : {NAN, -INFINITY}) {
+        std::vector<float> values = noise(kCount, 0);
+        values[place] = bad;
+        CHECK(!backend->all_finite(values));
+      }
+    }
+  }
+}
+
+TEST_CASE("a fixed-point sum has no order") {
+  const auto sum = [](std::initializer_list<float> terms) {
+    std::vector<std::int64_t> total(1);
+    for (const float term : terms)
+      REQUIRE(add_as_fixed_point({&term, 1}, fixed_point_limit(3), total));
+    float value = 0;
+    take_from_fixed_point(total, {&value, 1});
+    CHECK(total[0] == 0);
+    return value;
+  };
+  CHECK(sum({1e6F, 0x1p-20F, -1e6F}) == 0x1p-20F);
+  CHECK(sum({1e6F, -1e6F, 0x1p-20F}) == 0x1p-20F);
+}
+
+TEST_CASE("fixed point refuses what could overflow") {
+  std::vector<std::int64_t> total(1);
+  for (const float term : {NAN, INFINITY, -3e6F}) {
+    CHECK(!add_as_fixed_point({&term, 1}, fixed_point_limit(2), total));
+  }
+}
+
+}  // namespace trainerd

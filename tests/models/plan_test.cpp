@@ -1,0 +1,138 @@
+#include "base/memory.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/reference/backend.h"
+#include "models/fusion.h"
+#include "models/initialize.h"
+#include "models/program.h"
+#include "models/zoo.h"
+#include "tests/support/catch.h"
+#include "tests/support/numbers.h"
+#include "tests/support/tiny_model.h"
+
+namespace trainerd {
+namespace {
+
+constexpr Index kSamples = 4;
+
+struct Step {
+  double loss;
+  std::vector<float> sum;
+};
+
+std::vector<float> start_of(const Model& model) {
+  std::vector<float> state(model.size);
+  initialize(model, 3, state);
+  return state;
+}
+
+Step run_step(const Model& model, const Backend& backend, const std::vector<float>& state) {
+  Plan plan = make_plan(model, backend, kSamples, Mode::training);
+  const Pages arena(plan.arena_bytes);
+  std::fill(arena.as<float>().begin(), arena.as<float>().end(), NAN);
+  std::vector<float> sum(model.summed_size);
+  Program program(model, backend, std::move(plan), {arena.as<std::byte>(), state, sum});
+  const std::vector<std::int32_t> labels{0, 2, 1, 2};
+  const std::vector<float> images = noise(kSamples * model.input().size(), 0);
+  const Score score = program.forward(images.data(), {.labels = labels.data()});
+
+  // What is declared complete is taken at once, as the exchange would take it.
+  Step step{score.loss, std::vector<float>(sum.size(), NAN)};
+  Index taken_from = std::ssize(sum);
+  program.backward(1, [&](Index offset) {
+    for (; taken_from > offset; --taken_from) step.sum[taken_from - 1] = sum[taken_from - 1];
+  });
+  return step;
+}
+
+Model zoo_model(const char* name, Index classes) {
+  const ZooEntry& entry = zoo_entry(name);
+  return entry.build(name, {entry.input, classes});
+}
+
+}  // namespace
+
+TEST_CASE("the derived backward pass agrees with finite differences") {
+  const Model model = tiny_model();
+  const auto backend = make_reference_backend();
+  std::vector<float> state = start_of(model);
+  const Step step = run_step(model, *backend, state);
+  for (const Tensor& tensor : model.tensors) {
+    if (!tensor.is_learned()) continue;
+    const Index i = tensor.offset + tensor.size() / 2;
+    const auto loss_at = [&](float change) {
+      std::vector<float> moved = state;
+      moved[i] += change;
+      return run_step(model, *backend, moved).loss;
+    };
+    INFO(tensor.name);
+    CHECK((loss_at(1e-3F) - loss_at(-1e-3F)) / 2e-3 ==
+          Approx(step.sum[i]).epsilon(0.01).margin(5e-4));
+  }
+}
+
+TEST_CASE("a fused plan on the CPU gives the sum of the plain one") {
+  const Model model = tiny_model();
+  const auto cpu = make_cpu_backend({2});
+  const Model fused = fuse(model, *cpu);
+  CHECK(fused.nodes.size() == model.nodes.size() - 4);
+  const Step expected = run_step(model, *make_reference_backend(), start_of(model));
+  const Step got = run_step(fused, *cpu, start_of(model));
+  CHECK(got.loss == Approx(expected.loss).epsilon(1e-5));
+  CHECK(distance(got.sum, expected.sum) < 1e-5 * norm(expected.sum));
+}
+
+TEST_CASE("buffers that are live at once never overlap and the others share memory") {
+  const auto backend = make_cpu_backend({});
+  const Plan plan =
+      make_plan(fuse(zoo_model("inception3", 10), *backend), *backend, 2, Mode::training);
+  Index clashes = 0;
+  Index unshared_bytes = 0;
+  for (const Buffer& a : plan.buffers) {
+    unshared_bytes += a.bytes;
+    clashes += a.offset + a.bytes > plan.arena_bytes;
+    for (const Buffer& b : plan.buffers) {
+      const bool at_once = a.first_use <= b.last_use && b.first_use <= a.last_use;
+      const bool overlap =
+          std::max(a.offset, b.offset) < std::min(a.offset + a.bytes, b.offset + b.bytes);
+      clashes += &a != &b && at_once && overlap;
+    }
+  }
+  CHECK(clashes == 0);
+  CHECK(plan.arena_bytes < unshared_bytes / 2);
+}
+
+TEST_CASE("the zoo has the parameter counts of the tools that it replaces") {
+  CHECK(zoo_model("mlp", 10).parameter_count() == 397'510);
+  CHECK(zoo_model("lenet", 1001).parameter_count() == 2'173'353);
+  CHECK(zoo_model("small_vgg", 10).parameter_count() == 7'908'298);
+  CHECK(zoo_model("vgg16", 1001).parameter_count() == 138'361'641);
+  CHECK(zoo_model("resnet50", 1001).parameter_count() == 25'559'081);
+  CHECK(zoo_model("resnet50_v1.5", 1001).parameter_count() == 25'559'081);
+  CHECK(zoo_model("inception3", 1001).parameter_count() == 23'819'401);
+}
+
+TEST_CASE("every model of the zoo takes its smallest images") {
+  for (const ZooEntry& entry : zoo()) {
+    const Shape input{1, 1, entry.smallest_side, entry.smallest_side};
+    CHECK_NOTHROW(entry.build(entry.name, {input, 2}));
+  }
+}
+
+TEST_CASE("a layer that does not fit its input is named") {
+  ModelBuilder net("net", {1, 5, 4, 4});
+  CHECK_SAYS(message_of([&] {
+               net.conv("split", kImages, {4, {}, 2}, {});
+             }),
+             "layer 1 (split): 5 channels and 4 filters do not split into 2 groups");
+}
+
+TEST_CASE("weights start with the stated spread") {
+  const Model model = zoo_model("mlp", 10);
+  const std::vector<float> state = start_of(model);
+  const auto weights = part(std::span(state), model.tensors[0].range());
+  constexpr double kLeftByTruncation = 0.8796;
+  CHECK(norm(weights) / std::sqrt(weights.size()) == Approx(0.1 * kLeftByTruncation).epsilon(0.01));
+  CHECK(*std::max_element(weights.begin(), weights.end()) <= 0.2F);
+}
+
+}  // namespace trainerd
