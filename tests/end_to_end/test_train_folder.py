@@ -23,7 +23,7 @@ FIELDS = {
 
 def test_metrics_have_every_event_with_its_fields(job):
     began = time.time()
-    train(job | {"num_epochs": 2}, mpirun(2))
+    train(job | {"model": "mlp", "num_epochs": 2}, mpirun(2))
     records = metrics(job["train_dir"])
     assert [(record["event"], record["step"]) for record in records] == [
         ("membership", 0),
