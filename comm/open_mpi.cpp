@@ -40,7 +40,7 @@ int count_of(std::size_t bytes, std::size_t element_bytes = 1) {
 }  // namespace
 
 OpenMpi::Handle OpenMpi::symbol(const char* name) const {
-  const Handle address = dlsym(library_, name);
+  Handle address = dlsym(library_, name);
   if (address == nullptr) throw Failure("{} lacks {}", kLibraryName, name);
   return address;
 }
@@ -71,7 +71,7 @@ OpenMpi::OpenMpi(const Path& prefix)
 
 OpenMpi::Request OpenMpi::start(const Collective& collective) {
   Request request = nullptr;
-  const Handle byte = symbol("ompi_mpi_byte");
+  Handle byte = symbol("ompi_mpi_byte");
   const auto sum = [&](auto values) {
     const bool floats = std::is_same_v<decltype(values), std::span<float>>;
     call("MPI_Iallreduce", kInPlace, values.data(), count_of(values.size_bytes(), sizeof values[0]),

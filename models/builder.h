@@ -28,7 +28,7 @@ class ModelBuilder {
   ModelBuilder(std::string name, Shape input, bool with_dropout = true);
 
   Shape shape(Value value) const { return model_.shapes[value]; }
-  Window window(Value input, const WindowShape& shape) const;
+  Window window(Value input, const WindowShape& window) const;
 
   Value conv(const std::string& name, Value input, const Conv& op, const WeightInit& init);
   Value dense(const std::string& name, Value input, Index units, const WeightInit& init);

@@ -6,7 +6,7 @@
 
 namespace trainerd {
 
-Worker::Worker(const Workload& workload, Plans plans, Exchange& exchange)
+Worker::Worker(const Workload& workload, Plans&& plans, Exchange& exchange)
     : workload_(workload),
       job_(workload.job),
       exchange_(exchange),

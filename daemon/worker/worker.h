@@ -17,7 +17,7 @@ struct Outcome {
 // computes which slice does not enter into it.
 class Worker {
  public:
-  Worker(const Workload& workload, Plans plans, Exchange& exchange);
+  Worker(const Workload& workload, Plans&& plans, Exchange& exchange);
 
   // The model's tensors, then the optimizer's slots.
   std::span<float> state() const { return state_.as<float>(); }

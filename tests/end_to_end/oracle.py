@@ -3,11 +3,11 @@
 import json
 
 import torch
-from benchmark import networks
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import nn
 
+from benchmark import networks
 from idx_data import CLASSES, read_split
 
 

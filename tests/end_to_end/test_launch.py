@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from benchmark.overlap import TWO_HOSTS, can_shape_a_link
 
+from benchmark.overlap import TWO_HOSTS, can_shape_a_link
 from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, metrics, mpirun, refusal, started, train, weights
 
 ONE_STEP = {"model": "mlp", "num_batches": 1}
