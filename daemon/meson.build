@@ -41,7 +41,7 @@ daemon = declare_dependency(
     'worker/worker.cpp',
     'worker/workload.cpp',
     event_messages,
-    dependencies: [models, data, comm, protobuf],
+    dependencies: [models, data, comm, protobuf, dependency('iconv')],
   ),
   dependencies: [models, data, comm],
 )
