@@ -27,13 +27,14 @@ class Stream {
     if (status() == Z_ERRNO) {
       throw BadInput("cannot read {}: {}", path_.string(), system_error_text());
     }
-    if (status() != Z_OK && !is_cut_short()) {
+    is_cut_short_ |= status() == Z_BUF_ERROR;  // zlib 1.3.2 forgets it at the next read.
+    if (status() != Z_OK && !is_cut_short_) {
       throw BadInput("{} is damaged: it fails gzip's checks. Fetch it again", path_.string());
     }
     return count;
   }
 
-  bool is_cut_short() { return status() == Z_BUF_ERROR; }
+  bool is_cut_short() const { return is_cut_short_; }
   // Deflate shrinks nothing by more than 1,032 to 1.
   Index most_bytes() {
     const auto size = static_cast<Index>(std::filesystem::file_size(path_));
@@ -49,6 +50,7 @@ class Stream {
 
   Path path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  bool is_cut_short_ = false;
 };
 
 // What a failed download is likely to be, by its first bytes.

@@ -12,12 +12,11 @@ ROOT = Path(__file__).resolve().parents[2]
 TRAINERD = ROOT / "build" / "trainerd"
 DEADLINE_SECONDS = 600
 
-# Keeps Open MPI 4 and 5 on shared memory and the loopback.
+# Keeps Open MPI on shared memory and the loopback, which version 5's launcher needs no help with.
 ONE_HOST = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_oob_tcp_if_include": "lo",
-    "PRTE_MCA_oob_tcp_if_include": "lo",
 }
 
 
