@@ -30,4 +30,18 @@ subdir('daemon')
 
 trainerd = executable('trainerd', 'daemon/main.cpp', dependencies: daemon)
 
+nccl_source = files('comm/nccl_reducer.cpp')
+plugin_source = files('daemon/gpu/plugin.cpp')
+foreach major, cuda : cuda_builds
+  shared_library(
+    'trainerd-cuda' + major,
+    nccl_source,
+    plugin_source,
+    cuda['kernels'],
+    dependencies: [cuda['host_code'], cuda['libraries']],
+    gnu_symbol_visibility: 'hidden',
+    link_args: '-Wl,--exclude-libs,ALL',
+  )
+endforeach
+
 subdir('tests')

@@ -3,6 +3,7 @@
 #include <isa-l/crc.h>
 
 #include <algorithm>
+#include <vector>
 
 namespace trainerd {
 
@@ -16,6 +17,14 @@ std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t so_far) {
     bytes = bytes.subspan(length);
   }
   return ~state;
+}
+
+std::uint32_t crc32c_of_file(const Path& path) {
+  std::uint32_t sum = 0;
+  std::vector<std::byte> block(1 << 16);
+  File file = File::for_reading(path);
+  while (const Index count = file.read(block)) sum = crc32c(std::span(block).first(count), sum);
+  return sum;
 }
 
 }  // namespace trainerd

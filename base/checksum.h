@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <span>
 
+#include "base/file.h"
+
 namespace trainerd {
 
 // CRC-32C. Pass an earlier result as `so_far` to continue it.
 std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t so_far = 0);
+std::uint32_t crc32c_of_file(const Path& path);
 
 template <class Container>
 std::span<const std::byte> bytes_of(const Container& values) {

@@ -27,6 +27,16 @@ std::optional<std::string> environment(const char* name) {
   return value;
 }
 
+std::string cache_folder() {
+  for (const auto& [variable, below] : {std::pair{"TRAINERD_CACHE", ""},
+                                        {"XDG_CACHE_HOME", "/trainerd"},
+                                        {"HOME", "/.cache/trainerd"}}) {
+    const std::string folder = environment(variable).value_or("");
+    if (!folder.empty()) return folder + below;
+  }
+  return {};
+}
+
 double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }

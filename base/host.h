@@ -11,6 +11,8 @@ namespace trainerd {
 std::string host_name();
 std::optional<std::string> environment(const char* name);
 double unix_seconds();
+// The user's folder for what trainerd can fetch or work out again. Empty if there is none.
+std::string cache_folder();
 
 // This host's physical cores, numbered so that neighbours share caches.
 class Cores {

@@ -11,8 +11,8 @@ using Index = std::int64_t;
 constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 constexpr Index round_up(Index value, Index unit) { return ceil_div(value, unit) * unit; }
 
-// Tensors and scratch areas start on a cache line.
-constexpr Index kAlignmentBytes = 64;
+// Tensors and scratch areas start on a multiple of this. cuBLASLt asks for the most.
+constexpr Index kAlignmentBytes = 256;
 constexpr Index kFloatBytes = sizeof(float);
 
 struct Range {

@@ -8,10 +8,16 @@
 
 namespace trainerd {
 
-// Zeroed, page-aligned memory, on huge pages where the system gives them.
+// Owns a large, aligned block of memory.
 class Pages {
  public:
+  using Release = void (*)(void* data, std::size_t bytes) noexcept;
+
+  // Zeroed, and on huge pages where the system gives them.
   explicit Pages(Index bytes);
+  // Takes over a block that came from elsewhere, such as a GPU.
+  Pages(void* data, Index bytes, Release release)
+      : data_(data, {static_cast<std::size_t>(bytes), release}) {}
 
   template <class T>
   std::span<T> as() const {
@@ -19,11 +25,12 @@ class Pages {
   }
 
  private:
-  struct Unmap {
+  struct Deleter {
     std::size_t bytes;
-    void operator()(void* data) const noexcept;
+    Release release;
+    void operator()(void* data) const noexcept { release(data, bytes); }
   };
-  std::unique_ptr<void, Unmap> data_;
+  std::unique_ptr<void, Deleter> data_;
 };
 
 template <class T>

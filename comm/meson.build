@@ -5,6 +5,7 @@ comm = declare_dependency(
     'lone_exchange.cpp',
     'mpi_exchange.cpp',
     'open_mpi.cpp',
+    'reducer.cpp',
     dependencies: [base, dependency('dl')],
   ),
   dependencies: base,

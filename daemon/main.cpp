@@ -3,6 +3,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "comm/agree.h"
+#include "daemon/gpu/gpu.h"
 #include "daemon/job/command_line.h"
 #include "daemon/launch/signals.h"
 #include "daemon/report/console.h"
@@ -17,6 +18,11 @@ ExitStatus run_job(const Launcher& launcher, Exchange& exchange,
   together(exchange, [&] { command = parse_command_line(words); });
   if (!command.answer.empty()) {
     if (exchange.is_chief()) print_now(command.answer);
+    return ExitStatus::done;
+  }
+  if (command.given.boolean("check_gpu")) {
+    const int local_rank = Machine::survey(launcher, exchange, 0).local_rank(exchange.rank());
+    together(exchange, [&] { check_gpu(command.given, local_rank); });
     return ExitStatus::done;
   }
   Setup setup(launcher, exchange, command.given);

@@ -7,12 +7,13 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "comm/agree.h"
+#include "daemon/gpu/engine.h"
+#include "daemon/gpu/gpu.h"
 #include "daemon/job/recipe.h"
 #include "daemon/job/resume.h"
 #include "daemon/sizing.h"
 #include "data/idx.h"
 #include "data/synthetic.h"
-#include "kernels/cpu/backend.h"
 #include "models/fusion.h"
 #include "models/initialize.h"
 #include "models/weights.h"
@@ -22,28 +23,25 @@ namespace {
 
 // Two builds of one version may round differently, so the program is known by its bytes.
 std::string describe_build(const Backend& backend) {
-  std::uint32_t sum = 0;
-  std::vector<std::byte> block(1 << 16);
-  File program = File::for_reading("/proc/self/exe");
-  while (const Index count = program.read(block)) sum = crc32c(std::span(block).first(count), sum);
-  return fmt::format("trainerd {} build {:08x}, {}", kVersion, sum, backend.description());
+  return fmt::format("trainerd {} build {:08x}, {}", kVersion, crc32c_of_file("/proc/self/exe"),
+                     backend.description());
 }
 
 SavedRun saved_run_from_chief(Exchange& exchange, const SavedRun& own) {
   return {
       text_from_chief(exchange, own.checkpoint),
       {from_chief(exchange, own.record.position), text_from_chief(exchange, own.record.settings),
-       text_from_chief(exchange, own.record.data), text_from_chief(exchange, own.record.build)}};
+       text_from_chief(exchange, own.record.data), text_from_chief(exchange, own.record.build),
+       from_chief(exchange, own.record.loss_scale)}};
 }
 
 }  // namespace
 
 Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given)
-    : launcher(launcher), exchange(exchange), chosen_(given) {
+    : launcher(launcher), exchange(exchange), given_(given), chosen_(given) {
   exchange.set_timeout(Exchange::Seconds(given.real("exchange_timeout_secs")));
   require_same(exchange, "version", kVersion);
   together(exchange, [&] {
-    require_cpu(given);
     if (given.has("model")) zoo_entry(given.text("model"));
   });
   find_saved_run();
@@ -58,6 +56,7 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
   require_same(exchange, "number of validation samples",
                std::to_string(data.validation ? data.validation->size() : 0));
   machine = Machine::survey(launcher, exchange, job.threads);
+  start_engine();
   together(exchange, [&] { build_model(); });
   if (job.deterministic) require_same(exchange, "build and processor for --deterministic", build_);
 
@@ -66,8 +65,7 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
     check_resumed_run();
     make_worker();
   });
-  together(exchange, [&] { load_state(); });
-  bytes_from_chief(exchange, std::as_writable_bytes(worker->state()));
+  load_state();
   if (!job.has_length()) size_benchmark();
 }
 
@@ -119,6 +117,25 @@ void Setup::open_data() {
   choose("num_classes", std::ssize(data.class_names));
 }
 
+void Setup::start_engine() {
+  const bool on_gpu = wants_gpu(settings);
+  require_same(exchange, "--device", on_gpu ? "gpu, " + settings.text("gpu_exchange") : "cpu");
+  if (on_gpu) {
+    require_same(exchange, "--precision and --cuda_graphs",
+                 settings.text("precision") + ", " + settings.text("cuda_graphs"));
+    engine = make_gpu_engine(job, machine, exchange);
+    return;
+  }
+  together(exchange, [&] {
+    if (job.precision.value_or(Precision::fp32) != Precision::fp32) {
+      const char* name = name_of(*job.precision);
+      if (given_.has("precision")) throw BadInput("the CPU has no {}. Use --precision=fp32", name);
+      log_warning(fmt::format("the run was in {} on a GPU, and goes on in fp32 on the CPU", name));
+    }
+    engine = make_cpu_engine(job, machine, exchange);
+  });
+}
+
 void Setup::build_model() {
   const ZooEntry& entry = *job.zoo_entry;
   if (job.image_size > 0 && job.image_size < entry.smallest_side) {
@@ -129,9 +146,8 @@ void Setup::build_model() {
   };
   const ImageShape images = data.shape();
   const Shape input{1, images.channels, side(images.height), side(images.width)};
-  backend = make_cpu_backend({machine.threads, job.deterministic});
-  model = fuse(entry.build(entry.name, {input, job.classes, job.with_dropout}), *backend);
-  build_ = describe_build(*backend);
+  model = fuse(entry.build(entry.name, {input, job.classes, job.with_dropout}), engine->backend());
+  build_ = describe_build(engine->backend());
 }
 
 void Setup::size_batches() {
@@ -139,7 +155,7 @@ void Setup::size_batches() {
     Index size = 0;
     together(exchange, [&] {
       if (!exchange.is_chief()) return;
-      size = pick_batch_size(workload(), tightest_memory(machine.ranks), machine.fewest_cores);
+      size = pick_batch_size(workload(), engine->traits().room, engine->traits().cores);
       if (!job.is_benchmark()) return;
       log_info(fmt::format("picked --batch_size={} for this benchmark", size));
     });
@@ -178,34 +194,48 @@ void Setup::check_resumed_run() {
 }
 
 void Setup::make_worker() {
-  const MemoryRoom room = tightest_memory(machine.ranks);
   const Workload work = workload();
-  Plans plans = plan_within(work, start, room);
-  has_room_for_snapshot = room.holds(work.memory_bytes(arena_bytes(plans)), work.state_bytes());
-  worker = std::make_unique<Worker>(work, std::move(plans), exchange);
+  Plans plans = plan_within(work, start, engine->traits().room);
+  const MemoryRoom host = tightest_memory(machine.ranks);
+  const Index host_bytes = work.host_bytes(arena_bytes(plans));
+  if (!host.holds(host_bytes)) {
+    throw BadInput("each of {} needs {} of the host's memory too, but only {} is {}",
+                   count_of(host.ranks, "GPU worker"), format_bytes(host_bytes),
+                   format_bytes(host.bytes), host.where);
+  }
+  has_room_for_snapshot = host.holds(host_bytes, work.state_bytes());
+  worker = engine->make_worker(work, std::move(plans));
 }
 
 // Only the chief need see the train folder. The others get their state from it.
 void Setup::load_state() {
-  if (!exchange.is_chief()) return;
-  if (saved) {
-    read_checkpoint(saved->checkpoint, model, worker->optimizer(), worker->state());
-    return;
-  }
-  worker->optimizer().reset_slots(worker->state());
-  if (job.init_weights) {
-    read_weights(*job.init_weights, model, worker->state());
-  } else {
-    initialize(model, job.seed, worker->state());
-  }
+  worker->load([&](std::span<float> state) {
+    together(exchange, [&] {
+      if (exchange.is_chief()) read_state(state);
+    });
+    bytes_from_chief(exchange, std::as_writable_bytes(state));
+  });
+  if (engine->traits().precision != Precision::fp16) return;
+  worker->loss_scale = (saved ? saved->record.loss_scale : std::nullopt).value_or(LossScale());
+}
+
+void Setup::read_state(std::span<float> state) const {
+  if (saved) return read_checkpoint(saved->checkpoint, model, worker->optimizer(), state);
+  worker->optimizer().reset_slots(state);
+  if (job.init_weights) return read_weights(*job.init_weights, model, state);
+  initialize(model, job.seed, state);
 }
 
 void Setup::size_benchmark() {
   // A deterministic run's length cannot depend on the machine.
   constexpr double kOrdinaryCores = 2;
-  const Workload alone{job, model, *backend, data, 1};
-  double seconds = job.deterministic ? nominal_step_seconds(alone, kOrdinaryCores)
-                                     : nominal_step_seconds(workload(), machine.fewest_cores);
+  constexpr double kOrdinaryGpuCores = 100;
+  Workload alone = workload();
+  alone.workers = 1;
+  double seconds =
+      job.deterministic
+          ? nominal_step_seconds(alone, alone.is_on_gpu ? kOrdinaryGpuCores : kOrdinaryCores)
+          : nominal_step_seconds(workload(), engine->traits().cores);
   // Where the estimate could be off by enough to matter, time a step without committing it.
   if (!job.deterministic && pick_benchmark_length(4 * seconds) != pick_benchmark_length(0)) {
     const auto began = std::chrono::steady_clock::now();

@@ -1,8 +1,7 @@
 #pragma once
 
+#include "daemon/engine.h"
 #include "daemon/folder/train_folder.h"
-#include "daemon/launch/machine.h"
-#include "daemon/worker/worker.h"
 
 namespace trainerd {
 
@@ -23,13 +22,15 @@ class Setup {
   std::optional<SavedRun> saved;
   Data data;
   Machine machine;
-  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Engine> engine;
   Model model;
   Position start;
   bool has_room_for_snapshot = false;
   std::unique_ptr<Worker> worker;
 
-  Workload workload() const { return {job, model, *backend, data, exchange.size()}; }
+  Workload workload() const {
+    return {job, model, engine->backend(), data, exchange.size(), engine->traits().is_gpu};
+  }
   Index last_step() const { return job.last_step(workload().epochs(), start); }
   // What a checkpoint of this run says about it.
   RunRecord record() const;
@@ -38,11 +39,13 @@ class Setup {
   void find_saved_run();
   void inherit_settings();
   void open_data();
+  void start_engine();
   void build_model();
   void size_batches();
   void check_resumed_run();
   void make_worker();
   void load_state();
+  void read_state(std::span<float> state) const;
   void size_benchmark();
 
   // Remembers a choice of ours as if it had been given.
@@ -50,6 +53,7 @@ class Setup {
   void resolve();
   [[noreturn]] void refuse_changes(const std::string& changes) const;
 
+  Settings given_;
   Settings chosen_;  // What was given, inherited or chosen: all but the recipe and the defaults.
   std::string build_;
 };

@@ -17,7 +17,8 @@ constexpr double kNominalSecondsPerParameter = 2e-9;  // To exchange and update 
 class Variant {
  public:
   Variant(const Workload& base, Index batch_size, bool keeps_global_batch)
-      : job_(base.job), workload_{job_, base.model, base.backend, base.data, base.workers} {
+      : job_(base.job), workload_{job_,      base.model,   base.backend,
+                                  base.data, base.workers, base.is_on_gpu} {
     job_.batch_size = batch_size;
     if (!keeps_global_batch) job_.global_batch_size = batch_size * base.workers;
   }
@@ -53,16 +54,34 @@ bool fits(const Workload& workload, const MemoryRoom& room) {
   return room.holds(estimate_bytes(workload, room));
 }
 
-// The largest power of two that fits with a tenth to spare, since free memory comes and goes.
+// On the CPU, the largest power of two that fits with a tenth to spare, since free memory comes and
+// goes and planning is slow. On a GPU, the very largest.
 Index fitting_batch_size(const Workload& workload, MemoryRoom room) {
-  room.bytes -= room.bytes / 10;
+  if (!workload.is_on_gpu) room.bytes -= room.bytes / 10;
+  // With the global batch kept, this is the worse case: slices may have to be added up.
+  const auto holds = [&](Index size) {
+    return size < workload.job.batch_size && fits(Variant(workload, size, true).workload(), room);
+  };
   Index best = 0;
-  for (Index size = 1; size < workload.job.batch_size; size *= 2) {
-    // With the global batch kept, this is the worse case: slices may have to be added up.
-    if (!fits(Variant(workload, size, true).workload(), room)) break;
-    best = size;
+  for (Index size = 1; holds(size); size *= 2) best = size;
+  for (Index more = workload.is_on_gpu ? best / 2 : 0; more > 0; more /= 2) {
+    if (holds(best + more)) best += more;
   }
   return best;
+}
+
+// A GPU's kernels count a tensor's values in 32 bits.
+void check_tensor_sizes(const Workload& workload) {
+  Index largest = 1;
+  for (const Shape& shape : workload.model.shapes) {
+    largest = std::max(largest, round_up(shape.c, 8) * shape.pixels());
+  }
+  const Index most = std::numeric_limits<std::uint32_t>::max() / largest;
+  if (workload.loader_options().most_samples <= most) return;
+  throw BadInput(
+      "a GPU takes {} at a --batch_size of {} at most. --global_batch_size={} keeps the "
+      "size of a step",
+      workload.model.name, most, workload.job.global_batch_size);
 }
 
 [[noreturn]] void refuse(const Workload& workload, Index bytes_per_rank, const MemoryRoom& room) {
@@ -110,7 +129,10 @@ Plans plan_within(const Workload& workload, const Position& start, const MemoryR
   if (room.holds(bytes)) {
     Plans plans = workload.make_plans(start);
     bytes = workload.memory_bytes(arena_bytes(plans));
-    if (room.holds(bytes)) return plans;
+    if (room.holds(bytes)) {
+      if (workload.is_on_gpu) check_tensor_sizes(workload);
+      return plans;
+    }
   }
   refuse(workload, bytes, room);
 }

@@ -38,6 +38,8 @@ RunStart describe_run(const Setup& setup, Index last_step, double epochs) {
           .optimizer = setup.settings.text("optimizer"),
           .validates = setup.data.validation != nullptr,
           .workers = setup.exchange.size(),
+          .device = setup.engine->traits().is_gpu ? "gpu" : "cpu",
+          .exchange = setup.engine->traits().exchange,
           .step = setup.start.step,
           .last_step = last_step,
           .epochs = epochs};
@@ -75,10 +77,10 @@ class Training {
  private:
   Outcome step() {
     const Outcome outcome = worker_.compute(at_, stop_was_requested);
-    if (!outcome.is_finite) give_up(at_.step + 1, outcome.score);
+    if (!outcome.is_finite) skip_or_give_up(outcome);
     const double decay_loss = decay_loss_to_report();
     const double rate = learning_rate();
-    worker_.commit(at_, rate);
+    if (outcome.is_finite) worker_.commit(at_, rate);
     at_ = epochs_.after(at_);
 
     speed_.add(outcome.score.samples, stopwatch_.lap(), at_.step > job_.warmup_steps);
@@ -86,6 +88,12 @@ class Training {
       report->stepped({at_.step, outcome.score, decay_loss, rate, speed_});
     if (is_logged(job_, at_.step)) speed_.restart_recent();
     return outcome;
+  }
+
+  void skip_or_give_up(const Outcome& outcome) {
+    if (!worker_.skip(outcome)) give_up(at_.step + 1, outcome.score);
+    log_info(fmt::format("step {} overflowed fp16 and changes nothing. The loss scale is now {}",
+                         at_.step + 1, worker_.loss_scale.value_or(LossScale()).factor()));
   }
 
   double learning_rate() const {
@@ -97,7 +105,7 @@ class Training {
   double decay_loss_to_report() const {
     const Index step = at_.step + 1;
     const bool is_shown = !reports_.empty() && (is_logged(job_, step) || is_printed(job_, step));
-    return is_shown && job_.output.total_loss ? worker_.optimizer().decay_loss(worker_.state()) : 0;
+    return is_shown && job_.output.total_loss ? worker_.decay_loss() : 0;
   }
 
   void validate() {
@@ -130,7 +138,7 @@ class Training {
     log_info(fmt::format("{} has {} parameters. {} with {}; {}", setup_.model.name,
                          setup_.model.parameter_count(), count_of(setup_.exchange.size(), "worker"),
                          count_of(setup_.machine.threads, "thread"),
-                         setup_.backend->description()));
+                         setup_.engine->backend().description()));
     if (setup_.saved) log_info(fmt::format("resuming from {}", setup_.saved->checkpoint.string()));
     if (const auto notice = imbalance_notice(setup_.workload())) log_warning(*notice);
     if (job_.is_benchmark()) return;
@@ -141,9 +149,8 @@ class Training {
 
   void open_folder(TrainFolder& folder) {
     const RunRecord record = setup_.record();
-    saver_ = std::make_unique<Saver>(
-        folder, Saver::Source{setup_.model, worker_.optimizer(), worker_.state(), record},
-        job_.saving, setup_.has_room_for_snapshot);
+    saver_ = std::make_unique<Saver>(folder, Saver::Source{setup_.model, worker_, record},
+                                     job_.saving, setup_.has_room_for_snapshot);
     // Settings are on disk before any step depends on them.
     if (!setup_.saved || setup_.saved->record.settings != record.settings ||
         setup_.saved->record.data != record.data) {

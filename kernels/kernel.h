@@ -25,11 +25,20 @@ struct SliceContext {
   Index step = 0;
   Index first_sample = 0;  // Its place in the global batch.
   float share = 1;         // Its fraction of the global batch.
+
+  // These are in the back end's memory.
   const std::int32_t* labels = nullptr;
   std::int32_t* label_ranks = nullptr;  // Out: how many classes beat each sample's label.
+  const Index* live_step = nullptr;     // Stands for `step` in work that is recorded for many.
+
+  static SliceContext within(Index batch_size, Range slice, std::uint64_t seed, Index step) {
+    return {seed, step, slice.begin,
+            static_cast<float>(slice.size()) * (1 / static_cast<float>(batch_size))};
+  }
 };
 
-// Activations and their gradients are in the back end's layout. All the rest is canonical.
+// All is in the back end's memory. Activations and their gradients have its layout and precision,
+// whatever their type here. The rest is canonical, and so are the losses and their gradient.
 struct Operands {
   std::vector<const float*> inputs;
   float* output = nullptr;
@@ -44,6 +53,7 @@ struct Operands {
 
   // The backward pass may destroy the output gradient. It overwrites the others, where not null.
   float* output_gradient = nullptr;
+  const float* second_output_gradient = nullptr;  // To be added to it, for a kernel that offers to.
   std::vector<float*> input_gradients;
   float* weight_gradient = nullptr;
   float* bias_gradient = nullptr;
@@ -59,6 +69,7 @@ struct Needs {
   Index backward_workspace_bytes = 0;
   bool backward_reads_input = false;  // The first one.
   bool backward_reads_output = false;
+  bool adds_second_gradient = false;  // Which saves the plan a pass that would merge the two.
 };
 
 class Kernel {
@@ -69,20 +80,23 @@ class Kernel {
   virtual void backward(const Operands& operands, const SliceContext& slice) = 0;
 };
 
-// One sample's dropout mask, the same on every back end. Elements count as pixel * channels +
+// A dropout layer's masks, the same on every back end. Elements count as pixel * channels +
 // channel, whatever the layout.
 struct DropoutMask {
   ElementBits bits;
   std::uint32_t threshold;  // An element survives when its bits are at least this.
   float scale;              // What survivors are multiplied by.
 
-  static DropoutMask of(const KernelSpec& spec, const SliceContext& slice, Index sample) {
-    const auto& op = std::get<Dropout>(spec.op);
-    if (!spec.training) return {{}, 0, op.inverted ? 1 : 1 - op.rate};
-    const Index place = slice.first_sample + sample;
-    return {{random_block(slice.seed, Purpose::dropout, slice.step, place, spec.layer)},
-            static_cast<std::uint32_t>(op.rate * 0x1p32),
+  static constexpr DropoutMask of(const Dropout& op, bool training, Index layer,
+                                  const SliceContext& slice, Index sample) {
+    if (!training) return {{}, 0, op.inverted ? 1 : 1 - op.rate};
+    const Index step = slice.live_step != nullptr ? *slice.live_step : slice.step;
+    return {{random_block(slice.seed, Purpose::dropout, step, slice.first_sample + sample, layer)},
+            static_cast<std::uint32_t>(op.rate * 0x1p32F),
             op.inverted ? 1 / (1 - op.rate) : 1};
+  }
+  static DropoutMask of(const KernelSpec& spec, const SliceContext& slice, Index sample) {
+    return of(std::get<Dropout>(spec.op), spec.training, spec.layer, slice, sample);
   }
 };
 

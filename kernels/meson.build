@@ -4,7 +4,11 @@ kernels = declare_dependency(
   link_with: static_library(
     'kernels',
     'fixed_point.cpp',
+    'host_backend.cpp',
     'op.cpp',
+    'check/device_suite.cpp',
+    'check/op_runner.cpp',
+    'check/op_suite.cpp',
     'cpu/backend.cpp',
     'cpu/batch_norm.cpp',
     'cpu/blocked.cpp',
@@ -25,3 +29,5 @@ kernels = declare_dependency(
   ),
   dependencies: base,
 )
+
+subdir('cuda')

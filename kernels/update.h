@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "base/index.h"
 
 namespace trainerd {
@@ -39,6 +41,36 @@ struct Update {
     if (moments != nullptr) narrowed.moments += range.begin;
     if (squares != nullptr) narrowed.squares += range.begin;
     return narrowed;
+  }
+};
+
+// Each tensor of the flat state starts on a multiple of this many floats.
+constexpr Index kGrainLength = 16;
+
+// What a commit does to a tensor.
+enum class Treatment : std::uint8_t {
+  learn,
+  learn_with_decay,
+  average,               // A running statistic.
+  average_of_one_pixel,  // One that a slice of a lone sample added nothing to.
+};
+
+constexpr bool is_learning(Treatment treatment) { return treatment <= Treatment::learn_with_decay; }
+
+// All the numbers that a step's commit takes.
+struct Commit {
+  Update update;  // Its numbers only.
+  float gradient_factor = 1;
+  double statistics_decay = 0;
+  double lone_share = 0;  // The fraction of the batch that was in slices of one sample.
+
+  constexpr float weight_decay(Treatment treatment) const {
+    return treatment == Treatment::learn_with_decay ? update.weight_decay : 0;
+  }
+  constexpr float averaged(Treatment treatment, float running, float summed) const {
+    const double share = treatment == Treatment::average ? 1 : 1 - lone_share;
+    if (share == 0) return running;
+    return static_cast<float>(statistics_decay * running + (1 - statistics_decay) * summed / share);
   }
 };
 

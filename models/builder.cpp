@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "kernels/update.h"
 
 namespace trainerd {
 namespace {
@@ -120,7 +121,7 @@ Model ModelBuilder::finish(Value logits) {
     for (Tensor& tensor : model_.tensors) {
       if (!belongs(tensor)) continue;
       tensor.offset = model_.size;
-      model_.size += round_up(tensor.size(), kAlignmentBytes / kFloatBytes);
+      model_.size += round_up(tensor.size(), kGrainLength);
     }
     return model_.size;
   };

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 
@@ -34,16 +36,28 @@ std::vector<Slot> slots_of(UpdateRule rule) {
   return {{"momentum", 0}};
 }
 
-Optimizer::Optimizer(const Model& model, const Backend& backend, const OptimizerOptions& options)
-    : model_(model), backend_(backend), options_(options), slots_(slots_of(options.rule)) {
+Optimizer::Optimizer(const Model& model, const OptimizerOptions& options)
+    : model_(model), options_(options), slots_(slots_of(options.rule)) {
+  const auto extend = [&](const Tensor& tensor, Treatment treatment) {
+    if (stretches_.empty() || stretches_.back().treatment != treatment) {
+      stretches_.push_back({tensor.range(), treatment});
+    }
+    stretches_.back().range.end = round_up(tensor.range().end, kGrainLength);
+  };
   for (const Tensor& tensor : model.tensors) {
     if (!tensor.is_learned()) continue;
     const bool decays = tensor.role == Tensor::Role::weight;
-    if (stretches_.empty() || stretches_.back().decays != decays) {
-      stretches_.push_back({tensor.range(), decays});
-    }
-    stretches_.back().range.end = tensor.range().end;
+    extend(tensor, decays ? Treatment::learn_with_decay : Treatment::learn);
   }
+  // Fusion reorders the nodes, but not their tensors.
+  std::map<Index, Treatment> statistics;
+  for (const Node& node : model.nodes) {
+    if (!node.running_mean) continue;
+    const bool has_one_pixel = model.shapes[node.output].pixels() == 1;
+    statistics[*node.running_mean] = statistics[*node.running_variance] =
+        has_one_pixel ? Treatment::average_of_one_pixel : Treatment::average;
+  }
+  for (const auto& [tensor, treatment] : statistics) extend(model.tensors[tensor], treatment);
 }
 
 Range Optimizer::slot_range(Index slot) const {
@@ -58,47 +72,52 @@ void Optimizer::reset_slots(std::span<float> state) const {
   }
 }
 
-void Optimizer::update_weights(std::span<float> state, std::span<const float> sum, Index step,
-                               double rate) const {
+Commit Optimizer::commit_at(Index step, double rate, double lone_share) const {
+  const auto count = static_cast<double>(step + 1);
   if (options_.rule == UpdateRule::adam) {
-    const auto count = static_cast<double>(step + 1);
     rate *=
         std::sqrt(1 - std::pow(options_.decay, count)) / (1 - std::pow(options_.momentum, count));
   }
+  // A decay of 0.999 would remember its arbitrary start for thousands of steps, so a long memory
+  // is reached gradually: it spans a tenth of the steps so far.
+  const double grown = std::max(0.9, 1 - 10 / count);
+  return {.update = {.rule = options_.rule,
+                     .rate = static_cast<float>(rate),
+                     .weight_decay = static_cast<float>(options_.weight_decay),
+                     .momentum = static_cast<float>(options_.momentum),
+                     .decay = static_cast<float>(options_.decay),
+                     .epsilon = static_cast<float>(options_.epsilon)},
+          .statistics_decay = std::min<double>(model_.statistics_decay, grown),
+          .lone_share = lone_share};
+}
+
+std::vector<Treatment> Optimizer::treatments() const {
+  std::vector<Treatment> grains;
+  for (const Stretch& stretch : stretches_) {
+    grains.resize(stretch.range.end / kGrainLength, stretch.treatment);
+  }
+  return grains;
+}
+
+void Optimizer::apply(const HostBackend& backend, const Commit& commit, std::span<const float> sum,
+                      std::span<float> state) const {
+  ensure(commit.gradient_factor == 1, "the host scales no loss");
   const auto slot = [&](Index index) {
     return index < std::ssize(slots_) ? &state[slot_range(index).begin] : nullptr;
   };
-  Update update{.rule = options_.rule,
-                .rate = static_cast<float>(rate),
-                .momentum = static_cast<float>(options_.momentum),
-                .decay = static_cast<float>(options_.decay),
-                .epsilon = static_cast<float>(options_.epsilon),
-                .weights = state.data(),
-                .gradients = sum.data(),
-                .moments = slot(0),
-                .squares = slot(1)};
-  for (const Stretch& stretch : stretches_) {
-    update.weight_decay = stretch.decays ? static_cast<float>(options_.weight_decay) : 0;
-    backend_.update(update.part(stretch.range));
-  }
-}
-
-void Optimizer::update_statistics(std::span<float> state, std::span<const float> sum, Index step,
-                                  double lone_share) const {
-  // A decay of 0.999 would remember its arbitrary start for thousands of steps, so a long memory
-  // is reached gradually: it spans a tenth of the steps so far.
-  const double grown = std::max(0.9, 1 - 10 / static_cast<double>(step + 1));
-  const double decay = std::min<double>(model_.statistics_decay, grown);
-  for (const Node& node : model_.nodes) {
-    if (!node.running_mean) continue;
-    // A slice in which this norm saw one value added nothing.
-    const double share = model_.shapes[node.output].pixels() == 1 ? 1 - lone_share : 1;
-    if (share == 0) continue;
-    for (const Index tensor : {*node.running_mean, *node.running_variance}) {
-      const Range range = model_.tensors[tensor].range();
-      for (Index i = range.begin; i < range.end; ++i) {
-        state[i] = static_cast<float>(decay * state[i] + (1 - decay) * sum[i] / share);
-      }
+  Update update = commit.update;
+  update.weights = state.data();
+  update.gradients = sum.data();
+  update.moments = slot(0);
+  update.squares = slot(1);
+  for (const auto& [range, treatment] : stretches_) {
+    if (is_learning(treatment)) {
+      update.weight_decay = commit.weight_decay(treatment);
+      backend.update(update.part(range));
+      continue;
+    }
+    for (Index i = range.begin; i < range.end; ++i) {
+      state[i] = commit.averaged(treatment, state[i], sum[i]);
     }
   }
 }
@@ -106,7 +125,7 @@ void Optimizer::update_statistics(std::span<float> state, std::span<const float>
 double Optimizer::decay_loss(std::span<const float> state) const {
   double squares = 0;
   for (const Stretch& stretch : stretches_) {
-    if (stretch.decays && options_.weight_decay != 0) {
+    if (stretch.treatment == Treatment::learn_with_decay && options_.weight_decay != 0) {
       squares += sum_of_squares(part(state, stretch.range));
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/host_backend.h"
 #include "models/model.h"
 
 namespace trainerd {
@@ -20,38 +20,38 @@ struct Slot {
 };
 std::vector<Slot> slots_of(UpdateRule rule);
 
-// The only code that changes a model's state. That state is one flat buffer: the model's tensors,
-// then each slot, laid out like the learned tensors.
+// Says how a step changes a model's state. That state is one flat buffer: the model's tensors, then
+// each slot, laid out like the learned tensors.
 class Optimizer {
  public:
-  Optimizer(const Model& model, const Backend& backend, const OptimizerOptions& options);
+  Optimizer(const Model& model, const OptimizerOptions& options);
 
   Index state_size() const { return slot_range(std::ssize(slots_)).begin; }
   const std::vector<Slot>& slots() const { return slots_; }
   Range slot_range(Index slot) const;
   void reset_slots(std::span<float> state) const;
 
-  // Applies step number `step`, counted from 0.
-  void update_weights(std::span<float> state, std::span<const float> sum, Index step,
-                      double rate) const;
-  // `lone_share` is the fraction of the batch that was in slices of one sample.
-  void update_statistics(std::span<float> state, std::span<const float> sum, Index step,
-                         double lone_share) const;
+  // For step number `step`, counted from 0.
+  Commit commit_at(Index step, double rate, double lone_share) const;
+  // For each grain of a step's sum.
+  std::vector<Treatment> treatments() const;
 
+  // These two are for a state on the host.
+  void apply(const HostBackend& backend, const Commit& commit, std::span<const float> sum,
+             std::span<float> state) const;
   // The term of the loss that weight decay stands for.
   double decay_loss(std::span<const float> state) const;
 
  private:
   struct Stretch {
     Range range;
-    bool decays;
+    Treatment treatment;
   };
 
   const Model& model_;
-  const Backend& backend_;
   OptimizerOptions options_;
   std::vector<Slot> slots_;
-  std::vector<Stretch> stretches_;
+  std::vector<Stretch> stretches_;  // They cover a step's sum, in order.
 };
 
 }  // namespace trainerd

@@ -15,7 +15,9 @@ class Planner {
         backend_(backend),
         training_(mode == Mode::training),
         values_(model.shapes.size(), kNoBuffer),
-        gradients_(model.shapes.size(), kNoBuffer) {
+        gradients_(model.shapes.size(), kNoBuffer),
+        second_gradients_(model.shapes.size(), kNoBuffer),
+        takes_second_gradient_(model.shapes.size()) {
     plan_.samples = samples;
   }
 
@@ -45,9 +47,12 @@ class Planner {
     plan_.buffers.push_back({bytes, now_, now_});
     return std::ssize(plan_.buffers) - 1;
   }
-  BufferId create_like(Value value) { return create(backend_.tensor_bytes(shape_of(value))); }
+  BufferId create_like(Value value) {
+    const bool is_loss = value == model_.nodes.back().output;
+    return create(is_loss ? plan_.samples * kFloatBytes : backend_.tensor_bytes(shape_of(value)));
+  }
   BufferId use(BufferId buffer) {
-    plan_.buffers[buffer].last_use = now_;
+    if (buffer != kNoBuffer) plan_.buffers[buffer].last_use = now_;
     return buffer;
   }
 
@@ -71,6 +76,7 @@ class Planner {
     }
     const Needs needs = plan_.kernels.emplace_back(backend_.prepare(spec))->needs();
     task.output = values_[node.output] = create_like(node.output);
+    takes_second_gradient_[node.output] = needs.adds_second_gradient;
     task.saved = create(needs.saved_bytes);
     task.workspace = create(needs.forward_workspace_bytes);
     plan_.forward.push_back(std::move(task));
@@ -87,12 +93,15 @@ class Planner {
     task.saved = use(forward.saved);
     task.workspace = create(needs.backward_workspace_bytes);
     task.output_gradient = use(gradients_[node.output]);
+    task.second_output_gradient = use(second_gradients_[node.output]);
     for (const Value input : node.inputs) {
       const BufferId gradient = skips_input_gradient(node) ? kNoBuffer : create_like(input);
       task.input_gradients.push_back(gradient);
       if (input == kImages) continue;
       if (gradients_[input] == kNoBuffer) {
         gradients_[input] = gradient;
+      } else if (takes_second_gradient_[input] && second_gradients_[input] == kNoBuffer) {
+        second_gradients_[input] = gradient;
       } else {
         task.merges.push_back({gradient, use(gradients_[input])});
       }
@@ -111,6 +120,8 @@ class Planner {
   Index now_ = 0;
   std::vector<BufferId> values_;
   std::vector<BufferId> gradients_;
+  std::vector<BufferId> second_gradients_;
+  std::vector<bool> takes_second_gradient_;
   std::set<Index> awaited_;  // Where the tensors end whose gradients are still to come.
 };
 

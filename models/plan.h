@@ -24,8 +24,10 @@ struct Task {
 
   // The rest is for the backward pass.
   BufferId output_gradient = kNoBuffer;
+  BufferId second_output_gradient = kNoBuffer;
   std::vector<BufferId> input_gradients{};
-  // A value with several readers gets a gradient from each. Later ones are added to the first.
+  // A value with several readers gets a gradient from each. Later ones are added to the first,
+  // but for one that the kernel of the value's writer adds as it reads.
   struct Merge {
     BufferId from;
     BufferId into;

@@ -4,13 +4,19 @@
 
 namespace trainerd {
 
+Score Score::of(std::span<const float> losses, std::span<const std::int32_t> label_ranks) {
+  Score score;
+  for (std::size_t n = 0; n < losses.size(); ++n) {
+    score += {losses[n], label_ranks[n] < 1 ? 1.0 : 0.0, label_ranks[n] < 5 ? 1.0 : 0.0, 1};
+  }
+  return score;
+}
+
 Program::Program(const Model& model, const Backend& backend, Plan plan, const ProgramMemory& memory)
     : backend_(backend),
       plan_(std::move(plan)),
       input_(model.input().with_samples(plan_.samples)),
-      arena_(memory.arena),
-      per_sample_(plan_.samples),
-      label_ranks_(plan_.samples) {
+      arena_(memory.arena) {
   ensure(std::ssize(arena_) >= plan_.arena_bytes, "the arena holds the plan");
   for (const Task& task : plan_.forward) forward_.push_back(bind(model, task, memory));
   for (const Task& task : plan_.backward) backward_.push_back(bind(model, task, memory));
@@ -36,6 +42,7 @@ Operands Program::bind(const Model& model, const Task& task, const ProgramMemory
   }
   at.output = floats(task.output).data();
   at.output_gradient = floats(task.output_gradient).data();
+  at.second_output_gradient = floats(task.second_output_gradient).data();
   at.saved = std::as_writable_bytes(floats(task.saved)).data();
   at.workspace = std::as_writable_bytes(floats(task.workspace)).data();
   at.weight = within(memory.state, node.weight);
@@ -49,29 +56,22 @@ Operands Program::bind(const Model& model, const Task& task, const ProgramMemory
   return at;
 }
 
-Score Program::forward(const float* images, const SliceContext& slice) {
+void Program::forward(const SliceContext& slice, std::span<float> losses) {
   slice_ = slice;
-  slice_.label_ranks = label_ranks_.data();
-  backend_.import_tensor(input_, images, floats(plan_.images).data());
   for (std::size_t i = 0; i < forward_.size(); ++i) {
     plan_.kernels[plan_.forward[i].node]->forward(forward_[i], slice_);
   }
-  backend_.export_tensor({plan_.samples}, floats(plan_.losses).data(), per_sample_.data());
-  Score score;
-  for (Index n = 0; n < plan_.samples; ++n) {
-    score += {per_sample_[n], label_ranks_[n] < 1 ? 1.0 : 0.0, label_ranks_[n] < 5 ? 1.0 : 0.0, 1};
-  }
-  return score;
+  backend_.copy(floats(plan_.losses), losses);
 }
 
-void Program::backward(float sample_weight, const std::function<void(Index)>& on_complete) {
-  std::fill(per_sample_.begin(), per_sample_.end(), sample_weight);
-  backend_.import_tensor({plan_.samples}, per_sample_.data(), floats(plan_.loss_gradient).data());
+void Program::backward(std::span<const float> sample_weights,
+                       const std::function<void(Index)>& on_complete) {
+  backend_.copy(sample_weights.first(plan_.samples), floats(plan_.loss_gradient));
   for (std::size_t i = 0; i < backward_.size(); ++i) {
     const Task& task = plan_.backward[i];
     plan_.kernels[task.node]->backward(backward_[i], slice_);
     for (const Task::Merge& merge : task.merges) {
-      backend_.accumulate(floats(merge.from), floats(merge.into));
+      backend_.add_tensor(floats(merge.from), floats(merge.into));
     }
     on_complete(task.complete_from);
   }

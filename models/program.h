@@ -13,6 +13,8 @@ struct Score {
   double top5 = 0;
   double samples = 0;
 
+  static Score of(std::span<const float> losses, std::span<const std::int32_t> label_ranks);
+
   Score& operator+=(const Score& other) {
     loss += other.loss;
     top1 += other.top1;
@@ -22,7 +24,7 @@ struct Score {
   }
 };
 
-// The memory that programs work in. They run one at a time, so they can share it.
+// The back end's memory that programs work in. They run one at a time, so they can share it.
 struct ProgramMemory {
   std::span<std::byte> arena;
   std::span<const float> state;  // The model's tensors. Programs never change them.
@@ -34,11 +36,16 @@ class Program {
  public:
   Program(const Model& model, const Backend& backend, Plan plan, const ProgramMemory& memory);
 
-  // `images` is plain NCHW.
-  Score forward(const float* images, const SliceContext& slice);
-  // Differentiates the last forward pass, with each sample's loss weighted by `sample_weight`.
-  // Calls on_complete(offset) as the sum becomes final from that offset to its end.
-  void backward(float sample_weight, const std::function<void(Index)>& on_complete);
+  Shape input() const { return input_; }
+  // Where the forward pass takes its input from, in the back end's layout.
+  float* images() const { return floats(plan_.images).data(); }
+
+  // Copies each sample's loss to `losses`.
+  void forward(const SliceContext& slice, std::span<float> losses);
+  // Differentiates the last forward pass's losses, weighted sample by sample. Calls
+  // on_complete(offset) as the sum becomes final from that offset to its end.
+  void backward(std::span<const float> sample_weights,
+                const std::function<void(Index)>& on_complete);
 
  private:
   Operands bind(const Model& model, const Task& task, const ProgramMemory& memory) const;
@@ -51,8 +58,6 @@ class Program {
   std::vector<Operands> forward_;
   std::vector<Operands> backward_;
   SliceContext slice_;
-  std::vector<float> per_sample_;
-  std::vector<std::int32_t> label_ranks_;
 };
 
 }  // namespace trainerd

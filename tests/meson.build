@@ -20,7 +20,6 @@ executable(
   'data/idx_test.cpp',
   'data/order_test.cpp',
   'kernels/flat_test.cpp',
-  'kernels/op_runner.cpp',
   'kernels/op_suite_test.cpp',
   'models/plan_test.cpp',
   'models/schedule_test.cpp',

@@ -90,14 +90,18 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
   for (std::size_t i = 0; i < tensors.size(); ++i) sums[i + 1] = crc32c(tensors[i].bytes);
   tensors.push_back({kChecksums, {std::ssize(sums)}, bytes_of(sums), "I32"});
 
-  const Metadata metadata{{"format_version", std::to_string(kCheckpointFormatVersion)},
-                          {"sample_order", std::to_string(kSampleOrderVersion)},
-                          {"step", std::to_string(record.position.step)},
-                          {"epoch", std::to_string(record.position.epoch)},
-                          {"offset", std::to_string(record.position.offset)},
-                          {"settings", record.settings},
-                          {"data", record.data},
-                          {"build", record.build}};
+  Metadata metadata{{"format_version", std::to_string(kCheckpointFormatVersion)},
+                    {"sample_order", std::to_string(kSampleOrderVersion)},
+                    {"step", std::to_string(record.position.step)},
+                    {"epoch", std::to_string(record.position.epoch)},
+                    {"offset", std::to_string(record.position.offset)},
+                    {"settings", record.settings},
+                    {"data", record.data},
+                    {"build", record.build}};
+  if (record.loss_scale) {
+    metadata["loss_scale_exponent"] = std::to_string(record.loss_scale->exponent);
+    metadata["loss_scale_steps"] = std::to_string(record.loss_scale->calm_steps);
+  }
   sums[0] = crc32c(bytes_of(safetensors_header(tensors, metadata)));
   write_safetensors(path, tensors, metadata);
 }
@@ -119,10 +123,16 @@ RunRecord verify_checkpoint(const Path& path) {
       number("sample_order") > kSampleOrderVersion) {
     throw BadInput("{} is from a later release of trainerd. Use that release", path.string());
   }
+  std::optional<LossScale> loss_scale;
+  if (file.metadata().contains("loss_scale_exponent")) {
+    const Index exponent = std::min<Index>(number("loss_scale_exponent"), LossScale::kMostExponent);
+    loss_scale = {static_cast<int>(exponent), number("loss_scale_steps")};
+  }
   return {{number("step"), number("epoch"), number("offset")},
           text("settings"),
           text("data"),
-          text("build")};
+          text("build"),
+          loss_scale};
 }
 
 void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,

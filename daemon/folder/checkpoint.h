@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "data/order.h"
+#include "models/loss_scale.h"
 #include "models/optimizer.h"
 
 namespace trainerd {
@@ -16,6 +17,7 @@ struct RunRecord {
   std::string settings;  // Encoded.
   std::string data;      // The data's fingerprint.
   std::string build;     // What computed it.
+  std::optional<LossScale> loss_scale{};
 };
 
 // Throws Failure, and leaves no file, if the state is not finite or the disk refuses it.

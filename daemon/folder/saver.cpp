@@ -11,7 +11,8 @@ Saver::Saver(const TrainFolder& folder, Source source, const SaveOptions& option
     : folder_(folder),
       source_(std::move(source)),
       options_(options),
-      snapshot_(has_room_for_snapshot ? std::ssize(source_.state) * kFloatBytes : 0) {}
+      snapshot_(has_room_for_snapshot ? source_.worker.optimizer().state_size() * kFloatBytes : 0) {
+}
 
 void Saver::save_if_due(const Position& at) {
   const bool by_steps = options_.every_steps > 0 && at.step % options_.every_steps == 0;
@@ -24,36 +25,46 @@ void Saver::save_if_due(const Position& at) {
       return;
     writing_.get();
   }
+  const RunRecord record = record_at(at);
+  const std::span<const float> state = source_.worker.state();
   const std::span<float> snapshot = snapshot_.as<float>();
   if (snapshot.empty()) {
-    write_or_warn(at, source_.state);
+    write_or_warn(record, state);
   } else {
     parallel_pieces(std::ssize(snapshot), [&](Range range) {
-      std::copy_n(&source_.state[range.begin], range.size(), &snapshot[range.begin]);
+      std::copy_n(&state[range.begin], range.size(), &snapshot[range.begin]);
     });
-    writing_ = std::async(std::launch::async, [=, this] { write_or_warn(at, snapshot); });
+    writing_ = std::async(std::launch::async, [=, this] { write_or_warn(record, snapshot); });
   }
   last_save_ = Clock::now();
 }
 
 void Saver::save_now(const Position& at) {
   if (writing_.valid()) writing_.get();
-  write(at, source_.state);
+  write(record_at(at), source_.worker.state());
   last_save_ = Clock::now();
 }
 
-void Saver::write(const Position& at, std::span<const float> state) const {
+RunRecord Saver::record_at(const Position& at) const {
   RunRecord record = source_.record;
   record.position = at;
-  write_checkpoint(folder_.checkpoint(at.step), record, source_.model, source_.optimizer, state);
-  folder_.prune(at.step, options_.keep);
+  record.loss_scale = source_.worker.loss_scale;
+  return record;
 }
 
-void Saver::write_or_warn(const Position& at, std::span<const float> state) const {
+void Saver::write(const RunRecord& record, std::span<const float> state) const {
+  const Index step = record.position.step;
+  write_checkpoint(folder_.checkpoint(step), record, source_.model, source_.worker.optimizer(),
+                   state);
+  folder_.prune(step, options_.keep);
+}
+
+void Saver::write_or_warn(const RunRecord& record, std::span<const float> state) const {
   try {
-    write(at, state);
+    write(record, state);
   } catch (const Error& error) {
-    log_warning(fmt::format("{}. The checkpoints before step {} are kept", error.what(), at.step));
+    log_warning(fmt::format("{}. The checkpoints before step {} are kept", error.what(),
+                            record.position.step));
   }
 }
 

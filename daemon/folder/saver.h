@@ -5,18 +5,17 @@
 
 #include "base/memory.h"
 #include "daemon/folder/train_folder.h"
-#include "daemon/job/job.h"
+#include "daemon/worker/worker.h"
 
 namespace trainerd {
 
 // Writes a run's checkpoints, and decides when.
 class Saver {
  public:
-  // What is saved. `state` is the live one.
+  // What is saved.
   struct Source {
     const Model& model;
-    const Optimizer& optimizer;
-    std::span<const float> state;
+    Worker& worker;
     RunRecord record;
   };
 
@@ -33,8 +32,9 @@ class Saver {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void write(const Position& at, std::span<const float> state) const;
-  void write_or_warn(const Position& at, std::span<const float> state) const;
+  RunRecord record_at(const Position& at) const;
+  void write(const RunRecord& record, std::span<const float> state) const;
+  void write_or_warn(const RunRecord& record, std::span<const float> state) const;
 
   const TrainFolder& folder_;
   Source source_;

@@ -89,9 +89,15 @@ constexpr auto kOutput = std::to_array<Flag>({
 });
 
 constexpr auto kMachine = std::to_array<Flag>({
-    {"device", Scope::operation, choice("auto,cpu,gpu"), "auto", "Where to compute"},
-    {"precision", Scope::operation, choice("auto,fp32,bf16,fp16"), "auto",
-     "The CPU computes in fp32"},
+    {"device", Scope::operation, choice("auto,cpu,gpu"), "auto",
+     "auto takes the CPU only on a machine with no NVIDIA device"},
+    {"precision", Scope::place, choice("auto,fp32,bf16,fp16"), "auto",
+     "auto is the fastest that all the job's GPUs have. The CPU computes in fp32"},
+    {"gpu_exchange", Scope::operation, choice("auto,nccl,host"), "auto",
+     "How GPUs sum their gradients. auto is NCCL, unless ranks share a card"},
+    {"cuda_graphs", Scope::operation, kBoolean, "true", "Record each step once, and replay it"},
+    {"check_gpu", Scope::action, kBoolean, "false",
+     "Only compare the GPU's kernels with the reference"},
     {"data_format", Scope::operation, choice("NCHW,NHWC"), "NCHW",
      "Changes nothing: each back end picks its own layout"},
     {"num_intra_threads", Scope::operation, integer(0, 1024), "0",

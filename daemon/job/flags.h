@@ -12,7 +12,7 @@ struct Flag {
     result,     // Saved. Changing it changes the result.
     recipe,     // The same, but these make sense only as a set.
     length,     // Saved, and may change.
-    place,      // Saved, and may change: data is known by its content.
+    place,      // Saved, and may change: data is known by its content, and machines differ.
     operation,  // Not saved.
     action,     // Not saved, and left out of the `flags` file too.
   };

@@ -75,6 +75,13 @@ SaveOptions saving_in(const Settings& s) {
   return saving;
 }
 
+std::optional<Precision> precision_in(const Settings& s) {
+  for (const Precision precision : kPrecisions) {
+    if (s.text("precision") == name_of(precision)) return precision;
+  }
+  return std::nullopt;
+}
+
 void check_combinations(const Settings& s) {
   if (!s.has("model")) throw BadInput("--model is needed: one of {}", join(zoo_names(), ", "));
   if (s.has("num_batches") && s.has("num_epochs")) {
@@ -113,6 +120,9 @@ Job Job::from(const Settings& s) {
                      s.text("loss_type_to_report") == "total_loss", s.text("data_format")},
           .saving = saving_in(s),
           .threads = static_cast<int>(s.integer("num_intra_threads")),
+          .precision = precision_in(s),
+          .gpu_exchange = s.text("gpu_exchange"),
+          .records_steps = s.boolean("cuda_graphs"),
           .overlap_exchange = s.boolean("overlap_exchange"),
           .exchange_timeout_seconds = s.real("exchange_timeout_secs")};
 }

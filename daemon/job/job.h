@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "daemon/job/settings.h"
 #include "data/order.h"
+#include "kernels/precision.h"
 #include "models/optimizer.h"
 #include "models/schedule.h"
 #include "models/zoo.h"
@@ -48,6 +49,9 @@ struct Job {
   OutputOptions output;
   SaveOptions saving;
   int threads = 0;
+  std::optional<Precision> precision;
+  std::string gpu_exchange;
+  bool records_steps = true;
   bool overlap_exchange = true;
   double exchange_timeout_seconds = 0;
 

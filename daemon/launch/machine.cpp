@@ -73,20 +73,9 @@ Machine Machine::survey(const Launcher& launcher, Exchange& exchange, int thread
   return machine;
 }
 
-void require_cpu(const Settings& settings) {
-  const std::string device = settings.text("device");
-  if (device == "gpu") throw BadInput("this trainerd has no GPU back end. Use --device=cpu");
-  std::error_code ignored;
-  if (device == "auto" && std::filesystem::exists("/dev/nvidiactl", ignored)) {
-    throw BadInput(
-        "{} has an NVIDIA GPU, but this trainerd has no GPU back end. Add --device=cpu "
-        "to train on its processors",
-        host_name());
-  }
-  const std::string precision = settings.text("precision");
-  if (precision != "auto" && precision != "fp32") {
-    throw BadInput("the CPU back end has no {}. Use --precision=fp32", precision);
-  }
+int Machine::local_rank(int rank) const {
+  return static_cast<int>(
+      std::ranges::count(std::span(ranks).first(rank), ranks[rank].host, &Allotment::host));
 }
 
 Index free_memory_bytes() {

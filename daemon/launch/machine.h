@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "daemon/job/settings.h"
 #include "daemon/launch/launcher.h"
 #include "daemon/launch/shares.h"
 
@@ -16,10 +15,9 @@ struct Machine {
 
   // A collective. It also moves this rank onto its share of the cores.
   static Machine survey(const Launcher& launcher, Exchange& exchange, int threads_wanted);
+  // Its place among the ranks of its host.
+  int local_rank(int rank) const;
 };
-
-// Throws BadInput unless the CPU is what the settings ask for on this host.
-void require_cpu(const Settings& settings);
 
 // What this process may still allocate.
 Index free_memory_bytes();

@@ -8,11 +8,11 @@
 namespace trainerd {
 namespace {
 
-std::string devices(int workers) {
-  if (workers == 1) return "['/cpu:0']";
+std::string devices(int workers, const std::string& kind) {
+  if (workers == 1) return fmt::format("['/{}:0']", kind);
   std::vector<std::string> names(workers);
   for (int rank = 0; rank < workers; ++rank) {
-    names[rank] = fmt::format("'/job:worker/replica:0/task:{}/cpu:0'", rank);
+    names[rank] = fmt::format("'/job:worker/replica:0/task:{}/{}:0'", rank, kind);
   }
   return fmt::format("[{}]", join(names, ", "));
 }
@@ -34,12 +34,12 @@ std::string header(const RunStart& run) {
   line("", fmt::format("{} per device", job.batch_size));
   line("Num batches:", run.last_step - job.warmup_steps);
   line("Num epochs:", fmt::format("{:.2f}", run.epochs));
-  line("Devices:", devices(run.workers));
+  line("Devices:", devices(run.workers, run.device));
   line("NUMA bind:", "False");
   line("Data format:", job.output.data_format);
   line("Optimizer:", run.optimizer);
   line("Variables:", "replicated");
-  line("AllReduce:", run.workers > 1 ? "mpi" : "None");
+  line("AllReduce:", run.exchange);
   return text + "==========\n";
 }
 

@@ -16,6 +16,8 @@ struct RunStart {
   std::string optimizer;
   bool validates;
   int workers;
+  std::string device;
+  std::string exchange;
   Index step;  // Above 0 when it resumes.
   Index last_step;
   double epochs;

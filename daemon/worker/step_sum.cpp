@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "kernels/fixed_point.h"
+#include "kernels/update.h"
 
 namespace trainerd {
 namespace {
@@ -10,8 +11,9 @@ namespace {
 constexpr Index kShortestBucket = (Index{1} << 20) / kFloatBytes;
 constexpr Index kLongestBucket = (Index{16} << 20) / kFloatBytes;
 
-Index totals_bytes(const Model& model, bool fixed_point) {
-  return model.summed_size * (fixed_point ? Index{sizeof(std::int64_t)} : kFloatBytes);
+Index totals_bytes(const Model& model, const StepSum::Options& options) {
+  if (options.fixed_point) return model.summed_size * Index{sizeof(std::int64_t)};
+  return options.most_own_slices > 1 ? model.summed_size * kFloatBytes : 0;
 }
 
 }  // namespace
@@ -22,7 +24,8 @@ std::vector<Range> buckets_of(const Model& model) {
   for (auto tensor = model.tensors.rbegin(); tensor != model.tensors.rend(); ++tensor) {
     const Index begin = tensor->offset;
     if (!tensor->is_learned() || (end - begin < kShortestBucket && begin > 0)) continue;
-    const Index length = ceil_div(end - begin, ceil_div(end - begin, kLongestBucket));
+    const Index parts = ceil_div(end - begin, kLongestBucket);
+    const Index length = round_up(ceil_div(end - begin, parts), kGrainLength);
     for (; end > begin; end = buckets.back().begin) {
       buckets.push_back({std::max(begin, end - length), end});
     }
@@ -30,28 +33,31 @@ std::vector<Range> buckets_of(const Model& model) {
   return buckets;
 }
 
-Index StepSum::memory_bytes(const Model& model, bool fixed_point, Index own_slices) {
-  // Pages that are never touched cost nothing.
-  const bool uses_totals = fixed_point || own_slices > 1;
-  return model.summed_size * kFloatBytes + (uses_totals ? totals_bytes(model, fixed_point) : 0);
+Index StepSum::memory_bytes(const Model& model, const Options& options) {
+  return model.summed_size * kFloatBytes + totals_bytes(model, options);
 }
 
-StepSum::StepSum(const Model& model, const Backend& backend, Exchange& exchange,
-                 const Options& options)
+StepSum::StepSum(const Model& model, const Backend& backend, const Options& options)
     : backend_(backend),
-      exchange_(exchange),
       options_(options),
       buckets_(buckets_of(model)),
-      values_(model.summed_size * kFloatBytes),
-      totals_(totals_bytes(model, options.fixed_point)) {}
+      values_(backend.allocate(model.summed_size * kFloatBytes)),
+      totals_(backend.allocate(totals_bytes(model, options))) {}
 
-void StepSum::begin(Index all_slices, Index own_slices) {
+void StepSum::begin(Index all_slices, Index own_slices, Reducer& reducer, Alarm* misfit) {
+  ensure(own_slices <= options_.most_own_slices, "there is room to add up the slices");
+  reducer_ = &reducer;
+  misfit_ = misfit;
   limit_ = fixed_point_limit(all_slices);
   own_slices_ = own_slices;
   slice_ = 0;
   taken_ = sent_ = 0;
-  all_fit_ = true;
-  if (own_slices == 0) std::fill(values().begin(), values().end(), 0.0F);
+  if (own_slices == 0) backend_.clear(values_.as<std::byte>());
+}
+
+void StepSum::drop() {
+  backend_.clear(values_.as<std::byte>());  // No kernel rewrites the gaps between tensors.
+  backend_.clear(totals_.as<std::byte>());
 }
 
 void StepSum::complete_from(Index offset) {
@@ -70,13 +76,13 @@ void StepSum::end_slice() {
 void StepSum::take_in(Range bucket) {
   const std::span<float> terms = part(values(), bucket);
   if (options_.fixed_point) {
-    all_fit_ &= add_as_fixed_point(terms, limit_, part(totals_.as<std::int64_t>(), bucket));
+    backend_.add_as_fixed_point(terms, limit_, part(totals_.as<std::int64_t>(), bucket), misfit_);
     return;
   }
   if (own_slices_ == 1) return;
   const std::span<float> earlier = part(totals_.as<float>(), bucket);
   if (slice_ == 0) {
-    std::copy(terms.begin(), terms.end(), earlier.begin());
+    backend_.copy(terms, earlier);
   } else if (is_last_slice()) {
     backend_.accumulate(earlier, terms);
   } else {
@@ -85,17 +91,15 @@ void StepSum::take_in(Range bucket) {
 }
 
 void StepSum::send(Range bucket) {
-  last_ticket_ =
-      exchange_.start(options_.fixed_point ? Sum{part(totals_.as<std::int64_t>(), bucket)}
-                                           : Sum{part(values(), bucket)});
+  reducer_->start(options_.fixed_point ? Sum{part(totals_.as<std::int64_t>(), bucket)}
+                                       : Sum{part(values(), bucket)});
 }
 
-bool StepSum::finish() {
+void StepSum::finish() {
   ensure(slice_ == own_slices_, "all slices are in the sum");
   while (sent_ < buckets_.size()) send(buckets_[sent_++]);
-  exchange_.wait(last_ticket_);
-  if (options_.fixed_point) take_from_fixed_point(totals_.as<std::int64_t>(), values());
-  return all_fit_;
+  reducer_->join();
+  if (options_.fixed_point) backend_.take_from_fixed_point(totals_.as<std::int64_t>(), values());
 }
 
 }  // namespace trainerd

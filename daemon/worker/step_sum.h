@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/memory.h"
-#include "comm/exchange.h"
+#include "comm/reducer.h"
 #include "kernels/backend.h"
 #include "models/model.h"
 
@@ -23,21 +23,24 @@ class StepSum {
   struct Options {
     bool fixed_point = false;
     bool overlap = true;
+    Index most_own_slices = 1;
   };
 
-  static Index memory_bytes(const Model& model, bool fixed_point, Index own_slices);
+  static Index memory_bytes(const Model& model, const Options& options);
 
-  StepSum(const Model& model, const Backend& backend, Exchange& exchange, const Options& options);
+  StepSum(const Model& model, const Backend& backend, const Options& options);
 
   // Where a slice writes its terms. After `finish` it holds the whole sum.
   std::span<float> values() const { return values_.as<float>(); }
 
-  void begin(Index all_slices, Index own_slices);
+  // `misfit` is raised if one of this worker's terms does not fit the fixed point.
+  void begin(Index all_slices, Index own_slices, Reducer& reducer, Alarm* misfit);
   // The current slice's terms are final from `offset` on.
   void complete_from(Index offset);
   void end_slice();
-  // False if one of this worker's terms did not fit the fixed point.
-  [[nodiscard]] bool finish();
+  void finish();
+  // Forgets a step that did not get to its finish.
+  void drop();
 
  private:
   bool is_last_slice() const { return slice_ + 1 == own_slices_; }
@@ -45,19 +48,18 @@ class StepSum {
   void send(Range bucket);
 
   const Backend& backend_;
-  Exchange& exchange_;
   Options options_;
   std::vector<Range> buckets_;
   Pages values_;
   Pages totals_;  // Of earlier slices in floats, or of all slices in fixed point.
 
+  Reducer* reducer_ = nullptr;
+  Alarm* misfit_ = nullptr;
   float limit_ = 0;
   Index own_slices_ = 0;
   Index slice_ = 0;
   std::size_t taken_ = 0;  // Buckets, of the current slice.
   std::size_t sent_ = 0;
-  Exchange::Ticket last_ticket_ = 0;
-  bool all_fit_ = true;
 };
 
 }  // namespace trainerd

@@ -6,83 +6,56 @@
 
 namespace trainerd {
 
-Worker::Worker(const Workload& workload, Plans&& plans, Exchange& exchange)
+Worker::Worker(const Workload& workload, Exchange& exchange)
     : workload_(workload),
       job_(workload.job),
       exchange_(exchange),
-      optimizer_(workload.model, workload.backend, job_.optimizer),
-      state_(workload.state_bytes()),
-      arena_(arena_bytes(plans)),
-      sum_(workload.model, workload.backend, exchange, {job_.deterministic, job_.overlap_exchange}),
-      loader_(workload.loader_options()) {
-  const ProgramMemory memory{arena_.as<std::byte>(), state(), sum_.values()};
+      optimizer_(workload.model, job_.optimizer) {}
+
+void Worker::bind(Plans&& plans, const ProgramMemory& memory) {
   for (auto& [size, plan] : plans) {
-    programs_.try_emplace(size, workload.model, workload.backend, std::move(plan), memory);
+    programs_.try_emplace(size, workload_.model, workload_.backend, std::move(plan), memory);
   }
 }
 
 Outcome Worker::compute(const Position& at, const std::function<bool()>& wants_stop) {
-  Outcome own;
-  try {
-    own.score = compute_slices(at);
-    own.is_finite = sum_.finish();
-  } catch (...) {
-    exchange_.abort();  // It may still hold buckets, whose memory is about to go.
-    throw;
-  }
-  own.stop_requested = wants_stop();
+  for (;; restore_link()) {
+    Outcome own = sum_step(at);
+    own.stop_requested = wants_stop();
 
-  Outcome all;
-  for (const Outcome& other : gather(exchange_, own)) {
-    all.score += other.score;
-    all.is_finite &= other.is_finite;
-    all.stop_requested |= other.stop_requested;
+    Outcome all;
+    for (const Outcome& other : gather(exchange_, own)) {
+      all.score += other.score;
+      all.is_finite &= other.is_finite;
+      all.stop_requested |= other.stop_requested;
+      all.lost_link |= other.lost_link;
+    }
+    all.is_finite &= std::isfinite(all.score.loss);
+    if (!all.lost_link) return all;
   }
-  all.is_finite &= std::isfinite(all.score.loss) && workload_.backend.all_finite(sum_.values());
-  return all;
-}
-
-Score Worker::compute_slices(const Position& at) {
-  const Dataset& data = *workload_.data.training;
-  const Range batch = workload_.epochs().batch_at(at);
-  const float sample_weight = 1 / static_cast<float>(batch.size());
-  const std::vector<Range> slices = own_slices(batch.size());
-
-  Score score;
-  sum_.begin(ceil_div(batch.size(), job_.batch_size), std::ssize(slices));
-  for (const Range slice : slices) {
-    const Loader::Slice samples = loader_.load(data, slice.size(), [&](Index n) {
-      return shuffled(batch.begin + slice.begin + n, data.size(), job_.seed, at.epoch);
-    });
-    const float share = static_cast<float>(slice.size()) * sample_weight;
-    Program& program = programs_.at({Mode::training, slice.size()});
-    score +=
-        program.forward(samples.images, {job_.seed, at.step, slice.begin, share, samples.labels});
-    program.backward(sample_weight, [&](Index offset) { sum_.complete_from(offset); });
-    sum_.end_slice();
-  }
-  return score;
 }
 
 void Worker::commit(const Position& at, double rate) {
   const Index samples = workload_.epochs().batch_at(at).size();
   const Index lone = job_.batch_size == 1 ? samples : Index{samples % job_.batch_size == 1};
-  optimizer_.update_weights(state(), sum_.values(), at.step, rate);
-  optimizer_.update_statistics(state(), sum_.values(), at.step,
-                               static_cast<double>(lone) / static_cast<double>(samples));
+  Commit commit =
+      optimizer_.commit_at(at.step, rate, static_cast<double>(lone) / static_cast<double>(samples));
+  if (loss_scale) {
+    commit.gradient_factor = 1 / loss_scale->factor();
+    loss_scale = loss_scale->after_calm_step();
+  }
+  apply(commit);
+}
+
+bool Worker::skip(const Outcome& outcome) {
+  if (!loss_scale || !loss_scale->can_shrink() || !std::isfinite(outcome.score.loss)) return false;
+  loss_scale = loss_scale->after_overflow();
+  return true;
 }
 
 Score Worker::validate() {
-  const Dataset& data = *workload_.data.validation;
-  Score own;
-  for (const Range slice : own_slices(data.size())) {
-    const Loader::Slice samples =
-        loader_.load(data, slice.size(), [&](Index n) { return slice.begin + n; });
-    own += programs_.at({Mode::inference, slice.size()})
-               .forward(samples.images, {.labels = samples.labels});
-  }
   Score all;
-  for (const Score& other : gather(exchange_, own)) all += other;
+  for (const Score& other : gather(exchange_, validate_own_slices())) all += other;
   return all;
 }
 
@@ -92,6 +65,14 @@ std::vector<Range> Worker::own_slices(Index samples) const {
     slices.push_back(piece(i, job_.batch_size, samples));
   }
   return slices;
+}
+
+Index Worker::sample_at(const Position& at, Index place) const {
+  return shuffled(at.offset + place, workload_.data.training->size(), job_.seed, at.epoch);
+}
+
+float Worker::sample_weight(Index batch_size) const {
+  return (loss_scale ? loss_scale->factor() : 1) / static_cast<float>(batch_size);
 }
 
 }  // namespace trainerd

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "daemon/worker/step_sum.h"
+#include "base/error.h"
+#include "comm/exchange.h"
 #include "daemon/worker/workload.h"
+#include "models/loss_scale.h"
 #include "models/program.h"
 
 namespace trainerd {
@@ -11,40 +13,59 @@ struct Outcome {
   Score score;
   bool is_finite = true;  // The loss and the whole sum. If not, the step must not be committed.
   bool stop_requested = false;
+  bool lost_link = false;  // The sums did not arrive. `compute` never returns this.
 };
 
 // One replica of the model. A step is a function of its state and a position: which worker
 // computes which slice does not enter into it.
 class Worker {
  public:
-  Worker(const Workload& workload, Plans&& plans, Exchange& exchange);
+  virtual ~Worker() = default;
 
-  // The model's tensors, then the optimizer's slots.
-  std::span<float> state() const { return state_.as<float>(); }
   const Optimizer& optimizer() const { return optimizer_; }
+  // The model's tensors and then the optimizer's slots, on the host.
+  virtual std::span<const float> state() = 0;
+  // Has `fill` write the state that the run starts from.
+  virtual void load(const std::function<void(std::span<float>)>& fill) = 0;
+  // The term of the loss that weight decay stands for.
+  virtual double decay_loss() = 0;
 
   // Computes the step at `at` with the other workers. The state stays as it was, so the step can
   // still be dropped or done again.
   Outcome compute(const Position& at, const std::function<bool()>& wants_stop);
   // Applies the step that was last computed.
   void commit(const Position& at, double rate);
+  // Passes over a step whose gradients overflowed, with a smaller loss scale. False if the loss
+  // scale cannot be to blame.
+  [[nodiscard]] bool skip(const Outcome& outcome);
 
   // With the other workers, counting each validation sample once.
   Score validate();
 
- private:
-  Score compute_slices(const Position& at);
+  std::optional<LossScale> loss_scale;  // Only in fp16.
+
+ protected:
+  Worker(const Workload& workload, Exchange& exchange);
+
+  // This worker's score, and whether its terms and the whole sum are finite.
+  virtual Outcome sum_step(const Position& at) = 0;
+  // A collective, after a step in which any worker lost the link.
+  virtual void restore_link() { ensure(false, "only a worker with a link can lose it"); }
+  virtual void apply(const Commit& commit) = 0;
+  virtual Score validate_own_slices() = 0;
+
+  void bind(Plans&& plans, const ProgramMemory& memory);
+  Program& program(Mode mode, Range slice) { return programs_.at({mode, slice.size()}); }
   // This worker's slices of [0, samples).
   std::vector<Range> own_slices(Index samples) const;
+  // The training sample at a place in the batch of the step at `at`.
+  Index sample_at(const Position& at, Index place) const;
+  float sample_weight(Index batch_size) const;
 
   Workload workload_;
   const Job& job_;
   Exchange& exchange_;
   Optimizer optimizer_;
-  Pages state_;
-  Pages arena_;
-  StepSum sum_;
-  Loader loader_;
   std::map<std::pair<Mode, Index>, Program> programs_;
 };
 

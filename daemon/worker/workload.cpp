@@ -1,6 +1,6 @@
 #include "daemon/worker/workload.h"
 
-#include "daemon/worker/step_sum.h"
+#include "daemon/worker/feed.h"
 
 namespace trainerd {
 namespace {
@@ -9,6 +9,8 @@ namespace {
 constexpr Index kOverheadBytes = Index{32} << 20;
 // MPI's own copies of a bucket in fixed point.
 constexpr Index kExchangeBytes = Index{64} << 20;
+// The code of the kernels, which a GPU loads as they first run, and the recorded steps.
+constexpr Index kGpuOverheadBytes = Index{512} << 20;
 
 }  // namespace
 
@@ -53,15 +55,32 @@ LoaderOptions Workload::loader_options() const {
           .offset = job.zoo_entry->scaling.offset};
 }
 
+StepSum::Options Workload::sum_options() const {
+  return {job.deterministic && data.training, job.overlap_exchange, own_slices()};
+}
+
+Index Workload::most_own_samples() const {
+  return std::max<Index>(own_slices(), 1) * loader_options().most_samples;
+}
+
 Index Workload::state_bytes() const {
-  return Optimizer(model, backend, job.optimizer).state_size() * kFloatBytes;
+  return Optimizer(model, job.optimizer).state_size() * kFloatBytes;
 }
 
 Index Workload::memory_bytes(Index arena_bytes) const {
-  const Index sum =
-      data.training ? StepSum::memory_bytes(model, job.deterministic, own_slices()) : 0;
-  return state_bytes() + sum + arena_bytes + loader_options().memory_bytes() + kOverheadBytes +
-         (workers > 1 ? std::min(kExchangeBytes, 2 * sum) : 0);
+  if (!is_on_gpu) return host_bytes(arena_bytes);
+  return state_bytes() + StepSum::memory_bytes(model, sum_options()) + arena_bytes +
+         Feed::device_bytes(data.shape(), most_own_samples()) + kGpuOverheadBytes;
+}
+
+Index Workload::host_bytes(Index arena_bytes) const {
+  // Pages that are never touched cost nothing.
+  const Index sum = data.training ? StepSum::memory_bytes(model, sum_options()) : 0;
+  const Index exchange = workers > 1 ? std::min(kExchangeBytes, 2 * sum) : 0;
+  const Index work = is_on_gpu ? Feed::device_bytes(data.shape(), most_own_samples())
+                               : arena_bytes + loader_options().memory_bytes();
+  const bool has_sum = !is_on_gpu || workers > 1;
+  return state_bytes() + (has_sum ? sum : 0) + work + exchange + kOverheadBytes;
 }
 
 }  // namespace trainerd

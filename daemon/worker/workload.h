@@ -3,6 +3,7 @@
 #include <map>
 
 #include "daemon/job/job.h"
+#include "daemon/worker/step_sum.h"
 #include "data/loader.h"
 #include "models/plan.h"
 
@@ -19,6 +20,7 @@ struct Workload {
   const Backend& backend;
   const Data& data;
   int workers;
+  bool is_on_gpu;
 
   Epochs epochs() const { return {data.training->size(), job.global_batch_size}; }
   // In a whole step, and for the busiest worker.
@@ -28,10 +30,15 @@ struct Workload {
   // One for every size of slice that a run from `start` meets.
   Plans make_plans(const Position& start) const;
   LoaderOptions loader_options() const;
+  StepSum::Options sum_options() const;
+  // That one worker has in a step, or in a slice of the validation.
+  Index most_own_samples() const;
 
   Index state_bytes() const;
-  // All that one worker will still allocate, but for a checkpoint's snapshot.
+  // All that one worker will still allocate where it computes, and on the host. Neither counts a
+  // checkpoint's snapshot.
   Index memory_bytes(Index arena_bytes) const;
+  Index host_bytes(Index arena_bytes) const;
 };
 
 }  // namespace trainerd

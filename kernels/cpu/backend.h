@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/host_backend.h"
 
 namespace trainerd {
 
@@ -11,6 +11,6 @@ struct CpuOptions {
 
 // oneDNN for convolutions and matrix products, and our own vector kernels for the rest, in the
 // widest instruction set that the processor has. Use it from the thread that made it.
-std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
+std::unique_ptr<HostBackend> make_cpu_backend(const CpuOptions& options);
 
 }  // namespace trainerd

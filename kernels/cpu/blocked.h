@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "kernels/op.h"
+#include "kernels/regions.h"
 
 namespace trainerd::cpu {
 
@@ -33,21 +34,6 @@ struct Blocked {
 
   void from_plain(const float* plain, float* blocked) const;
   void to_plain(const float* blocked, float* plain) const;
-};
-
-// Deals out aligned regions of a kernel's workspace.
-class Regions {
- public:
-  // Returns the region's offset.
-  Index add(Index bytes) {
-    const Index offset = bytes_;
-    bytes_ += round_up(bytes, kAlignmentBytes);
-    return offset;
-  }
-  Index bytes() const { return bytes_; }
-
- private:
-  Index bytes_ = 0;
 };
 
 inline float* floats_at(std::byte* memory, Index offset = 0) {

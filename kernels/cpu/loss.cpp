@@ -29,10 +29,8 @@ class LossKernel final : public Kernel {
       for (Index c = 0; c < classes_; ++c) probabilities[c] /= sum;
 
       const float* own = logits + slice.labels[n];
-      float* loss = at.output + n * simd_.lanes;
-      std::fill_n(loss, simd_.lanes, 0.0F);
       // The vector exponential makes no promise about a NaN.
-      *loss = simd_.all_finite(logits, classes_) ? std::log(sum) + (largest - *own) : NAN;
+      at.output[n] = simd_.all_finite(logits, classes_) ? std::log(sum) + (largest - *own) : NAN;
       slice.label_ranks[n] = static_cast<std::int32_t>(
           std::count_if(logits, own, [&](float other) { return other >= *own; }) +
           std::count_if(own, logits + classes_, [&](float other) { return other > *own; }));
@@ -42,7 +40,7 @@ class LossKernel final : public Kernel {
   void backward(const Operands& at, const SliceContext& slice) override {
     parallel_for(samples_, [&](Index n) {
       const float* probabilities = floats_at(at.saved) + n * row_;
-      const float weight = at.output_gradient[n * simd_.lanes];
+      const float weight = at.output_gradient[n];
       float* gradient = at.input_gradients[0] + n * row_;
       for (Index c = 0; c < classes_; ++c) gradient[c] = probabilities[c] * weight;
       gradient[slice.labels[n]] = (probabilities[slice.labels[n]] - 1) * weight;

@@ -45,7 +45,7 @@ float step_of(const Update& u, Index i) {
   return u.rate * m / (std::sqrt(s) + u.epsilon);
 }
 
-class ReferenceBackend final : public Backend {
+class ReferenceBackend final : public HostBackend {
  public:
   std::string description() const override { return "reference"; }
   std::optional<std::string> why_unsupported(const Op& /*op*/) const override { return {}; }
@@ -73,6 +73,8 @@ class ReferenceBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+std::unique_ptr<HostBackend> make_reference_backend() {
+  return std::make_unique<ReferenceBackend>();
+}
 
 }  // namespace trainerd

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/host_backend.h"
 
 namespace trainerd {
 
 // Plain NCHW loops that sum in double precision: the oracle for every other back end.
-std::unique_ptr<Backend> make_reference_backend();
+std::unique_ptr<HostBackend> make_reference_backend();
 
 }  // namespace trainerd

@@ -1,7 +1,6 @@
 #include "base/memory.h"
 #include "daemon/folder/train_folder.h"
 #include "daemon/job/job.h"
-#include "kernels/reference/backend.h"
 #include "models/weights.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
@@ -16,8 +15,7 @@ Path sample(const char* name) { return Path(TRAINERD_SAMPLES) / name; }
 // A run whose every number is known.
 struct TinyRun {
   Model model = tiny_model();
-  std::unique_ptr<Backend> backend = make_reference_backend();
-  Optimizer optimizer{model, *backend, {UpdateRule::adam}};
+  Optimizer optimizer{model, {UpdateRule::adam}};
   RunRecord record{{7, 1, 24},
                    "batch_size=8 data_dir=/a%20b model=lenet num_epochs=2 optimizer=adam",
                    "some data",

@@ -8,16 +8,14 @@ namespace trainerd {
 namespace {
 
 // Counts what is sent, and otherwise stands for a job of one.
-class CountingExchange final : public Exchange {
+class CountingReducer final : public Reducer {
  public:
-  Ticket started = 0;
+  Index started = 0;
 
-  int rank() const override { return 0; }
-  int size() const override { return 1; }
-  Ticket start(const Collective& /*collective*/) override { return ++started; }
-  void wait(Ticket /*ticket*/) override {}
-  void set_timeout(Seconds /*timeout*/) override {}
+  void start(const Sum& /*bucket*/) override { ++started; }
+  void join() override {}
   void abort() noexcept override {}
+  bool is_recordable() const override { return false; }
 };
 
 Model model_named(const char* name) {
@@ -44,20 +42,22 @@ TEST_CASE("slices add up and buckets leave during the last one") {
   const auto backend = make_reference_backend();
   const std::vector<Range> buckets = buckets_of(model);
   for (const bool fixed_point : {false, true}) {
-    CountingExchange exchange;
-    StepSum sum(model, *backend, exchange, {.fixed_point = fixed_point});
+    CountingReducer reducer;
+    Alarm misfit = 0;
+    StepSum sum(model, *backend, {.fixed_point = fixed_point, .most_own_slices = 3});
     for (const Index slices : {3, 0, 1}) {
-      exchange.started = 0;
-      sum.begin(3, slices);
+      reducer.started = 0;
+      sum.begin(3, slices, reducer, &misfit);
       for (Index slice = 1; slice <= slices; ++slice) {
         std::fill(sum.values().begin(), sum.values().end(), static_cast<float>(slice));
         sum.complete_from(buckets[0].begin);
-        CHECK(exchange.started == (slice == slices ? 1 : 0));
+        CHECK(reducer.started == (slice == slices ? 1 : 0));
         sum.complete_from(0);
         sum.end_slice();
       }
-      CHECK(sum.finish());
-      CHECK(exchange.started == std::ssize(buckets));
+      sum.finish();
+      CHECK(misfit == 0);
+      CHECK(reducer.started == std::ssize(buckets));
       const Index total = slices * (slices + 1) / 2;
       CHECK(std::count(sum.values().begin(), sum.values().end(), total) == model.summed_size);
     }

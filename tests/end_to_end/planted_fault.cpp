@@ -45,9 +45,9 @@ class FaultyKernel final : public Kernel {
   Index input_size_;
 };
 
-class FaultyBackend final : public Backend {
+class FaultyBackend final : public HostBackend {
  public:
-  explicit FaultyBackend(std::unique_ptr<Backend> sound) : sound_(std::move(sound)) {}
+  explicit FaultyBackend(std::unique_ptr<HostBackend> sound) : sound_(std::move(sound)) {}
 
   std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const override {
     return std::make_unique<FaultyKernel>(*sound_, spec);
@@ -73,16 +73,16 @@ class FaultyBackend final : public Backend {
   void update(const Update& update) const override { sound_->update(update); }
 
  private:
-  std::unique_ptr<Backend> sound_;
+  std::unique_ptr<HostBackend> sound_;
 };
 
 }  // namespace
 
 // The linker's --wrap sends calls of make_cpu_backend here.
-std::unique_ptr<Backend> make_sound_backend(const CpuOptions& options) asm("__real_" WRAPPED);
-std::unique_ptr<Backend> make_faulty_backend(const CpuOptions& options) asm("__wrap_" WRAPPED);
+std::unique_ptr<HostBackend> make_sound_backend(const CpuOptions& options) asm("__real_" WRAPPED);
+std::unique_ptr<HostBackend> make_faulty_backend(const CpuOptions& options) asm("__wrap_" WRAPPED);
 
-std::unique_ptr<Backend> make_faulty_backend(const CpuOptions& options) {
+std::unique_ptr<HostBackend> make_faulty_backend(const CpuOptions& options) {
   return std::make_unique<FaultyBackend>(make_sound_backend(options));
 }
 

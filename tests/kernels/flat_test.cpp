@@ -1,15 +1,15 @@
+#include "kernels/check/numbers.h"
 #include "kernels/fixed_point.h"
 #include "kernels/reference/backend.h"
-#include "tests/kernels/op_runner.h"
+#include "tests/kernels/cpu_backends.h"
 #include "tests/support/catch.h"
-#include "tests/support/numbers.h"
 
 namespace trainerd {
 namespace {
 
 constexpr Index kCount = 20'003;  // More than one piece, and not whole vectors.
 
-std::vector<float> after_updates(const Backend& backend, UpdateRule rule) {
+std::vector<float> after_updates(const HostBackend& backend, UpdateRule rule) {
   std::vector<float> state = noise(kCount, 0);
   state.resize(3 * kCount, 0.25F);
   for (int step = 1; step <= 3; ++step) {

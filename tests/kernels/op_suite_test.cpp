@@ -1,23 +1,14 @@
 #include <algorithm>
 
+#include "kernels/check/numbers.h"
+#include "kernels/check/op_suite.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/reference/backend.h"
-#include "tests/kernels/op_runner.h"
+#include "tests/kernels/cpu_backends.h"
 #include "tests/support/catch.h"
-#include "tests/support/numbers.h"
 
 namespace trainerd {
 namespace {
-
-void check_against_reference(const Backend& backend, const OpCase& op, Passes passes) {
-  INFO(backend.description() << ": " << op.name);
-  const Tensors operands = random_operands(op);
-  const Tensors got = run_op(backend, op, operands, passes);
-  for (const auto& entry : run_op(*make_reference_backend(), op, operands, passes)) {
-    INFO(entry.first);
-    CHECK(distance(got.at(entry.first), entry.second) <= 1e-5 * norm(entry.second) + 1e-6);
-  }
-}
 
 // The loss whose gradient at the output is the operands' own.
 double projected_output(const Backend& backend, const OpCase& op, const Tensors& operands) {
@@ -64,8 +55,8 @@ TEST_CASE("every op agrees with its reference on every instruction set") {
   for (const bool deterministic : {false, true}) {
     for (const auto& backend : cpu_backends(2, deterministic)) {
       for (const OpCase& op : op_cases()) {
-        check_against_reference(*backend, op, Passes::both);
-        check_against_reference(*backend, op, Passes::inference);
+        INFO(backend->description());
+        CHECK_NONE(op_mismatches(*backend, op, random_operands(op), 1e-5));
       }
     }
   }
@@ -73,7 +64,7 @@ TEST_CASE("every op agrees with its reference on every instruction set") {
 
 TEST_CASE("every op passes a finite-difference check") {
   for (const auto& backend : {make_reference_backend(), make_cpu_backend({})}) {
-    for (const OpCase& op : op_cases()) {
+    for (const OpCase& op : small_op_cases()) {
       INFO(backend->description() << ": " << op.name);
       for (const auto& [name, values] : run_op(*backend, op, random_operands(op), Passes::both)) {
         if (!name.ends_with('\'')) continue;

@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "kernels/check/numbers.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/reference/backend.h"
 #include "models/fusion.h"
@@ -6,7 +7,6 @@
 #include "models/program.h"
 #include "models/zoo.h"
 #include "tests/support/catch.h"
-#include "tests/support/numbers.h"
 #include "tests/support/tiny_model.h"
 
 namespace trainerd {
@@ -33,12 +33,15 @@ Step run_step(const Model& model, const Backend& backend, const std::vector<floa
   Program program(model, backend, std::move(plan), {arena.as<std::byte>(), state, sum});
   const std::vector<std::int32_t> labels{0, 2, 1, 2};
   const std::vector<float> images = noise(kSamples * model.input().size(), 0);
-  const Score score = program.forward(images.data(), {.labels = labels.data()});
+  std::vector<std::int32_t> ranks(kSamples);
+  std::vector<float> losses(kSamples);
+  backend.import_tensor(program.input(), images.data(), program.images());
+  program.forward({.labels = labels.data(), .label_ranks = ranks.data()}, losses);
 
   // What is declared complete is taken at once, as the exchange would take it.
-  Step step{score.loss, std::vector<float>(sum.size(), NAN)};
+  Step step{Score::of(losses, ranks).loss, std::vector<float>(sum.size(), NAN)};
   Index taken_from = std::ssize(sum);
-  program.backward(1, [&](Index offset) {
+  program.backward(std::vector<float>(kSamples, 1), [&](Index offset) {
     for (; taken_from > offset; --taken_from) step.sum[taken_from - 1] = sum[taken_from - 1];
   });
   return step;

@@ -10,6 +10,7 @@ using Catch::Approx;
 #endif
 
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 
@@ -23,6 +24,8 @@ std::string message_of(const Work& work) {
   }
   return "nothing was thrown";
 }
+
+#define CHECK_NONE(faults) CHECK((faults) == std::vector<std::string>())
 
 #define CHECK_SAYS(text, words)                   \
   do {                                            \

@@ -11,10 +11,11 @@ struct OpCase {
   std::string name;
   Op op;
   std::vector<Shape> inputs;
+  bool has_two_readers = false;  // So its gradient comes in two parts.
 };
 
-// The one suite that every back end runs. Channel counts fall on and off the vector widths.
-inline std::vector<OpCase> op_cases() {
+// Every form of every op. Channel counts fall on and off the vector widths.
+inline std::vector<OpCase> small_op_cases() {
   constexpr Slide kOne{1};
   constexpr Slide kSame{3, 1, 1, 1};
   constexpr Slide kHalve{2, 2};
@@ -63,6 +64,20 @@ inline std::vector<OpCase> op_cases() {
       {"concat of odd parts", Concat{}, {kOdd, {3, 2, 5, 7}, {3, 19, 5, 7}}},
       {"softmax cross-entropy", SoftmaxCrossEntropy{}, {{6, 21}}},
   };
+}
+
+// The one suite that every back end runs. The large cases fill several of a GPU's blocks.
+inline std::vector<OpCase> op_cases() {
+  constexpr Shape kWide{5, 267, 9, 7};
+  const std::vector<OpCase> large{
+      {"conv of many pixels", Conv{130, {}, 1, true, true}, {{2, 2, 19, 17}}},
+      {"batch norm of two gradients", BatchNorm{.add = true, .relu = true}, {kWide, kWide}, true},
+      {"batch norm of many pixels", BatchNorm{.relu = true}, {{3, 17, 37, 31}}},
+      {"softmax cross-entropy of many classes", SoftmaxCrossEntropy{}, {{11, 1001}}},
+  };
+  std::vector<OpCase> all = small_op_cases();
+  all.insert(all.end(), large.begin(), large.end());
+  return all;
 }
 
 }  // namespace trainerd

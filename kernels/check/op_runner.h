@@ -3,7 +3,7 @@
 #include <map>
 
 #include "kernels/backend.h"
-#include "tests/kernels/op_cases.h"
+#include "kernels/check/op_cases.h"
 
 namespace trainerd {
 
@@ -12,14 +12,13 @@ using Tensors = std::map<std::string, std::vector<float>>;
 
 // Inputs, parameters and an output gradient.
 Tensors random_operands(const OpCase& op);
+// The same on a grid that every precision holds exactly, and on which no rounding flips a ReLU.
+Tensors coarse_operands(const OpCase& op);
 
 enum class Passes { inference, forward, both };
 
 // Runs a kernel as a plan would. All that it did not ask to keep is overwritten between the passes.
-// Throws if it writes outside a buffer or leaves anything but zeros in a layout's padding.
+// Throws Failure if it writes outside a buffer or leaves anything but zeros in a layout's padding.
 Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands, Passes passes);
-
-// The CPU back end on each instruction set that this processor has, the widest first.
-std::vector<std::unique_ptr<Backend>> cpu_backends(int threads, bool deterministic);
 
 }  // namespace trainerd

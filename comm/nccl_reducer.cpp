@@ -1,0 +1,154 @@
+#include "comm/nccl_reducer.h"
+
+#include <nccl.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "base/wait.h"
+
+namespace trainerd {
+namespace {
+
+constexpr const char* kAdvice =
+    "NCCL_DEBUG=INFO shows its route. Try NCCL_P2P_DISABLE=1 within a host, NCCL_SOCKET_IFNAME "
+    "between hosts, or --gpu_exchange=host";
+
+void check_cuda(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw Failure("the GPU could not order a sum: {}", cudaGetErrorString(status));
+}
+
+template <class Handle, class Create>
+std::shared_ptr<Handle> owned(cudaError_t (*destroy)(Handle*), const Create& create) {
+  Handle* handle = nullptr;
+  check_cuda(create(&handle));
+  return {handle, destroy};
+}
+
+// The highest priority, or a sum would wait behind the backward pass that it should overlap.
+std::shared_ptr<CUstream_st> make_urgent_stream() {
+  int least = 0;
+  int greatest = 0;
+  check_cuda(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+  return owned(cudaStreamDestroy, [&](cudaStream_t* stream) {
+    return cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, greatest);
+  });
+}
+
+// A non-blocking communicator, since only that kind can be aborted while it hangs.
+class NcclReducer final : public Reducer {
+ public:
+  NcclReducer(cudaStream_t work, LinkOptions options) : work_(work), options_(std::move(options)) {}
+  NcclReducer(const NcclReducer&) = delete;
+  NcclReducer& operator=(const NcclReducer&) = delete;
+  // An orderly close would wait for the other workers, and nothing of value is under way.
+  ~NcclReducer() override { abort(); }
+
+  void connect() {
+    ncclUniqueId id{};
+    options_.id.copy(id.internal, sizeof id.internal);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    settle(ncclCommInitRankConfig(&communicator_, options_.size, id, options_.rank, &config),
+           "connect");
+  }
+
+  // Connecting proves little: a blocked route between two GPUs shows only when data moves.
+  void prove() {
+    probe_ = owned(cudaFree, [](void** memory) { return cudaMalloc(memory, sizeof(float)); });
+    const std::span<float> value(static_cast<float*>(probe_.get()), 1);
+    float count = 1;
+    check_cuda(cudaMemcpyAsync(value.data(), &count, sizeof count, cudaMemcpyDefault, work_));
+    start({value});
+    join();
+    const bool has_ended = poll_until(options_.timeout, [&] {
+      check();
+      return cudaStreamQuery(work_) != cudaErrorNotReady;
+    });
+    if (!has_ended) fail("finish a first small sum", silence());
+    check_cuda(cudaMemcpyAsync(&count, value.data(), sizeof count, cudaMemcpyDefault, work_));
+    check_cuda(cudaStreamSynchronize(work_));
+    if (count == static_cast<float>(options_.size)) return;
+    fail("do a first small sum", fmt::format("{} ones came to {}", options_.size, count));
+  }
+
+  void start(const Sum& bucket) override {
+    order(work_, stream_.get());
+    std::visit(
+        [&](auto values) {
+          const bool floats = std::is_same_v<decltype(values), std::span<float>>;
+          settle(ncclAllReduce(values.data(), values.data(), values.size(),
+                               floats ? ncclFloat32 : ncclInt64, ncclSum, communicator_,
+                               stream_.get()),
+                 "start a sum");
+        },
+        bucket.values);
+  }
+
+  void join() override { order(stream_.get(), work_); }
+  bool is_recordable() const override { return true; }
+
+  void check() const override { is_settled("finish a sum"); }
+
+  void abort() noexcept override {
+    if (communicator_ != nullptr) ncclCommAbort(std::exchange(communicator_, nullptr));
+  }
+
+ private:
+  void order(cudaStream_t first, cudaStream_t then) const {
+    check_cuda(cudaEventRecord(event_.get(), first));
+    check_cuda(cudaStreamWaitEvent(then, event_.get()));
+  }
+
+  // Until a call has settled, its kernel may not even be in the stream.
+  void settle(ncclResult_t result, const char* action) const {
+    if (result != ncclSuccess && result != ncclInProgress) fail(action, describe(result));
+    if (!poll_until(options_.timeout, [&] { return is_settled(action); })) fail(action, silence());
+  }
+
+  bool is_settled(const char* action) const {
+    ncclResult_t state = ncclSuccess;
+    const ncclResult_t asked = ncclCommGetAsyncError(communicator_, &state);
+    if (asked != ncclSuccess) state = asked;
+    if (state != ncclSuccess && state != ncclInProgress) fail(action, describe(state));
+    return state == ncclSuccess;
+  }
+
+  std::string describe(ncclResult_t result) const {
+    return fmt::format("{} {}", ncclGetErrorString(result), ncclGetLastError(communicator_));
+  }
+  std::string silence() const {
+    return fmt::format("nothing came for {:.3g} s", options_.timeout.count());
+  }
+  [[noreturn]] static void fail(const char* action, const std::string& reason) {
+    throw LinkFailure("NCCL could not {}: {}. {}", action, reason, kAdvice);
+  }
+
+  cudaStream_t work_;
+  LinkOptions options_;
+  std::shared_ptr<CUstream_st> stream_ = make_urgent_stream();
+  std::shared_ptr<CUevent_st> event_ = owned(cudaEventDestroy, [](cudaEvent_t* event) {
+    return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+  });
+  std::shared_ptr<void> probe_;  // Freeing it waits for the GPU, so that must follow an abort.
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace
+
+std::string make_nccl_id() {
+  ncclUniqueId id{};
+  const ncclResult_t result = ncclGetUniqueId(&id);
+  if (result == ncclSuccess) return {id.internal, sizeof id.internal};
+  throw LinkFailure("NCCL could not start: {}. {}", ncclGetErrorString(result), kAdvice);
+}
+
+std::unique_ptr<Reducer> make_nccl_reducer(cudaStream_t work, const LinkOptions& options) {
+  auto reducer = std::make_unique<NcclReducer>(work, options);
+  reducer->connect();
+  reducer->prove();
+  return reducer;
+}
+
+}  // namespace trainerd

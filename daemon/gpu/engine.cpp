@@ -1,0 +1,131 @@
+#include "daemon/gpu/engine.h"
+
+#include <omp.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "comm/agree.h"
+#include "daemon/gpu/gpu.h"
+#include "daemon/worker/device_worker.h"
+#include "daemon/worker/staged_reducer.h"
+
+namespace trainerd {
+namespace {
+
+// The slowest card that trainerd runs on is worth about this many. It only sizes benchmarks.
+constexpr double kCoresPerCard = 100;
+
+// What the ranks tell each other of their cards.
+struct Seat {
+  CardId card;
+  int capability;
+};
+
+class GpuEngine final : public Engine {
+ public:
+  GpuEngine(const Job& job, const Machine& machine, Exchange& exchange)
+      : job_(job), machine_(machine), exchange_(exchange) {
+    omp_set_num_threads(machine.threads);  // They read the samples.
+    together(exchange, [&] { gpu_.emplace(machine.local_rank(exchange.rank())); });
+    seats_ = gather(exchange, Seat{gpu_->card().uuid, gpu_->card().capability});
+    traits_.is_gpu = true;
+    together(exchange, [&] {
+      traits_.precision = choose_precision();
+      traits_.exchange = choose_exchange();
+      device_ = gpu_->open(traits_.precision, job.deterministic);
+    });
+    link_.emplace(*device_, exchange, Exchange::Seconds(job.exchange_timeout_seconds),
+                  [this](Exchange::Seconds timeout) { return connect(timeout); });
+    traits_.room = tightest_card();
+    traits_.cores = kCoresPerCard / static_cast<double>(most_sharers());
+  }
+
+  const Traits& traits() const override { return traits_; }
+  const Backend& backend() const override { return *device_; }
+  std::unique_ptr<Worker> make_worker(const Workload& workload, Plans&& plans) override {
+    return make_device_worker(workload, *device_, *link_, std::move(plans), exchange_);
+  }
+
+ private:
+  Index sharers_of(const Seat& seat) const {
+    return std::ranges::count(seats_, seat.card, &Seat::card);
+  }
+  Index most_sharers() const {
+    Index most = 1;
+    for (const Seat& seat : seats_) most = std::max(most, sharers_of(seat));
+    return most;
+  }
+
+  Precision choose_precision() const {
+    const int oldest = std::ranges::min(seats_, {}, &Seat::capability).capability;
+    if (!job_.precision) return fastest_precision(oldest);
+    if (has_precision(oldest, *job_.precision)) return *job_.precision;
+    throw BadInput("a GPU of this job is sm_{}, which has no {}. Use --precision={}", oldest,
+                   name_of(*job_.precision), name_of(fastest_precision(oldest)));
+  }
+
+  std::string choose_exchange() const {
+    const Index sharers = most_sharers();
+    if (job_.gpu_exchange == "nccl") {
+      if (sharers == 1) return "nccl";
+      throw BadInput(
+          "{} ranks share a GPU, which NCCL does not allow. Start one rank for each GPU, "
+          "or leave out --gpu_exchange",
+          sharers);
+    }
+    if (exchange_.size() == 1) return "None";
+    if (sharers > 1) {
+      log_warning(
+          fmt::format("{} ranks share a GPU, so gradients go through the host. One rank for "
+                      "each GPU is faster",
+                      sharers));
+    }
+    return sharers > 1 || job_.gpu_exchange == "host" ? "mpi" : "nccl";
+  }
+
+  std::unique_ptr<Reducer> connect(Exchange::Seconds timeout) const {
+    if (traits_.exchange == "None") return make_host_reducer(exchange_);  // It touches nothing.
+    if (traits_.exchange == "mpi") return make_staged_reducer(*device_, exchange_);
+    std::string id;
+    together(exchange_, [&] {
+      if (exchange_.is_chief()) id = gpu_->plugin().make_nccl_id();
+    });
+    const LinkOptions options{text_from_chief(exchange_, id), exchange_.rank(), exchange_.size(),
+                              timeout};
+    std::unique_ptr<Reducer> reducer;
+    together(exchange_, [&] { reducer = gpu_->plugin().make_nccl_reducer(*device_, options); });
+    return reducer;
+  }
+
+  MemoryRoom tightest_card() const {
+    Index own = 0;
+    together(exchange_, [&] { own = device_->free_bytes(); });
+    const std::vector<Index> free = gather(exchange_, own);
+    std::vector<MemoryRoom> rooms;
+    rooms.reserve(seats_.size());
+    for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
+      rooms.push_back({free[rank], sharers_of(seats_[rank]),
+                       fmt::format("free on the GPU of rank {} on {}", rank,
+                                   machine_.ranks[rank].host.data())});
+    }
+    return std::ranges::min(rooms, {}, [](const MemoryRoom& r) { return r.bytes / r.ranks; });
+  }
+
+  const Job& job_;
+  const Machine& machine_;
+  Exchange& exchange_;
+  std::optional<Gpu> gpu_;
+  std::vector<Seat> seats_;
+  std::unique_ptr<Device> device_;
+  std::optional<Link> link_;
+  Traits traits_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_gpu_engine(const Job& job, const Machine& machine,
+                                        Exchange& exchange) {
+  return std::make_unique<GpuEngine>(job, machine, exchange);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,229 @@
+#include "daemon/worker/device_worker.h"
+
+#include <numeric>
+
+#include "daemon/worker/feed.h"
+
+namespace trainerd {
+namespace {
+
+constexpr Index kSquareSums = 512;
+
+// All that differs between two steps of one batch size, but for the samples and their weight.
+struct StepControl {
+  Index step;
+  Alarm alarm;  // A term does not fit the fixed point, or the sum is not finite.
+};
+
+// A step is two recordings: one computes and exchanges, and one commits. The host gives the second
+// only once all workers have found the first one's result good.
+class DeviceWorker final : public Worker {
+ public:
+  DeviceWorker(const Workload& workload, const Device& device, Link& link, Plans&& plans,
+               Exchange& exchange)
+      : Worker(workload, exchange),
+        device_(device),
+        link_(link),
+        host_state_(workload.state_bytes()),
+        state_(device.allocate(workload.state_bytes())),
+        arena_(device.allocate(arena_bytes(plans))),
+        treatments_(device, workload.model.summed_size / kGrainLength),
+        sum_(workload.model, device, workload.sum_options()),
+        feed_(device, workload.data.shape(), workload.most_own_samples()),
+        control_(device, 1),
+        commit_(device, 1),
+        label_ranks_(device, workload.most_own_samples()),
+        square_sums_(device, kSquareSums),
+        losses_(device.allocate_pinned(workload.most_own_samples() * kFloatBytes)),
+        sample_weights_(device.allocate_pinned(workload.most_own_samples() * kFloatBytes)) {
+    std::ranges::copy(optimizer_.treatments(), treatments_.on_host().begin());
+    treatments_.push();
+    bind(std::move(plans), {arena_.as<std::byte>(), state_.as<float>(), sum_.values()});
+    tune();
+  }
+  DeviceWorker(const DeviceWorker&) = delete;
+  DeviceWorker& operator=(const DeviceWorker&) = delete;
+  // Freeing memory waits for the device, which a hung sum would hold for ever.
+  ~DeviceWorker() override { let_go_of_sums(); }
+
+  std::span<const float> state() override {
+    if (!std::exchange(host_state_is_current_, true)) {
+      device_.copy(state_.as<float>(), host_state_.as<float>());
+      device_.finish();
+    }
+    return host_state_.as<float>();
+  }
+
+  void load(const std::function<void(std::span<float>)>& fill) override {
+    fill(host_state_.as<float>());
+    device_.copy(host_state_.as<float>(), state_.as<float>());
+    device_.finish();
+    host_state_is_current_ = true;
+  }
+
+  double decay_loss() override {
+    device_.sum_squares(state_view(), square_sums_.on_device());
+    square_sums_.pull();
+    device_.finish();
+    const std::span<double> sums = square_sums_.on_host();
+    return job_.optimizer.weight_decay * std::accumulate(sums.begin(), sums.end(), 0.0) / 2;
+  }
+
+ private:
+  void tune() {
+    std::ranges::fill(sample_weights_.as<float>(), 1);
+    for (auto& [size, program] : programs_) {
+      forward(program, {}, 0);
+      if (size.first == Mode::training) program.backward(sample_weights_.as<float>(), [](Index) {});
+    }
+    device_.finish();
+  }
+
+  Outcome sum_step(const Position& at) override {
+    const Index batch_size = workload_.epochs().batch_at(at).size();
+    const Feed::Order samples = order_at(at);
+    control_.on_host()[0] = {at.step, 0};
+    std::ranges::fill(sample_weights_.as<float>(), sample_weight(batch_size));
+    try {
+      feed_.deliver(samples);
+      // By the batch size, so that all workers record at the same step, as NCCL demands.
+      give(steps_[batch_size], [&] { give_step(batch_size); });
+      feed_.prefetch(order_at(workload_.epochs().after(at)));
+      link_.await_device();
+    } catch (const LinkFailure& failure) {
+      fault_ = failure.what();
+      let_go_of_sums();
+      return {.score = {}, .lost_link = true};
+    }
+    return {score_of(samples.count), control_.on_host()[0].alarm == 0};
+  }
+
+  void give_step(Index batch_size) {
+    StepControl* control = control_.on_device().data();
+    const std::vector<Range> slices = own_slices(batch_size);
+    control_.push();
+    sum_.begin(ceil_div(batch_size, job_.batch_size), std::ssize(slices), link_.reducer(),
+               &control->alarm);
+    Index first = 0;
+    for (const Range slice : slices) {
+      SliceContext context = SliceContext::within(batch_size, slice, job_.seed, 0);
+      context.live_step = &control->step;
+      Program& step = program(Mode::training, slice);
+      forward(step, context, first);
+      step.backward(sample_weights_.as<float>(), [&](Index offset) { sum_.complete_from(offset); });
+      sum_.end_slice();
+      first += slice.size();
+    }
+    sum_.finish();
+    device_.find_non_finite(sum_.values(), &control->alarm);
+    label_ranks_.pull();
+    control_.pull();
+  }
+
+  void apply(const Commit& commit) override {
+    link_.held();
+    commit_.on_host()[0] = commit;
+    give(commit_recording_, [&] {
+      commit_.push();
+      device_.commit(commit_.on_device().data(), state_view(), sum_.values());
+    });
+    host_state_is_current_ = false;
+  }
+
+  void restore_link() override {
+    steps_.clear();
+    link_.rebuild(std::exchange(fault_, ""));
+    sum_.drop();
+  }
+
+  Score validate_own_slices() override {
+    const Dataset& data = *workload_.data.validation;
+    const std::vector<Range> slices = own_slices(data.size());
+    const auto order_of = [&](Range slice) -> Feed::Order {
+      return {{&data, 0, slice.begin}, slice.size(), [=](Index n) { return slice.begin + n; }};
+    };
+    Score score;
+    for (std::size_t i = 0; i < slices.size(); ++i) {
+      feed_.deliver(order_of(slices[i]));
+      forward(program(Mode::inference, slices[i]), {}, 0);
+      label_ranks_.pull();
+      if (i + 1 < slices.size()) feed_.prefetch(order_of(slices[i + 1]));
+      device_.finish();
+      score += score_of(slices[i].size());
+    }
+    return score;
+  }
+
+  // `first` is the slice's place among the delivered samples.
+  void forward(Program& program, SliceContext slice, Index first) {
+    const LoaderOptions input = workload_.loader_options();
+    const Shape source{program.input().n, input.source.channels, input.source.height,
+                       input.source.width};
+    device_.import_images({source, program.input(), input.scale, input.offset}, feed_.pixels(first),
+                          program.images());
+    slice.labels = feed_.labels(first);
+    slice.label_ranks = &label_ranks_.on_device()[first];
+    program.forward(slice, losses_.as<float>().subspan(first));
+  }
+
+  void give(std::unique_ptr<Recording>& recording, const std::function<void()>& work) const {
+    if (!job_.records_steps || !link_.reducer().is_recordable()) return work();
+    if (!recording) recording = device_.record(work);
+    recording->replay();
+  }
+
+  void let_go_of_sums() {
+    steps_.clear();  // An abort waits for the recordings of its sums to go.
+    link_.reducer().abort();
+  }
+
+  Feed::Order order_at(const Position& at) const {
+    const std::vector<Range> slices = own_slices(workload_.epochs().batch_at(at).size());
+    Index count = 0;
+    for (const Range slice : slices) count += slice.size();
+    return {{workload_.data.training.get(), at.epoch, at.offset}, count, [=, this](Index n) {
+              return sample_at(at, slices[n / job_.batch_size].begin + n % job_.batch_size);
+            }};
+  }
+
+  Score score_of(Index count) const {
+    return Score::of(losses_.as<float>().first(count), label_ranks_.on_host());
+  }
+
+  StateView state_view() const {
+    const std::span<float> state = state_.as<float>();
+    const auto slot = [&](Index index) {
+      const bool is_kept = index < std::ssize(optimizer_.slots());
+      return is_kept ? part(state, optimizer_.slot_range(index)) : std::span<float>();
+    };
+    return {treatments_.on_device(), state.first(workload_.model.summed_size), slot(0), slot(1)};
+  }
+
+  const Device& device_;
+  Link& link_;
+  Pages host_state_;
+  bool host_state_is_current_ = false;
+  Pages state_;
+  Pages arena_;
+  Mirrored<Treatment> treatments_;
+  StepSum sum_;
+  Feed feed_;
+  Mirrored<StepControl> control_;
+  Mirrored<Commit> commit_;
+  Mirrored<std::int32_t> label_ranks_;
+  Mirrored<double> square_sums_;
+  Pages losses_;
+  Pages sample_weights_;
+  std::map<Index, std::unique_ptr<Recording>> steps_;
+  std::unique_ptr<Recording> commit_recording_;
+  std::string fault_;
+};
+
+}  // namespace
+
+std::unique_ptr<Worker> make_device_worker(const Workload& workload, const Device& device,
+                                           Link& link, Plans&& plans, Exchange& exchange) {
+  return std::make_unique<DeviceWorker>(workload, device, link, std::move(plans), exchange);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,147 @@
+// Kernels on a step's sum and on the state. A thread takes a pack of floats.
+
+#include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/launch.cuh"
+#include "kernels/fixed_point.h"
+
+namespace trainerd::cuda {
+namespace {
+
+using Floats = Pack<float>;
+struct alignas(16) Integers {
+  std::int64_t values[kLanes];
+};
+
+constexpr unsigned kGrainPacks = kGrainLength / kLanes;
+
+template <class T>
+Index packs_in(std::span<T> values) {
+  return std::ssize(values) / kLanes;
+}
+
+__global__ void add_to_integers(In<Floats> values, float limit, InOut<Integers> totals,
+                                Alarm* misfit) {
+  const unsigned i = thread_index();
+  if (i >= values.size) return;
+  const Lanes x = load(values[i]);
+  Integers total = totals[i];
+  FOR_EACH_LANE {
+    if (fabsf(x[lane]) <= limit) {
+      total.values[lane] += static_cast<std::int64_t>(x[lane] * (1 / kFixedPointUnit));
+    } else {
+      atomicExch(misfit, 1);
+    }
+  }
+  totals[i] = total;
+}
+
+__global__ void take_from_integers(InOut<Integers> totals, Out<Floats> values) {
+  const unsigned i = thread_index();
+  if (i >= values.size) return;
+  const Integers total = totals[i];
+  Lanes x;
+  FOR_EACH_LANE x[lane] = static_cast<float>(total.values[lane]) * kFixedPointUnit;
+  store(x, values[i]);
+  totals[i] = {};
+}
+
+__global__ void raise_if_not_finite(In<Floats> values, Alarm* found) {
+  if (thread_index() >= values.size) return;
+  const Lanes x = load(values[thread_index()]);
+  bool is_finite = true;
+  FOR_EACH_LANE is_finite &= fabsf(x[lane]) < INFINITY;
+  if (!is_finite) atomicExch(found, 1);
+}
+
+// As kernels/update.h has it, operation by operation. Returns what to subtract from the weight.
+__device__ float step_of(const Update& u, float g, float& m, float& s) {
+  if (u.rule == UpdateRule::sgd) return u.rate * g;
+  if (u.rule == UpdateRule::momentum || u.rule == UpdateRule::nesterov) {
+    m = u.momentum * m + g;
+    return u.rate * (u.rule == UpdateRule::nesterov ? g + u.momentum * m : m);
+  }
+  s = u.decay * s + (1 - u.decay) * g * g;
+  if (u.rule == UpdateRule::rmsprop) {
+    m = u.momentum * m + u.rate * g / sqrtf(s + u.epsilon);
+    return m;
+  }
+  m = u.momentum * m + (1 - u.momentum) * g;
+  return u.rate * m / (sqrtf(s) + u.epsilon);
+}
+
+__global__ void commit_step(const Commit* numbers, In<Treatment> treatments, In<Floats> sum,
+                            InOut<Floats> tensors, InOut<Floats> moments, InOut<Floats> squares) {
+  const unsigned i = thread_index();
+  if (i >= sum.size) return;
+  const Commit commit = *numbers;
+  const Treatment treatment = treatments[i / kGrainPacks];
+  const Lanes summed = load(sum[i]);
+  Lanes w = load(tensors[i]);
+  if (is_learning(treatment)) {
+    Lanes m = moments ? load(moments[i]) : Lanes{};
+    Lanes s = squares ? load(squares[i]) : Lanes{};
+    FOR_EACH_LANE {
+      const float g =
+          summed[lane] * commit.gradient_factor + commit.weight_decay(treatment) * w[lane];
+      w[lane] -= step_of(commit.update, g, m[lane], s[lane]);
+    }
+    if (moments) store(m, moments[i]);
+    if (squares) store(s, squares[i]);
+  } else {
+    FOR_EACH_LANE w[lane] = commit.averaged(treatment, w[lane], summed[lane]);
+  }
+  store(w, tensors[i]);
+}
+
+// A block for each sum.
+__global__ void sum_decaying_squares(In<Treatment> treatments, In<Floats> tensors,
+                                     Out<double> sums) {
+  float own = 0;
+  for (unsigned i = thread_index(); i < tensors.size; i += gridDim.x * blockDim.x) {
+    if (treatments[i / kGrainPacks] != Treatment::learn_with_decay) continue;
+    const Lanes w = load(tensors[i]);
+    FOR_EACH_LANE own = fmaf(w[lane], w[lane], own);
+  }
+  shared_floats[threadIdx.x] = own;
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  double total = 0;
+  for (unsigned thread = 0; thread < blockDim.x; ++thread) total += shared_floats[thread];
+  sums[blockIdx.x] = total;
+}
+
+}  // namespace
+
+void add_as_fixed_point(Queue queue, std::span<const float> values, float limit,
+                        std::span<std::int64_t> totals, Alarm* misfit) {
+  const Index packs = packs_in(values);
+  launch(queue, add_to_integers, Grid::of(packs), {values.data(), packs}, limit,
+         {totals.data(), packs}, misfit);
+}
+
+void take_from_fixed_point(Queue queue, std::span<std::int64_t> totals, std::span<float> values) {
+  const Index packs = packs_in(values);
+  launch(queue, take_from_integers, Grid::of(packs), {totals.data(), packs},
+         {values.data(), packs});
+}
+
+void find_non_finite(Queue queue, std::span<const float> values, Alarm* found) {
+  const Index packs = packs_in(values);
+  launch(queue, raise_if_not_finite, Grid::of(packs), {values.data(), packs}, found);
+}
+
+void commit(Queue queue, const Commit* commit, const StateView& state, std::span<const float> sum) {
+  const Index packs = packs_in(sum);
+  launch(queue, commit_step, Grid::of(packs), commit,
+         {state.treatments.data(), std::ssize(state.treatments)}, {sum.data(), packs},
+         {state.tensors.data(), packs}, {state.moments.data(), packs_in(state.moments)},
+         {state.squares.data(), packs_in(state.squares)});
+}
+
+void sum_squares(Queue queue, const StateView& state, std::span<double> sums) {
+  launch(queue, sum_decaying_squares, {dim3(sums.size()), dim3(kBlockThreads), kBlockThreads},
+         {state.treatments.data(), std::ssize(state.treatments)},
+         {state.tensors.data(), packs_in(state.tensors)}, {sums.data(), std::ssize(sums)});
+}
+
+}  // namespace trainerd::cuda

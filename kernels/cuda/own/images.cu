@@ -1,0 +1,97 @@
+#include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/launch.cuh"
+
+namespace trainerd::cuda {
+namespace {
+
+// The triangle filter of one target position, widened when shrinking. At equal lengths it has one
+// tap, of weight 1.
+struct Taps {
+  float centre, radius;
+  int begin, end;
+
+  __device__ Taps(int position, int source, int target) {
+    const float stride = static_cast<float>(source) / static_cast<float>(target);
+    centre = (static_cast<float>(position) + 0.5F) * stride - 0.5F;
+    radius = fmaxf(stride, 1);
+    begin = std::max(static_cast<int>(floorf(centre - radius)) + 1, 0);
+    end = std::min(static_cast<int>(ceilf(centre + radius)), source);
+  }
+  __device__ float weight(int i) const {
+    return 1 - fabsf(static_cast<float>(i) - centre) / radius;
+  }
+};
+
+struct Source {
+  int channels, height, width;
+  float scale, offset;
+};
+
+template <class T, bool Resizes>
+__global__ void import_pixels(Source source, In<std::uint8_t> pixels, Extent target,
+                              Out<Pack<T>> tensor) {
+  if (thread_index() >= tensor.size) return;
+  const Extent::Place at = target.place_of(thread_index());
+  const int real_lanes = source.channels - at.pack * kLanes;
+  Lanes sum{};
+  float total_weight = 0;
+  const auto add_pixel = [&](int y, int x, float weight) {
+    const Index pixel = (Index{at.n} * source.height + y) * source.width + x;
+    const Index first = pixel * source.channels + at.pack * kLanes;
+    FOR_EACH_LANE {
+      if (lane < real_lanes) sum[lane] += weight * static_cast<float>(pixels[first + lane]);
+    }
+    total_weight += weight;
+  };
+  if constexpr (Resizes) {
+    const Taps rows(at.y, source.height, target.height);
+    const Taps columns(at.x, source.width, target.width);
+    for (int y = rows.begin; y < rows.end; ++y) {
+      for (int x = columns.begin; x < columns.end; ++x) {
+        add_pixel(y, x, rows.weight(y) * columns.weight(x));
+      }
+    }
+  } else {
+    add_pixel(at.y, at.x, 1);
+  }
+  FOR_EACH_LANE {
+    if (lane < real_lanes) sum[lane] = sum[lane] / total_weight * source.scale + source.offset;
+  }
+  store(sum, tensor[thread_index()]);
+}
+
+template <class T>
+__global__ void shift(Extent source, In<Pack<T>> from, Extent target, Out<Pack<T>> to, int down,
+                      int right) {
+  if (thread_index() >= to.size) return;
+  Extent::Place at = target.place_of(thread_index());
+  at.y -= down;
+  at.x -= right;
+  const bool is_inside = at.y >= 0 && at.y < source.height && at.x >= 0 && at.x < source.width;
+  to[thread_index()] = is_inside ? from[source.index_of(at)] : Pack<T>{};
+}
+
+}  // namespace
+
+void import_images(Queue queue, const ImageImport& import, const std::uint8_t* pixels,
+                   void* tensor) {
+  const Nhwc target{import.target};
+  const Source source{static_cast<int>(import.source.c), static_cast<int>(import.source.h),
+                      static_cast<int>(import.source.w), import.scale, import.offset};
+  with_type(queue.precision, [&](auto type) {
+    using T = decltype(type);
+    launch(queue, import.source == import.target ? import_pixels<T, false> : import_pixels<T, true>,
+           Grid::of(target.packs()), source, {pixels, import.source.size()}, Extent(target),
+           {tensor, target.packs()});
+  });
+}
+
+void shift_images(Queue queue, Nhwc from_layout, const void* from, Nhwc to_layout, void* to,
+                  Index down, Index right) {
+  with_type(queue.precision, [&](auto type) {
+    launch(queue, shift<decltype(type)>, Grid::of(to_layout.packs()), Extent(from_layout),
+           {from, from_layout.packs()}, Extent(to_layout), {to, to_layout.packs()}, down, right);
+  });
+}
+
+}  // namespace trainerd::cuda

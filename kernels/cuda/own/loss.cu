@@ -1,0 +1,120 @@
+// Softmax cross-entropy, and the label's rank, from which top-1 and top-5 follow.
+
+#include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/launch.cuh"
+
+namespace trainerd::cuda {
+namespace {
+
+struct Logits {
+  int classes;
+  int row_packs;
+};
+
+// probability = exp(logit - largest) / sum
+struct Normalizer {
+  float largest;
+  float sum;
+};
+
+template <class Combine>
+__device__ float across_warp(float value, const Combine& combine) {
+  UNROLLED for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  }
+  return value;
+}
+
+// A warp for each sample.
+template <class T>
+__global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<std::int32_t> labels,
+                              Out<float> losses, Out<std::int32_t> label_ranks,
+                              Out<Normalizer> normalizers) {
+  const unsigned n = thread_index() / kWarpThreads;
+  if (n >= losses.size) return;
+  const auto for_each_own = [&](const auto& visit) {
+    for (int pack = threadIdx.x % kWarpThreads; pack < shape.row_packs; pack += kWarpThreads) {
+      const Lanes x = load(logits[n * shape.row_packs + pack]);
+      FOR_EACH_LANE if (pack * kLanes + lane < shape.classes) visit(pack * kLanes + lane, x[lane]);
+    }
+  };
+  const auto plus = [](float a, float b) { return a + b; };
+  const int label = labels[n];
+  float largest = -INFINITY;
+  float own = 0;
+  for_each_own([&](int c, float logit) {
+    largest = fmaxf(largest, logit);
+    if (c == label) own = logit;
+  });
+  largest = across_warp(largest, [](float a, float b) { return fmaxf(a, b); });
+  own = across_warp(own, plus);
+
+  float sum = 0;
+  float rank = 0;
+  for_each_own([&](int c, float logit) {
+    sum += expf(logit - largest);
+    if (logit > own || (logit == own && c < label)) ++rank;
+  });
+  sum = across_warp(sum, plus);
+  rank = across_warp(rank, plus);
+  if (threadIdx.x % kWarpThreads > 0) return;
+  losses[n] = logf(sum) + (largest - own);
+  label_ranks[n] = static_cast<std::int32_t>(rank);
+  normalizers[n] = {largest, sum};
+}
+
+template <class T>
+__global__ void cross_entropy_gradient(Logits shape, In<Pack<T>> logits, In<std::int32_t> labels,
+                                       In<Normalizer> normalizers, In<float> weights,
+                                       Out<Pack<T>> gradient) {
+  const unsigned i = thread_index();
+  if (i >= gradient.size) return;
+  const unsigned n = i / shape.row_packs;
+  const Normalizer normalizer = normalizers[n];
+  Lanes x = load(logits[i]);
+  FOR_EACH_LANE {
+    const int c = static_cast<int>(i % shape.row_packs) * kLanes + lane;
+    const float probability = expf(x[lane] - normalizer.largest) / normalizer.sum;
+    x[lane] = c < shape.classes ? (probability - (c == labels[n] ? 1.0F : 0.0F)) * weights[n] : 0;
+  }
+  store(x, gradient[i]);
+}
+
+template <class T>
+class LossKernel final : public Kernel {
+ public:
+  LossKernel(const SoftmaxCrossEntropy& /*op*/, const KernelSpec& spec, Queue queue)
+      : queue_(queue),
+        samples_(spec.output.n),
+        packs_(Nhwc{spec.inputs[0]}.packs()),
+        shape_{static_cast<int>(spec.inputs[0].c), static_cast<int>(packs_ / samples_)} {}
+
+  Needs needs() const override {
+    return {.saved_bytes = samples_ * Index{sizeof(Normalizer)}, .backward_reads_input = true};
+  }
+  void forward(const Operands& at, const SliceContext& slice) override {
+    launch(queue_, cross_entropy<T>, Grid::of(samples_ * kWarpThreads), shape_,
+           {at.inputs[0], packs_}, {slice.labels, samples_}, {at.output, samples_},
+           {slice.label_ranks, samples_}, {at.saved, samples_});
+  }
+  void backward(const Operands& at, const SliceContext& slice) override {
+    launch(queue_, cross_entropy_gradient<T>, Grid::of(packs_), shape_, {at.inputs[0], packs_},
+           {slice.labels, samples_}, {at.saved, samples_}, {at.output_gradient, samples_},
+           {at.input_gradients[0], packs_});
+  }
+
+ private:
+  Queue queue_;
+  Index samples_;
+  Index packs_;
+  Logits shape_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& op, const KernelSpec& spec,
+                                    Queue queue) {
+  return make_typed<LossKernel>(op, spec, queue);
+}
+
+}  // namespace trainerd::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/update.h"
+
+namespace trainerd {
+
+// A back end in the host's memory, whose work is done when a call returns.
+class HostBackend : public Backend {
+ public:
+  virtual bool all_finite(std::span<const float> values) const = 0;
+  virtual void update(const Update& update) const = 0;
+
+  Pages allocate(Index bytes) const final { return Pages(bytes); }
+  void clear(std::span<std::byte> bytes) const final;
+  void finish() const final {}
+  void add_tensor(std::span<const float> tensor, std::span<float> total) const final {
+    accumulate(tensor, total);
+  }
+  void add_as_fixed_point(std::span<const float> values, float limit,
+                          std::span<std::int64_t> totals, Alarm* misfit) const final;
+  void take_from_fixed_point(std::span<std::int64_t> totals, std::span<float> values) const final;
+
+ private:
+  void copy_bytes(const void* from, void* to, std::size_t bytes) const final;
+};
+
+}  // namespace trainerd
