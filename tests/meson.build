@@ -47,3 +47,7 @@ executable(
   dependencies: daemon,
   build_by_default: false,
 )
+
+if cuda_builds.keys().length() > 0
+  subdir('gpu')
+endif

@@ -5,7 +5,7 @@ import pytest
 
 from idx_data import write_data_set
 
-pytest.register_assert_rewrite("jobs")
+pytest.register_assert_rewrite("jobs", "gpu_double")
 
 
 def pytest_addoption(parser):
@@ -51,3 +51,16 @@ def data(tmp_path_factory):
 def job(data, tmp_path):
     """The flags of a small run of 26 steps an epoch."""
     return {"model": "lenet", "data_dir": data, "batch_size": 8, "train_dir": tmp_path / "run"}
+
+
+@pytest.fixture(scope="session")
+def gpu(tmp_path_factory):
+    from gpu_double import Installation, emulated_plugin
+
+    if not emulated_plugin():
+        pytest.skip("it takes the CUDA Toolkit, cuDNN and NCCL")
+    installation = Installation(tmp_path_factory.mktemp("gpu"))
+    for precision in ("fp32", "bf16", "fp16"):  # So that later runs find the card checked.
+        step = {"model": "mlp", "batch_size": 1, "num_batches": 1, "num_warmup_batches": 0}
+        installation.train(step | {"precision": precision})
+    return installation

@@ -1,0 +1,137 @@
+"""Finding a card, a plug-in and the libraries, and what is said when one is lacking."""
+
+import ctypes.util
+import os
+import re
+import subprocess
+
+import pytest
+
+from gpu_double import BUILD, Installation, link_double
+from jobs import DEADLINE_SECONDS, ROOT, TRAINERD, mpirun, only_error, refusal
+
+ONE_STEP = {"model": "mlp", "num_batches": 1, "num_warmup_batches": 0, "batch_size": 2}
+
+
+def cards_in(result):
+    return sorted(re.findall(r"trace: card (\d)", result.stderr))
+
+
+def test_with_no_driver_a_gpu_is_refused():
+    if ctypes.util.find_library("cuda") and os.path.exists("/dev/nvidiactl"):
+        pytest.skip("it takes a machine with no NVIDIA driver")
+    assert re.search("NVIDIA.*driver.*--device=cpu", refusal(ONE_STEP | {"device": "gpu"}))
+
+
+def test_only_the_plugin_has_nvidia_and_none_has_a_double(gpu):
+    needs = subprocess.run(["ldd", TRAINERD], capture_output=True, text=True, check=True).stdout
+    assert not re.search("libcu|libnccl", needs)
+    plugins = list(ROOT.glob("build/libtrainerd-cuda*.so"))
+    assert plugins
+    for path in [TRAINERD, *plugins]:
+        assert not re.search(b"gpu_double|GPU_DOUBLE|emulator::", path.read_bytes())
+
+
+def test_ranks_take_the_cards_in_turn_and_sharing_is_told_by_uuid(gpu):
+    result = gpu.train(ONE_STEP, mpirun(2), cards="90,90,90", CUDA_VISIBLE_DEVICES="2,1", trace=1)
+    assert cards_in(result) == ["1", "2"]
+    assert "AllReduce:   nccl" in result.stdout
+
+    # As under SLURM, where each rank sees its own card as number 0.
+    own_card = ["sh", "-c", 'CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_RANK exec "$@"', "sh"]
+    assert "nccl" in gpu.train(ONE_STEP, mpirun(2, *own_card), cards="90,90").stdout
+
+    result = gpu.train(ONE_STEP, mpirun(3), cards="90,90", trace=1)
+    assert cards_in(result) == ["0", "0", "1"]
+    assert result.stderr.count("2 ranks share a GPU") == 1
+    assert "AllReduce:   mpi" in result.stdout
+    assert "NCCL does not allow" in gpu.refusal(ONE_STEP | {"gpu_exchange": "nccl"}, mpirun(2))
+
+
+def test_the_precision_is_one_that_all_cards_have(gpu):
+    assert "in fp16" in gpu.train(ONE_STEP, mpirun(2), cards="90,75").stderr
+    assert "sm_75, which has no bf16" in gpu.refusal(ONE_STEP | {"precision": "bf16"}, cards="75")
+
+
+@pytest.mark.parametrize(
+    ("double", "words"),
+    [
+        ({"driver": 12040}, "CUDA 12.4.*driver 580.*scripts/setup cuda12"),
+        ({"driver": 11080}, "CUDA 11.8.*driver 525"),
+        ({"cards": "70"}, "sm_70.*scripts/setup cuda12"),
+        ({"cards": "52"}, "sm_52.*sm_60"),
+        ({"fault": "driver"}, "driver does not work.*do not match"),
+        ({"fault": "cudnn"}, "cuDNN that was found is for CUDA 11.*pip install"),
+        ({"CUDA_VISIBLE_DEVICES": ""}, "no GPU.*CUDA_VISIBLE_DEVICES=''"),
+    ],
+)
+def test_what_keeps_a_gpu_from_working_is_named(gpu, double, words):
+    message = gpu.refusal(ONE_STEP | {"device": "gpu"}, mpirun(2), **double)
+    assert re.search(f"{words}.*--device=cpu", message)
+
+
+def test_a_build_with_no_plugin_does_not_take_the_cpu_unasked(gpu, tmp_path):
+    assert "no GPU plug-in" in Installation(tmp_path, plugins=()).refusal(ONE_STEP)
+
+
+def test_an_old_card_gets_cuda_12_from_the_wheels_of_pytorch(gpu, tmp_path):
+    if ctypes.util.find_library("cublasLt") == "libcublasLt.so.12":
+        pytest.skip("it takes a machine with no CUDA 12")
+    both = Installation(tmp_path, plugins=(12, 13), libraries=())
+    message = both.refusal(ONE_STEP, cards="61")
+    assert re.search("libcublasLt.so.12 is not in.*pip install 'nvidia-cudnn-cu12<9.11'", message)
+
+    link_double(tmp_path / "packages/nvidia/cublas/lib", "libcublasLt.so.12")
+    link_double(tmp_path / "packages/nvidia/cudnn/lib", "libcudnn.so.9")
+    link_double(tmp_path / "packages/nvidia/nccl/lib", "libnccl.so.2")
+    wheels = {"PYTHONPATH": tmp_path / "packages", "cards": "61"}
+    assert "9.10 or earlier" in both.refusal(ONE_STEP, cudnn=91900, **wheels)
+    assert "in fp32" in both.train(ONE_STEP, **wheels).stderr
+
+
+def test_a_new_card_is_checked_once_and_a_wrong_one_is_refused(gpu, tmp_path):
+    fresh = {"TRAINERD_CACHE": tmp_path}
+    result = gpu.train(ONE_STEP, status=1, fault="convolution", **fresh)
+    assert re.search("wrong results.*conv 3x3", only_error(result.stderr))
+    assert result.stdout == ""
+    assert "comparing the kernels" in gpu.train(ONE_STEP, **fresh).stderr
+    assert "comparing the kernels" not in gpu.train(ONE_STEP, **fresh).stderr
+    assert "comparing the kernels" in gpu.train(ONE_STEP, cudnn=91001, **fresh).stderr
+
+
+def test_a_batch_too_large_for_the_card_is_refused_with_the_largest_that_fits(gpu):
+    flags = ONE_STEP | {"model": "resnet50_v1.5", "batch_size": 256, "global_batch_size": 256}
+    card = {"memory": 6 << 30, "dry": 1}
+    (size,) = re.findall(
+        r"free on the GPU.*--batch_size=(\d+) would fit", gpu.refusal(flags, **card)
+    )
+    gpu.train(flags | {"batch_size": size}, **card)
+    assert "would fit" in gpu.refusal(flags | {"batch_size": int(size) + 1}, **card)
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        "has engines for vgg16",
+        "has engines for resnet50_v1.5",
+        "has engines for inception3",
+        "has engines for the small models and the op suite",
+        "fuses vgg16's bias and ReLU in the half types",
+    ],
+)
+def test_the_real_cudnn(gpu, subject):
+    command = [BUILD / "real_cudnn", "--warn", "NoAssertions", f"cuDNN {subject}"]
+    subprocess.run(command, check=True, timeout=DEADLINE_SECONDS)
+
+
+def test_gpu_check_goes_on_after_a_failure_and_writes_one_report(gpu, tmp_path):
+    def check(*parts, **double):
+        command = [ROOT / "scripts/gpu-check", "--trainerd", gpu.program, *parts]
+        env = os.environ | gpu.options(double)["env"]
+        status = subprocess.run(command, cwd=tmp_path, env=env, timeout=DEADLINE_SECONDS).returncode
+        report = (tmp_path / "gpu-check.txt").read_text()
+        return status, re.findall(r"^(passed|FAILED) +(kernels|learning|nccl)", report, re.M)
+
+    assert check("learning", "nccl") == (0, [("passed", "learning"), ("passed", "nccl")])
+    outcomes = [("FAILED", "kernels"), ("passed", "nccl")]
+    assert check("kernels", "nccl", fault="convolution") == (1, outcomes)

@@ -1,0 +1,135 @@
+"""The whole program on the GPU's doubles."""
+
+import os
+import re
+import subprocess
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import oracle
+from gpu_double import BUILD
+from jobs import DEADLINE_SECONDS, checkpoint_steps, metrics, mpirun, only_error, train, weights
+
+TWO_CARDS = "90,90"
+
+
+@pytest.fixture
+def same_bits(job):
+    """Steps of three slices, with dropout."""
+    return job | {"model": "mlp", "deterministic": True, "global_batch_size": 20, "num_batches": 13}
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("model", ["lenet", "small_vgg", "a residual net"])
+def test_steps_match_the_reference(gpu, model, ranks):
+    name = f"steps of {model} on the GPU match the reference"
+    env = os.environ | gpu.options({"cards": TWO_CARDS})["env"]
+    command = [*mpirun(ranks), BUILD / "unit", "--warn", "NoAssertions", name]
+    subprocess.run(command, env=env, check=True, timeout=DEADLINE_SECONDS)
+
+
+def test_a_run_learns_and_pytorch_agrees_with_its_validation(gpu, job):
+    result = gpu.train(job | {"model": "mlp", "num_epochs": 2}, trace=1)
+    assert "in bf16" in result.stderr
+    assert "['/gpu:0']" in result.stdout
+    # One for whole steps, one for an epoch's last, and the commit.
+    assert result.stderr.count("trace: recorded") == 3
+    assert result.stderr.count("trace: replayed") == 2 * 52
+    ours = metrics(job["train_dir"], "eval")[-1]
+    theirs = oracle.evaluate(job["train_dir"] / "model.safetensors", job["data_dir"])
+    assert ours["examples"] == 51
+    assert ours["top1"] > 0.9
+    assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.02)
+
+
+def test_a_checkpoint_moves_between_cpu_and_gpu(gpu, job, tmp_path):
+    job |= {"image_size": 8, "init_learning_rate": 0.01}
+    train(job | {"num_batches": 2})
+    gpu.train(job | {"num_batches": 4, "precision": "fp32"})
+    train(job | {"num_batches": 6})
+    train(job | {"num_batches": 6, "train_dir": tmp_path / "cpu"})
+    torch.testing.assert_close(
+        load_file(job["train_dir"] / "model.safetensors"),
+        load_file(tmp_path / "cpu/model.safetensors"),
+    )
+    gpu.train(job | {"num_batches": 7, "precision": "bf16"})
+    assert "goes on in fp32" in train(job | {"num_batches": 8}).stderr
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_deterministic_bits_hold_for_any_ranks_exchange_and_resume(
+    gpu, same_bits, tmp_path, precision
+):
+    same_bits |= {"model": "lenet", "image_size": 4, "precision": precision}
+    gpu.train(same_bits)
+    for name, ranks, cards, flags in [
+        ("nccl", 2, TWO_CARDS, {}),
+        ("idle", 4, "90,90,90,90", {"overlap_exchange": False}),
+        ("shared", 2, "90", {}),
+        ("eager", 1, "90", {"cuda_graphs": False, "gpu_exchange": "nccl"}),
+    ]:
+        flags = same_bits | flags | {"train_dir": tmp_path / name}
+        gpu.train(flags | {"num_batches": 5})
+        gpu.train(flags, mpirun(ranks), cards=cards)
+        assert weights(tmp_path / name) == weights(same_bits["train_dir"]), name
+
+
+def test_an_overflow_in_fp16_skips_the_step_on_all_ranks(gpu, job):
+    job |= {"model": "small_vgg", "image_size": 4, "precision": "fp16"}
+    log = gpu.train(job | {"num_batches": 1}, mpirun(2), cards=TWO_CARDS).stderr
+    assert re.findall(r"step (\d) overflowed.* now (\d+)", log) == [("1", "32768")]
+    first, last = map(load_file, sorted(job["train_dir"].glob("checkpoints/*")))
+    assert [name for name in first if not torch.equal(first[name], last[name])] == ["checksums"]
+
+    gpu.train(job | {"num_batches": 2})
+    saved = oracle.metadata(max(job["train_dir"].glob("checkpoints/*")))
+    assert (saved["loss_scale_exponent"], saved["loss_scale_steps"]) == ("15", "1")
+
+
+def test_a_loss_that_is_not_finite_ends_the_run_in_fp16_too(gpu, job):
+    flags = job | {"model": "mlp", "precision": "fp16", "optimizer": "sgd", "num_batches": 20}
+    result = gpu.train(flags | {"init_learning_rate": 1e9}, status=1)
+    assert "loss is not finite" in only_error(result.stderr)
+
+
+@pytest.mark.parametrize("fault", ["hang 4", "error 4"])
+def test_a_failed_sum_is_done_again_and_changes_nothing(gpu, same_bits, tmp_path, fault):
+    gpu.train(same_bits | {"train_dir": tmp_path / "calm"})
+    flags = same_bits | {"exchange_timeout_secs": 6}
+    log = gpu.train(flags, mpirun(2), cards=TWO_CARDS, fault=fault, trace=1).stderr
+    assert log.count("doing the step again") == 1
+    assert log.count("trace: connected") == 4
+    assert weights(same_bits["train_dir"]) == weights(tmp_path / "calm")
+
+
+def test_a_link_that_keeps_failing_ends_the_job(gpu, same_bits):
+    flags = same_bits | {"save_model_steps": 1, "gpu_exchange": "nccl"}
+    result = gpu.train(flags, status=1, fault="error 4+")
+    assert "failed 3 times" in only_error(result.stderr)
+    assert checkpoint_steps(same_bits["train_dir"])[-1] == 3
+
+
+def test_a_hang_in_the_first_sum_becomes_a_diagnosis(gpu, same_bits):
+    flags = same_bits | {"exchange_timeout_secs": 4}
+    result = gpu.train(flags, mpirun(2), status=1, cards=TWO_CARDS, fault="hang 0")
+    assert re.search("first small sum.*NCCL_P2P_DISABLE", only_error(result.stderr))
+
+
+def test_plans_are_timed_once_and_a_damaged_cache_is_made_anew(gpu, tmp_path):
+    def run(**flags):
+        job = {"model": "lenet", "image_size": 4, "batch_size": 3, "precision": "fp16"}
+        log = gpu.train(job | {"num_batches": 1, "num_warmup_batches": 0} | flags, trace=1).stderr
+        return set(re.findall("trace: engine (.*)", log)), "trace: timed" in log
+
+    fastest = {"fast and unordered", "fast and unordered, fused"}
+    assert run() == (fastest, True)
+    assert run() == (fastest, False)
+    for damage in ("", "plain 1", "plain 999", "\0\0"):
+        for path in gpu.folder.glob("cache/gpu/*/*-fp16-3x*"):
+            path.write_text(damage)
+        assert run() == (fastest, True)
+    assert run(deterministic=True) == ({"tensor core", "tensor core, fused"}, False)
+    assert run(deterministic=True, precision="fp32")[0] == {"fallback", "fallback, fused"}
+    assert run(precision="bf16")[0] == {"fast and unordered"}

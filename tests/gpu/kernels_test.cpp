@@ -1,0 +1,142 @@
+// The shipped kernels in the emulator, against the reference.
+
+#include "tests/gpu/emulator/cuda_on_host.h"
+// The rest comes after that.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "data/loader.h"
+#include "data/synthetic.h"
+#include "kernels/check/device_suite.h"
+#include "kernels/check/numbers.h"
+#include "kernels/check/op_suite.h"
+#include "kernels/cuda/own/launch.cuh"
+#include "tests/gpu/open_device.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch.h"
+
+namespace trainerd {
+namespace {
+
+void check_suite(Precision precision) {
+  for (const bool backwards : {true, false}) {
+    emulator::options().last_thread_first = backwards;
+    CHECK_NONE(device_mismatches(*open_device(precision, backwards), precision));
+  }
+}
+
+// It lacks its bounds check.
+__global__ void fill(cuda::Out<float> values, bool through_view) {
+  (through_view ? values[cuda::thread_index()] : values.data[cuda::thread_index()]) = 1;
+}
+
+void run_unbounded_fill(const cuda::CudaDevice& device, std::span<float> values,
+                        bool through_view) {
+  cuda::launch({device.stream()}, fill, cuda::Grid::of(std::ssize(values)),
+               {values.data(), std::ssize(values)}, through_view);
+  device.finish();
+}
+
+// What the work writes to standard error, if it ends the process.
+template <class Work>
+std::string last_words_of(const Work& work) {
+  const Scratch scratch;
+  const Path log = scratch.path() / "log";
+  if (fork() == 0) {
+    dup2(File::for_rewriting(log).descriptor(), STDERR_FILENO);
+    for (const int fatal : {SIGABRT, SIGSEGV}) signal(fatal, SIG_DFL);
+    work();
+    _exit(0);
+  }
+  int status = 0;
+  wait(&status);
+  return status != 0 ? "died: " + read_text(log, 1 << 20) : "survived";
+}
+
+}  // namespace
+
+TEST_CASE("every GPU kernel agrees with the reference in fp32") { check_suite(Precision::fp32); }
+TEST_CASE("every GPU kernel agrees with the reference in bf16") { check_suite(Precision::bf16); }
+TEST_CASE("every GPU kernel agrees with the reference in fp16") { check_suite(Precision::fp16); }
+
+TEST_CASE("in fp32 the GPU is as close to the reference as the CPU") {
+  const auto device = open_device();
+  for (const OpCase& op : op_cases()) {
+    CHECK_NONE(op_mismatches(*device, op, random_operands(op), 1e-5));
+  }
+}
+
+TEST_CASE("batch statistics survive a mean far above the deviation") {
+  const OpCase op{"batch norm", BatchNorm{}, {{4, 8, 20, 20}}};
+  Tensors operands = random_operands(op);
+  for (float& value : operands["input0"]) value += 1000;
+  CHECK_NONE(op_mismatches(*open_device(), op, operands, 1e-3));
+}
+
+TEST_CASE("the suite fails when any one barrier is missing") {
+  const auto mismatches = [](const Device& device) {
+    std::vector<std::string> found = flat_mismatches(device);
+    const OpCase op{"batch norm", BatchNorm{}, {{3, 11, 5, 7}}};
+    return found.size() + op_mismatches(device, op, coarse_operands(op), 1e-4).size();
+  };
+  const auto device = open_device();
+  REQUIRE(mismatches(*device) == 0);
+  const std::set<std::string> sites = emulator::barrier_sites();
+  CHECK(sites.size() == 3);
+  for (const std::string& site : sites) {
+    INFO(site);
+    emulator::options().missing_barrier = site;
+    CHECK(mismatches(*device) > 0);
+  }
+  emulator::options().missing_barrier.clear();
+}
+
+TEST_CASE("a write past the end of a tensor is caught") {
+  const auto device = open_device();
+  const OpCase op{"", Relu{}, {{1, 8, 3, 3}}};
+  const auto kernel = device->prepare({op.op, op.inputs, op.inputs[0]});
+  const Index bytes = device->tensor_bytes(op.inputs[0]);
+  const Pages input = device->allocate(bytes);
+  const Pages short_output = device->allocate(bytes - 32);
+  Operands at;
+  at.inputs = {input.as<float>().data()};
+  at.output = short_output.as<float>().data();
+  CHECK_SAYS(message_of<Failure>([&] { kernel->forward(at, {}); }), "long enough");
+
+  CHECK_SAYS(last_words_of([&] { run_unbounded_fill(*device, short_output.as<float>(), true); }),
+             "i < size");
+#ifdef __SANITIZE_ADDRESS__
+  CHECK_SAYS(last_words_of([&] { run_unbounded_fill(*device, short_output.as<float>(), false); }),
+             "AddressSanitizer");
+#endif
+}
+
+TEST_CASE("the host cannot touch the double's device memory") {
+  const Pages pages = open_device()->allocate(4);
+  CHECK_SAYS(last_words_of([&] { *static_cast<volatile float*>(pages.as<float>().data()) = 1; }),
+             "died");
+}
+
+TEST_CASE("the GPU resizes images as the loader does") {
+  const auto device = open_device();
+  const ImageShape source{3, 9, 14};
+  const Data data = make_synthetic_data("mnist", source, 10, 1);
+  std::vector<std::uint8_t> pixels(source.size());
+  data.training->read(0, pixels);
+  const Pages remote = device->allocate(source.size());
+  device->copy(pixels, remote.as<std::uint8_t>());
+  for (const Index side : {4, 9, 32}) {
+    const Shape target{1, 3, side, side};
+    Loader loader({source, {3, side, side}, 1, 0.01F, -1});
+    const std::span expected(loader.load(*data.training, 1, [](Index) { return 0; }).images,
+                             target.size());
+    const Pages tensor = device->allocate(device->tensor_bytes(target));
+    device->import_images({{1, 3, 9, 14}, target, 0.01F, -1}, remote.as<std::uint8_t>().data(),
+                          tensor.as<float>().data());
+    std::vector<float> got(target.size());
+    device->export_tensor(target, tensor.as<float>().data(), got.data());
+    CHECK(distance(got, expected) < 1e-5 * norm(expected));
+  }
+}
+
+}  // namespace trainerd

@@ -1,0 +1,52 @@
+// The doubles count each launch, and each byte of the operands that it is given.
+
+#include "daemon/worker/device_worker.h"
+#include "data/synthetic.h"
+#include "models/fusion.h"
+#include "tests/gpu/doubles/machine.h"
+#include "tests/gpu/open_device.h"
+#include "tests/support/catch.h"
+
+namespace trainerd {
+namespace {
+
+gpu_double::Tally traffic_of_a_step(bool fused) {
+  const auto device = open_device(Precision::bf16);
+  const auto exchange = make_lone_exchange();
+  Job job;
+  job.zoo_entry = &zoo_entry("resnet50_v1.5");
+  job.batch_size = job.global_batch_size = 256;
+  job.optimizer.rule = UpdateRule::momentum;
+  const Data data = make_synthetic_data("imagenet", {3, 224, 224}, 0, 1);
+  Model model = job.zoo_entry->build("resnet", {job.zoo_entry->input, 1001});
+  if (fused) model = fuse(model, *device);
+
+  const Workload work{job, model, *device, data, 1, true};
+  Plans plans = work.make_plans({});
+  const Index memory = work.memory_bytes(arena_bytes(plans));
+  Link link(*device, *exchange, std::chrono::minutes(9),
+            [&](Exchange::Seconds) { return make_host_reducer(*exchange); });
+  const auto worker = make_device_worker(work, *device, link, std::move(plans), *exchange);
+  gpu_double::tally() = {};
+  worker->compute({}, [] { return false; });
+  worker->commit({}, 0.1);
+  device->finish();
+  const gpu_double::Tally tally = gpu_double::tally();
+  fmt::print("{}: {} launches, {:.1f} GB of traffic, {:.1f} GiB of memory\n",
+             fused ? "Fused" : "Unfused", tally.launches, static_cast<double>(tally.bytes) / 1e9,
+             static_cast<double>(memory) / (1 << 30));
+  return tally;
+}
+
+}  // namespace
+
+TEST_CASE("fusion removes a quarter of the bytes of a ResNet-50 step") {
+  gpu_double::is_dry() = true;
+  const gpu_double::Tally unfused = traffic_of_a_step(false);
+  const gpu_double::Tally fused = traffic_of_a_step(true);
+  gpu_double::is_dry() = false;
+  CHECK(fused.bytes * 4 <= unfused.bytes * 3);
+  CHECK(fused.launches < unfused.launches);
+}
+
+}  // namespace trainerd
