@@ -31,3 +31,14 @@ CASES = {
 }
 
 PEER_MODES = ["nchw", "channels-last", "compile", "ddp-nchw", "ddp-channels-last"]
+
+GPU_WARMUP_STEPS = 10
+GPU_STEPS_PER_LINE = 10
+GPU_CASES = {
+    case.model: case
+    for case in [
+        Case("resnet50_v1.5", 256, channels=3, side=224, classes=1001, steps=100, least_speed=1.3),
+        Case("vgg16", 128, channels=3, side=224, classes=1001, steps=100, least_speed=1.3),
+        Case("inception3", 128, channels=3, side=299, classes=1001, steps=100, least_speed=1.3),
+    ]
+}

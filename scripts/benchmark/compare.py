@@ -26,22 +26,26 @@ def usable_cores() -> int:
     return int(re.findall(r"with (\d+) thread", log)[0])
 
 
+def job_flags(case: Case, warmup_steps: int) -> list[str]:
+    """For trainerd to do what the peers do."""
+    flags = {
+        "model": case.model,
+        "batch_size": case.batch_size,
+        "num_batches": case.steps,
+        "num_warmup_batches": warmup_steps,
+        "optimizer": "momentum",
+        "nesterov": "false",
+        "momentum": MOMENTUM,
+        "init_learning_rate": LEARNING_RATE,
+        "weight_decay": WEIGHT_DECAY,
+    }
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
 def run(case: Case, mode: str, cores: int) -> Measurement:
     if mode == "trainerd":
-        flags = {
-            "model": case.model,
-            "batch_size": case.batch_size,
-            "num_batches": case.steps,
-            "num_warmup_batches": WARMUP_STEPS,
-            "optimizer": "momentum",
-            "nesterov": "false",
-            "momentum": MOMENTUM,
-            "init_learning_rate": LEARNING_RATE,
-            "weight_decay": WEIGHT_DECAY,
-            "num_intra_threads": cores,
-            "device": "cpu",
-        }
-        return measure([[TRAINERD, *EVERY_STEP, *(f"--{k}={v}" for k, v in flags.items())]])
+        machine = ["--device=cpu", f"--num_intra_threads={cores}"]
+        return measure([[TRAINERD, *EVERY_STEP, *job_flags(case, WARMUP_STEPS), *machine]])
     peer = [sys.executable, "-m", "benchmark.peer", case.model, mode]
     if not mode.startswith("ddp"):
         return measure([[*peer, f"--threads={cores}"]])

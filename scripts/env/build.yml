@@ -8,6 +8,8 @@ dependencies:
   - meson
   - ninja
   - pkg-config
+  - patchelf
+  - xz
   - openmpi>=5
   - onednn=*=omp*
   - libhwy

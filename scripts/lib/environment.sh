@@ -52,9 +52,11 @@ enter_environment() {
   mkdir -p "$cache/bin"
   # Only these, since the Python environment has its own protoc and compilers.
   for tool in python pytest ruff mypy; do
-    [[ ! -x $cache/python/bin/$tool ]] ||
-      printf '#!/bin/sh\nexec %q "$@"\n' "$cache/python/bin/$tool" |
-      install /dev/stdin "$cache/bin/$tool"
+    [[ -x $cache/python/bin/$tool ]] || continue
+    # Through a draft, since several scripts may be here at once.
+    printf '#!/bin/sh\nexec %q "$@"\n' "$cache/python/bin/$tool" |
+      install /dev/stdin "$cache/bin/.$tool-$$"
+    mv -f "$cache/bin/.$tool-$$" "$cache/bin/$tool"
   done
   PATH=$root/build:$cache/bin:$PATH:/usr/sbin:/sbin
   if [[ $(toolchain) == conda ]]; then
@@ -70,4 +72,15 @@ enter_environment() {
   # Open MPI 4 and 5 otherwise refuse root, and more ranks than cores.
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
+
+# The toolkits to build GPU plug-ins with. Of two with one major version, the build takes the first.
+cuda_homes() {
+  local homes=() name
+  for name in cuda12 cuda13; do
+    [[ ! -f $cache/$name/.made-from ]] || homes+=("$cache/$name")
+  done
+  [[ ! -x ${CUDA_HOME:-}/bin/nvcc ]] || homes+=("$CUDA_HOME")
+  homes+=(auto)
+  (IFS=, && echo "${TRAINERD_CUDA_HOMES-${homes[*]}}")
 }

@@ -1,0 +1,192 @@
+"""Runs every check and benchmark that needs a GPU. Exits 1 if any fails or misses its target."""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+from benchmark.cases import GPU_CASES
+from benchmark.gpu_race import MODES, Lap, run_lap, verdict
+from benchmark.measure import ROOT, TRAINERD, RunFailed
+
+SECONDS_IN_ALL = 520
+PARTS = ["kernels", "learning", "nccl", "sanitizer", *GPU_CASES]
+
+
+class Skipped(Exception):
+    pass
+
+
+def write_shapes(folder: Path) -> Path:
+    """IDX files of ten patterns under noise, which a network must learn and cannot guess."""
+    side = 12
+    chance = random.Random(0)
+    patterns = [[chance.randrange(128) for _ in range(side * side)] for _ in range(10)]
+    for split, count in (("train", 640), ("t10k", 100)):
+        labels = [chance.randrange(10) for _ in range(count)]
+        pixels = bytes(level + chance.randrange(128) for n in labels for level in patterns[n])
+        header = struct.pack(">4I", 0x803, count, side, side)
+        (folder / f"{split}-images-idx3-ubyte").write_bytes(header + pixels)
+        header = struct.pack(">2I", 0x801, count)
+        (folder / f"{split}-labels-idx1-ubyte").write_bytes(header + bytes(labels))
+    return folder
+
+
+class Checks:
+    def __init__(self, trainerd: str, scratch: Path, report: Path) -> None:
+        self.trainerd = trainerd
+        self.scratch = scratch
+        self.report = report
+        self.data = write_shapes(scratch)
+        self.deadline = time.monotonic() + SECONDS_IN_ALL
+        self.lines: list[str] = []
+        self.details: list[str] = []
+        self.laps: dict[str, dict[str, Lap]] = {model: {} for model in GPU_CASES}
+        self.has_failed = False
+
+    def attempt(self, name: str, check: Callable[[], str]) -> None:
+        """Rewrites the report each time, so that it is there however the run ends."""
+        start = time.monotonic()
+        try:
+            outcome, text = "passed", check()
+        except Skipped as reason:
+            outcome, text = "skipped", str(reason)
+        except RunFailed as failure:
+            self.has_failed = True
+            self.details.append(f"\n--- {name}\n{failure}")
+            outcome, text = "FAILED", str(failure).strip().splitlines()[-1][:300]
+        self.lines.append(f"{outcome:8}{name} ({time.monotonic() - start:.0f} s): {text}")
+        print(self.lines[-1], flush=True)
+        self.report.write_text("\n".join([*self.lines, *self.details]) + "\n")
+
+    def limit(self, seconds: float) -> list[str]:
+        seconds = min(seconds, self.deadline - time.monotonic())
+        if seconds < 5:
+            raise Skipped("the nine minutes are over")
+        return ["timeout", "--verbose", "--signal=KILL", "--foreground", f"{seconds:.0f}"]
+
+    def run(self, seconds: float, *command: str) -> str:
+        result = subprocess.run(
+            [*self.limit(seconds), *command],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        if result.returncode != 0:
+            raise RunFailed(f"{' '.join(command)}\n{result.stdout[-4000:]}")
+        return result.stdout
+
+    def train_lenet(self, name: str, *flags: str) -> Path:
+        folder = self.scratch / name
+        job = ["--model=lenet", "--device=gpu", f"--data_dir={self.data}", f"--train_dir={folder}"]
+        self.run(60, self.trainerd, *job, "--init_learning_rate=0.02", *flags)
+        return folder
+
+    def machine(self) -> str:
+        if not shutil.which("nvidia-smi"):
+            raise Skipped("there is no nvidia-smi")
+        fields = "--query-gpu=name,driver_version,memory.total"
+        return "; ".join(self.run(20, "nvidia-smi", fields, "--format=csv,noheader").splitlines())
+
+    def kernels(self) -> str:
+        return "; ".join(self.run(90, self.trainerd, "--check_gpu").splitlines())
+
+    def learning(self) -> str:
+        lines = (self.train_lenet("learning", "--num_epochs=2") / "metrics.jsonl").read_text()
+        top1 = [r["top1"] for r in map(json.loads, lines.splitlines()) if r["event"] == "eval"][-1]
+        if top1 < 0.9:
+            raise RunFailed(f"lenet reached only {top1:.0%}")
+        return f"lenet reached {top1:.0%}"
+
+    def nccl(self) -> str:
+        same = ["--deterministic", "--num_batches=8"]
+        plain = self.train_lenet("plain", *same, "--nocuda_graphs") / "model.safetensors"
+        summed = self.train_lenet("summed", *same, "--gpu_exchange=nccl") / "model.safetensors"
+        if plain.read_bytes() != summed.read_bytes():
+            raise RunFailed("steps with NCCL and graphs give other weights than steps without")
+        return "recorded steps with one-rank sums give the bits of plain ones"
+
+    def sanitizer(self, tool: str) -> str:
+        toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+        program = shutil.which("compute-sanitizer") or shutil.which(toolkit / "compute-sanitizer")
+        if not program:
+            raise Skipped("there is no compute-sanitizer in PATH or CUDA_HOME")
+        # Only our kernels: NVIDIA's would take the time of all the other checks.
+        options = [f"--tool={tool}", "--error-exitcode=9", "--kernel-name", "kns=trainerd"]
+        options += ["--report-api-errors=no"]
+        output = self.run(
+            45, str(program), *options, self.trainerd, "--check_gpu", "--precision=fp16"
+        )
+        return output.splitlines()[-1].strip("= ")
+
+    def lap(self, model: str, mode: str) -> str:
+        if mode != "trainerd" and "trainerd" not in self.laps[model]:
+            raise Skipped("trainerd has no figure to set beside it")
+        if mode != "trainerd" and not has_peer():
+            raise Skipped("python3 has no torchvision and PyTorch for CUDA")
+        limit = self.limit(150 if mode == "compile" else 60)
+        self.laps[model][mode] = run_lap(self.trainerd, GPU_CASES[model], mode, limit)
+        return str(self.laps[model][mode])
+
+    def target(self, model: str) -> str:
+        if len(self.laps[model]) < 2:
+            raise Skipped("there is nothing to compare")
+        is_met, text = verdict(GPU_CASES[model], self.laps[model])
+        if not is_met:
+            raise RunFailed(text)
+        if len(self.laps[model]) < len(MODES):
+            raise Skipped(f"not all of PyTorch's modes ran. So far {text}")
+        return text
+
+
+@cache
+def has_peer() -> bool:
+    probe = "import sys, torch, torchvision; sys.exit(not torch.cuda.is_available())"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
+
+
+def main() -> int:
+    bundled = ROOT / "bin" / "trainerd"
+    parser = argparse.ArgumentParser("scripts/gpu-check", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--report", type=Path, default="gpu-check.txt", help="%(default)s")
+    parser.add_argument("--trainerd", default=str(bundled) if bundled.exists() else TRAINERD)
+    args = parser.parse_args()
+    parts = args.parts or PARTS
+    if not set(parts) <= set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
+    if not os.access(args.trainerd, os.X_OK):
+        parser.error(f"there is no {args.trainerd}. scripts/setup builds it")
+    if not os.access(args.report.parent, os.W_OK):
+        parser.error(f"cannot write {args.report.absolute()}. Choose another --report")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        checks = Checks(args.trainerd, Path(scratch), args.report)
+        checks.attempt("machine", checks.machine)
+        for part in ("kernels", "learning", "nccl"):
+            if part in parts:
+                checks.attempt(part, getattr(checks, part))
+        for tool in ("memcheck", "racecheck") if "sanitizer" in parts else ():
+            checks.attempt(f"sanitizer, {tool}", partial(checks.sanitizer, tool))
+        models = [model for model in GPU_CASES if model in parts]
+        # Compiling takes longest, so it comes last.
+        for mode in MODES:
+            for model in models:
+                checks.attempt(f"{model}, {mode}", partial(checks.lap, model, mode))
+        for model in models:
+            checks.attempt(f"{model}, target", partial(checks.target, model))
+    print(f"The report is in {args.report.absolute()}")
+    return 1 if checks.has_failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
