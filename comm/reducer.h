@@ -38,6 +38,8 @@ struct LinkOptions {
   Exchange::Seconds timeout{};
 };
 
+// For a job of one worker, whose buckets are their own sums.
+std::unique_ptr<Reducer> make_lone_reducer();
 // For buckets in the host's memory.
 std::unique_ptr<Reducer> make_host_reducer(Exchange& exchange);
 

@@ -84,7 +84,7 @@ class GpuEngine final : public Engine {
   }
 
   std::unique_ptr<Reducer> connect(Exchange::Seconds timeout) const {
-    if (traits_.exchange == "None") return make_host_reducer(exchange_);  // It touches nothing.
+    if (traits_.exchange == "None") return make_lone_reducer();
     if (traits_.exchange == "mpi") return make_staged_reducer(*device_, exchange_);
     std::string id;
     together(exchange_, [&] {

@@ -205,6 +205,7 @@ bool ConvCandidates::is_wanted(cudnnBackendNumericalNote_t note) const {
     case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:  // In fp32 that is TF32, with ten bits.
       return !is_full;
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
       return false;
     case CUDNN_NUMERICAL_NOTE_WINOGRAD:  // Their transforms lose more bits than a half type has.
     case CUDNN_NUMERICAL_NOTE_FFT:

@@ -52,11 +52,7 @@ ConvPlan ConvTuner::choose(const ConvProblem& problem, Fusion wanted, const Run&
     const ConvCandidates candidates(problem, fusion, {handle()});
     for (Index i = 0, timed = 0; i < candidates.size() && timed < kPlansToTime; ++i) {
       const std::optional<ConvPlan> plan = candidates.plan(i);
-      if (!plan) continue;
-      if (run(*plan) != CUDNN_STATUS_SUCCESS) {
-        cudaGetLastError();  // Or the refused launch would be blamed on the next one.
-        continue;
-      }
+      if (!plan || run(*plan) != CUDNN_STATUS_SUCCESS) continue;
       if (problem.deterministic) return *plan;
       ++timed;
       if (const float time = milliseconds_of(*plan, run); time < least) {

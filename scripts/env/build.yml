@@ -8,6 +8,7 @@ dependencies:
   - meson
   - ninja
   - pkg-config
+  - binutils
   - patchelf
   - xz
   - openmpi>=5

@@ -25,7 +25,7 @@ gpu_double::Tally traffic_of_a_step(bool fused) {
   Plans plans = work.make_plans({});
   const Index memory = work.memory_bytes(arena_bytes(plans));
   Link link(*device, *exchange, std::chrono::minutes(9),
-            [&](Exchange::Seconds) { return make_host_reducer(*exchange); });
+            [](Exchange::Seconds) { return make_lone_reducer(); });
   const auto worker = make_device_worker(work, *device, link, std::move(plans), *exchange);
   gpu_double::tally() = {};
   worker->compute({}, [] { return false; });

@@ -73,7 +73,6 @@ bool gpu_double::any_graph_has_work_of(const void* owner) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 const char* cudaGetErrorString(cudaError_t /*status*/) { return last_refusal().c_str(); }
-cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 cudaError_t cudaSetDevice(int ordinal) {
   current_card() = visible_cards().at(ordinal);
