@@ -10,9 +10,9 @@ using Catch::Approx;
 #endif
 
 #include <string>
-#include <vector>
 
 #include "base/error.h"
+#include "base/text.h"
 
 // The message of the `Thrown` that `work` throws, or "nothing was thrown".
 template <class Thrown = trainerd::BadInput, class Work>
@@ -25,7 +25,12 @@ std::string message_of(const Work& work) {
   return "nothing was thrown";
 }
 
-#define CHECK_NONE(faults) CHECK((faults) == std::vector<std::string>())
+#define CHECK_NONE(faults)                                \
+  do {                                                    \
+    const std::string all = trainerd::join(faults, "\n"); \
+    INFO(all);                                            \
+    CHECK(all.empty());                                   \
+  } while (false)
 
 #define CHECK_SAYS(text, words)                   \
   do {                                            \
