@@ -79,6 +79,12 @@ std::string count_of(Index count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+bool is_near(std::string_view word, const std::string& candidate) {
+  const std::string lower = lower_case(word);
+  return candidate.find(lower) != std::string::npos ||
+         edit_distance(lower, candidate) <= std::max<std::size_t>(lower.size() / 3, 2);
+}
+
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
   const std::string lower = lower_case(word);
   // A name that holds the whole word beats a look-alike: "epochs" means "num_epochs".

@@ -33,5 +33,7 @@ std::string count_of(Index count, std::string_view noun);
 
 // The candidate that the fewest edits turn `word` into.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
+// Whether `word` could be a slip for `candidate`, or a part of it.
+bool is_near(std::string_view word, const std::string& candidate);
 
 }  // namespace trainerd

@@ -20,6 +20,7 @@ ExitStatus run_job(const Launcher& launcher, Exchange& exchange,
     if (exchange.is_chief()) print_now(command.answer);
     return ExitStatus::done;
   }
+  if (command.given.boolean("eval") || command.given.boolean("check_gpu")) release_stop_signals();
   if (command.given.boolean("check_gpu")) {
     const int local_rank = Machine::survey(launcher, exchange, 0).local_rank(exchange.rank());
     together(exchange, [&] { check_gpu(command.given, local_rank); });

@@ -47,7 +47,7 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
   find_saved_run();
   together(exchange, [&] { inherit_settings(); });
   const auto steers_all = [](const Flag& flag) {
-    return flag.scope != Flag::Scope::operation && flag.scope != Flag::Scope::place;
+    return flag.scope != Flag::Scope::operation && flag.scope != Flag::Scope::free;
   };
   require_same(exchange, "settings", chosen_.only(steers_all).encode());
 
@@ -75,12 +75,7 @@ void Setup::find_saved_run() {
     folder = std::make_unique<TrainFolder>(chosen_.text("train_dir"));
     if (!chosen_.boolean("eval")) folder->claim();
     saved = folder->find_run();
-    std::error_code ignored;
-    if (saved || !std::filesystem::exists(folder->weights(), ignored)) return;
-    throw BadInput(
-        "{0} has no checkpoint to go with it. To start from those weights, give "
-        "--init_weights={0} and another --train_dir",
-        folder->weights().string());
+    if (!saved && !chosen_.boolean("eval")) folder->check_is_new();
   });
   if (from_chief(exchange, saved.has_value())) {
     saved = saved_run_from_chief(exchange, saved.value_or(SavedRun()));
@@ -92,17 +87,29 @@ void Setup::inherit_settings() {
     throw BadInput("--eval needs --init_weights, or a checkpoint in --train_dir{}",
                    chosen_.has("train_dir") ? ", but none is in " + chosen_.text("train_dir") : "");
   }
-  if (saved) {
-    const Settings before = Settings::decode(saved->record.settings);
-    const std::vector<std::string> differences = changes(chosen_, before);
-    if (!differences.empty() && !chosen_.boolean("eval")) {
-      if (!chosen_.boolean("allow_changes")) refuse_changes(join(differences, "; "));
-      log_warning(fmt::format("resuming with changes: {}", join(differences, "; ")));
-    }
-    chosen_ = inherit(chosen_, before);
-    start = saved->record.position;
+  if (!saved) {
+    if (chosen_.has("model") || !chosen_.has("train_dir")) return resolve();
+    throw BadInput("{} holds no run to resume, and a new one needs --model",
+                   chosen_.text("train_dir"));
   }
+  const Settings before = Settings::decode(saved->record.settings);
+  const Settings tensors = given_.only([](const Flag& flag) {
+    return flag.name == std::string_view("model") || flag.name == std::string_view("num_classes");
+  });
+  if (const auto differences = changes(tensors, before); !differences.empty()) {
+    throw BadInput("{} holds a run with other settings: {}. Choose another --train_dir",
+                   chosen_.text("train_dir"), join(differences, "; "));
+  }
+  const bool is_eval = chosen_.boolean("eval");
+  const std::vector<std::string> asked = changes(given_, before);
+  if (!asked.empty() && !is_eval && !chosen_.boolean("allow_changes")) {
+    refuse_changes(join(asked, "; "));
+  }
+  chosen_ = inherit(given_, before);
+  start = saved->record.position;
   resolve();
+  if (asked.empty() || is_eval) return;
+  log_warning(fmt::format("resuming with changes: {}", join(changes(settings, before), "; ")));
 }
 
 void Setup::open_data() {
@@ -162,7 +169,11 @@ void Setup::size_batches() {
     choose("batch_size", from_chief(exchange, size));
   }
   together(exchange, [&] {
-    if (job.global_batch_size == 0) choose("global_batch_size", job.batch_size * exchange.size());
+    if (job.global_batch_size > 0) return;
+    choose("global_batch_size", job.batch_size * exchange.size());
+    if (!job.deterministic || job.eval_only) return;
+    log_info(fmt::format("another number of workers gives these bits with --global_batch_size={}",
+                         job.global_batch_size));
   });
 }
 
@@ -220,7 +231,8 @@ void Setup::load_state() {
 }
 
 void Setup::read_state(std::span<float> state) const {
-  if (saved) return read_checkpoint(saved->checkpoint, model, worker->optimizer(), state);
+  if (!evaluates_given_weights() && saved)
+    return read_checkpoint(saved->checkpoint, model, worker->optimizer(), state);
   worker->optimizer().reset_slots(state);
   if (job.init_weights) return read_weights(*job.init_weights, model, state);
   initialize(model, job.seed, state);

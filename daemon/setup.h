@@ -32,6 +32,8 @@ class Setup {
     return {job, model, engine->backend(), data, exchange.size(), engine->traits().is_gpu};
   }
   Index last_step() const { return job.last_step(workload().epochs(), start); }
+  // Which then count for more than a checkpoint.
+  bool evaluates_given_weights() const { return job.eval_only && given_.has("init_weights"); }
   // What a checkpoint of this run says about it.
   RunRecord record() const;
 

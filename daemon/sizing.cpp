@@ -155,12 +155,20 @@ std::optional<std::string> imbalance_notice(const Workload& workload) {
   const Index places = workload.own_slices() * workload.workers;
   if (places == workload.slices()) return std::nullopt;
   const Job& job = workload.job;
+  const Index samples = std::min(job.global_batch_size, workload.data.training->size());
+  std::vector<std::string> cures;
+  if (places * job.batch_size <= workload.data.training->size()) {
+    cures.push_back(fmt::format("--global_batch_size={}", places * job.batch_size));
+  }
+  if (const Index size = ceil_div(samples, places); ceil_div(samples, size) == places) {
+    cures.push_back(fmt::format("--batch_size={}", size));
+  }
   return fmt::format(
-      "a step's {} cannot be shared evenly by {} workers, which leaves them {}% idle. "
-      "--global_batch_size={} or --batch_size={} would keep all busy",
+      "a step's {} cannot be shared evenly by {} workers, which leaves them {}% idle. {}",
       count_of(workload.slices(), "slice"), workload.workers,
-      100 * (places - workload.slices()) / places, places * job.batch_size,
-      ceil_div(job.global_batch_size, places));
+      100 * (places - workload.slices()) / places,
+      cures.empty() ? "Fewer workers would do as well"
+                    : join(cures, " or ") + " would keep all busy");
 }
 
 }  // namespace trainerd

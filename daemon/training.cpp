@@ -203,7 +203,15 @@ class Training {
                               ? fmt::format("the gradient is {} at step {}, with a loss of {:.4g}",
                                             gradient, step, loss)
                               : fmt::format("the loss is not finite ({}) at step {}", loss, step);
-    message += ". Try a lower --init_learning_rate";
+    // The loss comes from the weights alone, so no rate can mend those of a checkpoint.
+    if (setup_.saved && at_ == setup_.start && at_.step > 0 && !std::isfinite(loss)) {
+      throw SharedError(
+          ExitStatus::failed,
+          fmt::format("{}, the first after the checkpoint. Remove {} to go back further", message,
+                      setup_.saved->checkpoint.string()));
+    }
+    message += job_.schedule.pieces.empty() ? ". Try a lower --init_learning_rate"
+                                            : ". Try lower rates in the schedule";
     if (job_.train_dir) {
       message += fmt::format(", with --allow_changes to go on from the last good checkpoint in {}",
                              job_.train_dir->string());
@@ -238,9 +246,10 @@ void evaluate(Setup& setup) {
   if (report) {
     report->started(
         describe_run(setup, ceil_div(setup.data.validation->size(), setup.job.batch_size), 1));
-    print_now(fmt::format(
-        "Successfully loaded model from {}.\n",
-        setup.saved ? setup.saved->checkpoint.string() : setup.settings.text("init_weights")));
+    print_now(fmt::format("Successfully loaded model from {}.\n",
+                          setup.saved && !setup.evaluates_given_weights()
+                              ? setup.saved->checkpoint.string()
+                              : setup.settings.text("init_weights")));
   }
   Stopwatch stopwatch;
   const Score score = setup.worker->validate();

@@ -39,6 +39,13 @@ void write_weights(const Path& path, const Model& model, std::span<const float> 
 
 void read_weights(const Path& path, const Model& model, std::span<float> state) {
   SafetensorsReader file(path);
+  // The two ResNets have the same tensors.
+  const auto origin = file.metadata().find("model");
+  if (file.metadata().contains("input_scaling") && origin != file.metadata().end() &&
+      origin->second != model.name) {
+    throw BadInput("{} has the weights of {}, not of {}", path.string(), origin->second,
+                   model.name);
+  }
   read_tensors(file, model, state);
   for (const SafetensorsReader::Entry& entry : file.entries()) {
     if (entry.name.ends_with(".num_batches_tracked")) continue;  // PyTorch's own counter.

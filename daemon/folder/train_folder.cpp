@@ -91,6 +91,23 @@ std::optional<SavedRun> TrainFolder::find_run() const {
       faults.front());
 }
 
+void TrainFolder::check_is_new() const {
+  std::error_code ignored;
+  if (fs::exists(weights(), ignored)) {
+    throw BadInput(
+        "{0} has no checkpoint to go with it. To start from those weights, give "
+        "--init_weights={0} and another --train_dir",
+        weights().string());
+  }
+  for (const Path& file : {metrics(), flags(), cluster()}) {
+    if (!fs::exists(file, ignored)) continue;
+    throw BadInput(
+        "{} belongs to no checkpoint, and a new run would overwrite it. Move it, or "
+        "choose another --train_dir",
+        file.string());
+  }
+}
+
 void TrainFolder::claim() {
   std::error_code error;
   made_folder_ = fs::create_directories(path_, error);
@@ -138,9 +155,7 @@ void TrainFolder::remove_drafts() const {
   }
 }
 
-void TrainFolder::write_flags(std::string_view text) const {
-  write_atomically(path_ / "flags", text);
-}
+void TrainFolder::write_flags(std::string_view text) const { write_atomically(flags(), text); }
 
 void TrainFolder::write_cluster(const std::vector<Process>& workers) {
   has_started_ = true;
@@ -152,7 +167,7 @@ void TrainFolder::write_cluster(const std::vector<Process>& workers) {
                                    {"host", worker.host},
                                    {"pid", worker.pid}}));
   }
-  write_atomically(path_ / "cluster.json", fmt::format("[{}]\n", join(objects, ",\n ")));
+  write_atomically(cluster(), fmt::format("[{}]\n", join(objects, ",\n ")));
 }
 
 void TrainFolder::prune(Index step, Index keep) const {

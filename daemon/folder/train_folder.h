@@ -35,6 +35,8 @@ class TrainFolder {
   // Creates and locks the folder. The lock dies with the process, so a killed job never blocks its
   // restart. Throws BadInput.
   void claim();
+  // For a folder with no checkpoint. Throws BadInput if a run would overwrite files in it.
+  void check_is_new() const;
 
   void write_flags(std::string_view text) const;
   // The list is emptied when the claim ends.
@@ -44,6 +46,8 @@ class TrainFolder {
 
  private:
   Path checkpoints() const { return path_ / "checkpoints"; }
+  Path flags() const { return path_ / "flags"; }
+  Path cluster() const { return path_ / "cluster.json"; }
   Path lock_path() const { return path_ / ".lock"; }
   // Newest first.
   std::vector<Index> checkpoint_steps() const;

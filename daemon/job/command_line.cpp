@@ -45,8 +45,10 @@ std::string help_for(const Flag& flag) {
     for (const Flag& flag : group.flags) names.emplace_back(flag.name);
   }
   const bool means_rate = name == "lr" || name == "learning_rate";
-  throw BadInput("unknown flag --{}. Did you mean --{}? `trainerd --help` lists them all", name,
-                 means_rate ? "init_learning_rate" : nearest(name, names));
+  const std::string guess = means_rate ? "init_learning_rate" : nearest(name, names);
+  throw BadInput(
+      "unknown flag --{}.{} `trainerd --help` lists them all", name,
+      means_rate || is_near(name, guess) ? fmt::format(" Did you mean --{}?", guess) : "");
 }
 
 // Respells abseil's syntax as CLI11's, with a value for every flag.
@@ -131,8 +133,13 @@ class Parser {
     CLI::Option* option = flag.type.kind == Kind::boolean
                               ? app.add_flag(name, help)
                               : app.add_option(name, help)->type_name(type_name(flag));
-    return option->trigger_on_parse()->each(
-        [this, &flag](const std::string& value) { command_.given.set(flag.name, value); });
+    return option->trigger_on_parse()->each([this, &flag](const std::string& value) {
+      // As an unset variable in a script leaves it.
+      if (value.empty() && flag.type.kind == Kind::path) {
+        log_warning(fmt::format("--{} is empty, which is like leaving it out", flag.name));
+      }
+      command_.given.set(flag.name, value);
+    });
   }
 
   void parse_file(const std::string& name) {

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/file.h"
+#include "base/host.h"
 #include "base/text.h"
 #include "daemon/job/flags.h"
 
@@ -19,6 +20,13 @@ std::optional<Index> parse_integer(std::string_view text) {
   return value;
 }
 
+// No shell expands the tilde in --name=~/path, nor in a flag file.
+std::string with_home(std::string_view path) {
+  const std::string home = environment("HOME").value_or("");
+  const bool starts_there = (path == "~" || path.starts_with("~/")) && !home.empty();
+  return starts_there ? home + std::string(path.substr(1)) : std::string(path);
+}
+
 [[noreturn]] void refuse(const Flag& flag, std::string_view text, std::string_view expected) {
   throw BadInput("--{} takes {}, not '{}'", flag.name, expected, text);
 }
@@ -28,8 +36,11 @@ std::string within_range(const Flag& flag, std::string_view text, std::optional<
   const Flag::Type& type = flag.type;
   const double value = number ? static_cast<double>(*number) : 0;
   if (number && value >= type.least && value <= type.most) return fmt::format("{}", *number);
-  const char* noun = type.kind == Kind::integer ? "a whole number" : "a number";
-  refuse(flag, text, fmt::format("{} from {} to {}", noun, type.least, type.most));
+  if (type.kind != Kind::integer) {
+    refuse(flag, text, fmt::format("a number from {} to {}", type.least, type.most));
+  }
+  const Index most = type.most < 0x1p63 ? static_cast<Index>(type.most) : INT64_MAX;
+  refuse(flag, text, fmt::format("a whole number from {} to {}", type.least, most));
 }
 
 }  // namespace
@@ -54,7 +65,7 @@ std::string canonical_value(const Flag& flag, std::string_view text) {
       refuse(flag, text, "one of " + join(choices, ", "));
     }
     case Kind::path:
-      return absolute_path(text).string();
+      return absolute_path(with_home(text)).string();
     case Kind::text:
       break;
   }

@@ -22,7 +22,7 @@ constexpr Flag::Type kEpochs = real(0, 1e6);
 
 constexpr auto kJob = std::to_array<Flag>({
     {"model", Scope::result, kText, "", "A model of the zoo"},
-    {"data_dir", Scope::place, kPath, "",
+    {"data_dir", Scope::free, kPath, "",
      "The data. Without it the run is a benchmark on synthetic data"},
     {"train_dir", Scope::operation, kPath, "",
      "Where results and checkpoints go. A run resumes from it"},
@@ -38,7 +38,7 @@ constexpr auto kJob = std::to_array<Flag>({
     {"seed", Scope::result, integer(0, 0x1p63), "1234",
      "Seeds the weights, the sample order and dropout", "tf_random_seed"},
     {"deterministic", Scope::result, kBoolean, "false",
-     "Give the same bits for any number of workers and threads"},
+     "With one global batch size, give the same bits for any number of workers and threads"},
     {"image_size", Scope::result, integer(1, 4096), "", "Resize images to this side"},
     {"num_classes", Scope::result, integer(1, 1 << 20), "", "By default the labels say"},
     {"init_weights", Scope::result, kPath, "", "Start from this safetensors file"},
@@ -82,16 +82,16 @@ constexpr auto kOutput = std::to_array<Flag>({
      "Add top-1 and top-5 to step lines"},
     {"loss_type_to_report", Scope::operation, choice("total_loss,base_loss"), "total_loss",
      "With or without the weight decay's term"},
-    {"save_model_secs", Scope::operation, kCount, "",
+    {"save_model_secs", Scope::free, kCount, "",
      "Seconds between checkpoints: 300 unless steps are given, and 0 for none"},
-    {"save_model_steps", Scope::operation, kCount, "", "Steps between checkpoints"},
-    {"max_ckpts_to_keep", Scope::operation, kCount, "5", "0 keeps all"},
+    {"save_model_steps", Scope::free, kCount, "", "Steps between checkpoints"},
+    {"max_ckpts_to_keep", Scope::free, kCount, "5", "0 keeps all"},
 });
 
 constexpr auto kMachine = std::to_array<Flag>({
     {"device", Scope::operation, choice("auto,cpu,gpu"), "auto",
      "auto takes the CPU only on a machine with no NVIDIA device"},
-    {"precision", Scope::place, choice("auto,fp32,bf16,fp16"), "auto",
+    {"precision", Scope::free, choice("auto,fp32,bf16,fp16"), "auto",
      "auto is the fastest that all the job's GPUs have. The CPU computes in fp32"},
     {"gpu_exchange", Scope::operation, choice("auto,nccl,host"), "auto",
      "How GPUs sum their gradients. auto is NCCL, unless ranks share a card"},

@@ -10,9 +10,9 @@ struct Flag {
   // What a flag means to a run that resumes.
   enum class Scope {
     result,     // Saved. Changing it changes the result.
-    recipe,     // The same, but these make sense only as a set.
+    recipe,     // The same, but a model's recipe gives these as a set.
     length,     // Saved, and may change.
-    place,      // Saved, and may change: data is known by its content, and machines differ.
+    free,       // Saved, and may change, even between ranks. Data is known by its content.
     operation,  // Not saved.
     action,     // Not saved, and left out of the `flags` file too.
   };

@@ -1,11 +1,13 @@
 #include "daemon/launch/signals.h"
 
+#include <array>
 #include <atomic>
 #include <csignal>
-#include <initializer_list>
 
 namespace trainerd {
 namespace {
+
+constexpr std::array kStopSignals{SIGUSR1, SIGUSR2, SIGTERM, SIGINT};
 
 std::atomic<bool> requested = false;
 static_assert(std::atomic<bool>::is_always_lock_free);
@@ -16,10 +18,15 @@ void catch_stop_signals() {
   struct sigaction action {};
   action.sa_handler = [](int /*signal*/) { requested = true; };
   action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGUSR1, SIGUSR2, SIGTERM, SIGINT}) sigaction(signal, &action, nullptr);
+  for (const int signal : kStopSignals) sigaction(signal, &action, nullptr);
   // A closed pipe or a file size limit is an error of one write, not the end of the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void release_stop_signals() {
+  for (const int signal : kStopSignals) std::signal(signal, SIG_DFL);
+  if (requested) std::raise(SIGTERM);
 }
 
 bool stop_was_requested() { return requested; }

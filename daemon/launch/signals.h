@@ -6,5 +6,7 @@ namespace trainerd {
 // the first, since SLURM sends SIGTERM twice.
 void catch_stop_signals();
 bool stop_was_requested();
+// For work that has nothing to save: the signals end the process again, as does one that has come.
+void release_stop_signals();
 
 }  // namespace trainerd

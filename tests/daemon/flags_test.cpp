@@ -34,6 +34,8 @@ TEST_CASE("flags are spelled as in tf_cnn_benchmarks") {
 
 TEST_CASE("a bad flag gets a message that says what to type") {
   CHECK_SAYS(refusal({"--batchsize=3"}), "unknown flag --batchsize. Did you mean --batch_size?");
+  CHECK_SAYS(refusal({"--variable_update=x"}), "--variable_update. `trainerd --help`");
+  CHECK_SAYS(refusal({"--seed=-1"}), "from 0 to 9223372036854775807");
   CHECK_SAYS(refusal({"--learning_rate=3"}), "Did you mean --init_learning_rate?");
   CHECK_SAYS(refusal({"--model=vgg61"}), "Did you mean vgg16?");
   CHECK_SAYS(refusal({"--deterministic", "False"}), "unexpected word 'False'");
@@ -112,6 +114,11 @@ TEST_CASE("a resumed run inherits what is not given") {
         Words{"--piecewise_learning_rate_schedule was not set and is now 0.5",
               "--seed was 5 and is now 6"});
   CHECK(Job::from(resolved(inherit(other, saved))).schedule.rate_at(50, 10, 100) == 0.5);
+}
+
+TEST_CASE("a path may start at the home folder where no shell has expanded it") {
+  setenv("HOME", "/home/a", 1);
+  CHECK(given({"--train_dir=~/run"}).text("train_dir") == "/home/a/run");
 }
 
 }  // namespace trainerd

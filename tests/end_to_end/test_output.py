@@ -78,6 +78,14 @@ def test_idle_workers_and_a_missing_train_folder_get_notices(job):
     log = train(flags, mpirun(2)).stderr
     assert "25% idle. --global_batch_size=32 or --batch_size=6" in log
     assert log.count("there is no --train_dir") == 1
+    log = train(flags | {"batch_size": 1, "global_batch_size": 3}, mpirun(2)).stderr
+    assert "idle. --global_batch_size=4 would" in log
+
+
+def test_settings_that_may_not_be_meant_get_notices(job):
+    flags = job | {"num_batches": 1, "train_dir": None}
+    assert "--data_dir is empty" in train(flags | {"data_dir": ""}).stderr
+    assert "--global_batch_size=8" in train(flags | {"deterministic": True}).stderr
 
 
 def test_a_reader_that_leaves_does_not_end_the_run(job):

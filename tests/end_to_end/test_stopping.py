@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from jobs import checkpoint_steps, metrics, mpirun, only_error, started, train, weights
+from idx_data import write_data_set
+from jobs import checkpoint_steps, metrics, mpirun, only_error, started, train, wait_until, weights
 
 ENDLESS = {"num_epochs": 100_000, "display_every": 1, "deterministic": True}
 
@@ -63,3 +64,12 @@ def test_a_loss_that_is_not_finite_names_its_step_and_keeps_the_last_good_one(jo
     assert step > 13
     assert checkpoint_steps(job["train_dir"])[-1] == step - 1
     assert not (job["train_dir"] / "model.safetensors").exists()
+
+
+def test_a_signal_ends_an_evaluation_at_once(job, tmp_path):
+    train(job | {"num_batches": 1, "image_size": 32})
+    many = write_data_set(tmp_path / "many", 1, validation=20_000, side=12)
+    with started(job | {"eval": True, "data_dir": many, "batch_size": 1}) as run:
+        wait_until(lambda: "Successfully loaded" in run.output)
+        run.process.terminate()
+        assert run.wait() == -signal.SIGTERM
