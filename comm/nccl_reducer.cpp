@@ -3,7 +3,8 @@
 #include <nccl.h>
 
 #include <cstdlib>
-#include <cstring>
+#include <future>
+#include <utility>
 
 #include "base/wait.h"
 
@@ -92,7 +93,19 @@ class NcclReducer final : public Reducer {
   void check() const override { is_settled("finish a sum"); }
 
   void abort() noexcept override {
-    if (communicator_ != nullptr) ncclCommAbort(std::exchange(communicator_, nullptr));
+    if (communicator_ == nullptr) return;
+    // An abort can hang too, and then nothing short of the process's end frees the GPU.
+    std::promise<void> aborted;
+    const std::jthread watchdog([this, done = aborted.get_future()] {
+      if (done.wait_for(options_.timeout) == std::future_status::ready) return;
+      fmt::print(stderr,
+                 "trainerd: error: NCCL hangs on rank {}, even when told to abort. The last "
+                 "checkpoint is kept\n",
+                 options_.rank);
+      std::_Exit(static_cast<int>(ExitStatus::failed));
+    });
+    ncclCommAbort(std::exchange(communicator_, nullptr));
+    aborted.set_value();
   }
 
  private:

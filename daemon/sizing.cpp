@@ -54,13 +54,24 @@ bool fits(const Workload& workload, const MemoryRoom& room) {
   return room.holds(estimate_bytes(workload, room));
 }
 
+// From 2^31 values in a tensor, cuDNN has no Tensor Core engine that sums in fp32.
+Index most_batch_size(const Workload& workload) {
+  if (!workload.is_on_gpu) return std::numeric_limits<Index>::max();
+  Index largest = 1;
+  for (const Shape& shape : workload.model.shapes) {
+    largest = std::max(largest, round_up(shape.c, 8) * shape.pixels());
+  }
+  return std::numeric_limits<std::int32_t>::max() / largest;
+}
+
 // On the CPU, the largest power of two that fits with a tenth to spare, since free memory comes and
 // goes and planning is slow. On a GPU, the very largest.
 Index fitting_batch_size(const Workload& workload, MemoryRoom room) {
   if (!workload.is_on_gpu) room.bytes -= room.bytes / 10;
   // With the global batch kept, this is the worse case: slices may have to be added up.
   const auto holds = [&](Index size) {
-    return size < workload.job.batch_size && fits(Variant(workload, size, true).workload(), room);
+    return size < workload.job.batch_size && size <= most_batch_size(workload) &&
+           fits(Variant(workload, size, true).workload(), room);
   };
   Index best = 0;
   for (Index size = 1; holds(size); size *= 2) best = size;
@@ -68,20 +79,6 @@ Index fitting_batch_size(const Workload& workload, MemoryRoom room) {
     if (holds(best + more)) best += more;
   }
   return best;
-}
-
-// A GPU's kernels count a tensor's values in 32 bits.
-void check_tensor_sizes(const Workload& workload) {
-  Index largest = 1;
-  for (const Shape& shape : workload.model.shapes) {
-    largest = std::max(largest, round_up(shape.c, 8) * shape.pixels());
-  }
-  const Index most = std::numeric_limits<std::uint32_t>::max() / largest;
-  if (workload.loader_options().most_samples <= most) return;
-  throw BadInput(
-      "a GPU takes {} at a --batch_size of {} at most. --global_batch_size={} keeps the "
-      "size of a step",
-      workload.model.name, most, workload.job.global_batch_size);
 }
 
 [[noreturn]] void refuse(const Workload& workload, Index bytes_per_rank, const MemoryRoom& room) {
@@ -127,12 +124,15 @@ Index pick_batch_size(const Workload& open, const MemoryRoom& room, double cores
 Plans plan_within(const Workload& workload, const Position& start, const MemoryRoom& room) {
   Index bytes = estimate_bytes(workload, room);
   if (room.holds(bytes)) {
+    if (workload.loader_options().most_samples > most_batch_size(workload)) {
+      throw BadInput(
+          "a GPU takes no tensor of 2^31 values. For {}, --batch_size={} would fit, and "
+          "--global_batch_size={} keeps the size of a step",
+          workload.model.name, most_batch_size(workload), workload.job.global_batch_size);
+    }
     Plans plans = workload.make_plans(start);
     bytes = workload.memory_bytes(arena_bytes(plans));
-    if (room.holds(bytes)) {
-      if (workload.is_on_gpu) check_tensor_sizes(workload);
-      return plans;
-    }
+    if (room.holds(bytes)) return plans;
   }
   refuse(workload, bytes, room);
 }

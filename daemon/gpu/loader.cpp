@@ -17,6 +17,7 @@ struct Generation {
 };
 constexpr std::array<Generation, 2> kGenerations{{{13, 580, 75}, {12, 525, 60}}};
 
+constexpr const char* kCudnn = "libcudnn.so.9";
 // cuDNN 9.11 dropped the cards before Turing.
 constexpr int kTuring = 75;
 constexpr int kFirstCudnnForTuringOnly = 91'100;
@@ -97,6 +98,24 @@ LoadedPlugin open_plugin(const Path& file, const Card& card, const std::string& 
                       dotted(versions.cuda), dotted(versions.cudnn), dotted(versions.cublas))};
 }
 
+// Null unless that library is loaded and has it.
+template <class Function>
+Function* function_in(const std::string& library, const char* name) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  return handle != nullptr ? reinterpret_cast<Function*>(dlsym(handle, name)) : nullptr;
+}
+
+// With it cuDNN has a few more engines. It asks for its other half by name alone.
+void load_runtime_compiler(LibraryFinder& finder, const Generation& generation) {
+  const std::string library = fmt::format("libnvrtc.so.{}", generation.cuda);
+  if (!finder.load(library)) return;
+  const auto version = function_in<int(int*, int*)>(library, "nvrtcVersion");
+  int major = 0;
+  int minor = 0;
+  if (version == nullptr || version(&major, &minor) != 0) return;
+  finder.load(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+}
+
 // Of the plug-ins that are there, those that could run, newest first.
 std::vector<Generation> usable_generations(const Driver& driver, const Card& card) {
   std::vector<Generation> usable;
@@ -111,8 +130,8 @@ std::vector<Generation> usable_generations(const Driver& driver, const Card& car
   for (const Generation& generation : kGenerations) {
     if (why_unfit(generation, driver, card)) continue;
     throw BadInput(
-        "{0}. A plug-in for CUDA {1} would do: `scripts/setup cuda{1}` builds it, "
-        "without root",
+        "{0}. A plug-in for CUDA {1} would do: in a checkout, `scripts/setup cuda{1}` "
+        "builds it without root",
         obstacle, generation.cuda);
   }
   throw BadInput("{}", why_unfit(kGenerations.back(), driver, card).value_or(obstacle));
@@ -121,19 +140,24 @@ std::vector<Generation> usable_generations(const Driver& driver, const Card& car
 }  // namespace
 
 LoadedPlugin load_gpu_plugin(const Driver& driver, const Card& card) {
-  const std::vector<Generation> usable = usable_generations(driver, card);
-  const auto blas_of = [](int cuda) { return fmt::format("libcublasLt.so.{}", cuda); };
+  std::vector<Generation> usable = usable_generations(driver, card);
   LibraryFinder finder;
-  // Only cuBLAS has CUDA's version in its name, so it leads the way to the others.
+  // Every cuDNN 9 has one name, and a loaded one cannot be exchanged. So with a choice of plug-ins
+  // the first cuDNN decides, and without one cuBLAS leads the way to a cuDNN that fits.
+  if (usable.size() > 1 && finder.load(kCudnn)) {
+    const auto cuda_version = function_in<std::size_t()>(kCudnn, "cudnnGetCudartVersion");
+    const int cuda = cuda_version != nullptr ? static_cast<int>(cuda_version() / 1000) : 0;
+    std::ranges::stable_partition(usable, [&](const Generation& g) { return g.cuda == cuda; });
+  }
+  const auto blas_of = [](int cuda) { return fmt::format("libcublasLt.so.{}", cuda); };
   for (const Generation& generation : usable) {
     if (!finder.load(blas_of(generation.cuda))) continue;
     const std::string remedy = how_to_install(generation, card);
-    for (const char* library : {"libcudnn.so.9", "libnccl.so.2"}) {
+    for (const char* library : {kCudnn, "libnccl.so.2"}) {
       if (!finder.load(library)) refuse_as_missing(library, finder, remedy);
     }
-    // With this cuDNN can compile some engines as it runs. It has others.
-    finder.load(fmt::format("libnvrtc.so.{}", generation.cuda));
-    return open_plugin(*plugin_file(generation), card, remedy);
+    load_runtime_compiler(finder, generation);
+    return open_plugin(plugin_file(generation).value_or(Path()), card, remedy);
   }
   refuse_as_missing(blas_of(usable.front().cuda), finder, how_to_install(usable.front(), card));
 }

@@ -86,8 +86,10 @@ class DeviceWorker final : public Worker {
     std::ranges::fill(sample_weights_.as<float>(), sample_weight(batch_size));
     try {
       feed_.deliver(samples);
-      // By the batch size, so that all workers record at the same step, as NCCL demands.
-      give(steps_[batch_size], [&] { give_step(batch_size); });
+      const auto step = [&] { give_step(batch_size); };
+      // NCCL sets up a route when it first takes it, which is not safe while recording. After that
+      // all workers must record at the same step, so recordings go by the batch size.
+      std::exchange(has_used_link_, true) ? give(steps_[batch_size], step) : step();
       feed_.prefetch(order_at(workload_.epochs().after(at)));
       link_.await_device();
     } catch (const LinkFailure& failure) {
@@ -132,6 +134,7 @@ class DeviceWorker final : public Worker {
 
   void restore_link() override {
     steps_.clear();
+    has_used_link_ = false;
     link_.rebuild(std::exchange(fault_, ""));
     sum_.drop();
   }
@@ -216,6 +219,7 @@ class DeviceWorker final : public Worker {
   Pages sample_weights_;
   std::map<Index, std::unique_ptr<Recording>> steps_;
   std::unique_ptr<Recording> commit_recording_;
+  bool has_used_link_ = false;
   std::string fault_;
 };
 

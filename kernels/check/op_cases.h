@@ -71,6 +71,7 @@ inline std::vector<OpCase> op_cases() {
   constexpr Shape kWide{5, 267, 9, 7};
   const std::vector<OpCase> large{
       {"conv of many pixels", Conv{130, {}, 1, true, true}, {{2, 2, 19, 17}}},
+      {"conv for Tensor Cores", Conv{64, {{3, 1, 1, 1}, {3, 1, 1, 1}}}, {{2, 64, 4, 4}}},
       {"batch norm of two gradients", BatchNorm{.add = true, .relu = true}, {kWide, kWide}, true},
       {"batch norm of many pixels", BatchNorm{.relu = true}, {{3, 17, 37, 31}}},
       {"softmax cross-entropy of many classes", SoftmaxCrossEntropy{}, {{11, 1001}}},

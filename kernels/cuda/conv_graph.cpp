@@ -148,13 +148,15 @@ ConvProblem ConvProblem::in(Direction other) const {
   return turned;
 }
 
-// Engines ask for a transposed copy of the operands, or for fp32 partial sums of the weights.
+// Engines ask for fp32 partial sums of the weights. Those without Tensor Cores work in NCHW, and
+// also ask for a transposed copy of the operands.
 Index ConvProblem::workspace_bytes() const {
   constexpr Index kLeastBytes = Index{4} << 20;
-  constexpr Index kMostBytes = Index{2} << 30;
+  constexpr Index kMostHalfBytes = Index{512} << 20;
   const Index tensors = (input.size() + output.size()) * value_bytes(precision);
   const Index partial_sums = 8 * filters().canonical_size() * kFloatBytes;
-  return std::min(kLeastBytes + tensors + partial_sums, kMostBytes);
+  const Index wanted = kLeastBytes + tensors + partial_sums;
+  return precision == Precision::fp32 ? wanted : std::min(wanted, kMostHalfBytes);
 }
 
 std::string ConvProblem::name() const {
@@ -194,6 +196,7 @@ ConvCandidates::ConvCandidates(const ConvProblem& problem, Fusion fusion, Target
     const std::vector<Descriptor> found =
         heuristics.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
     configurations_.insert(configurations_.end(), found.begin(), found.end());
+    if (mode == CUDNN_HEUR_MODE_A) proposed_ = size();
   }
 }
 

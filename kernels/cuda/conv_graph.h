@@ -62,6 +62,8 @@ class ConvCandidates {
   ConvCandidates(const ConvProblem& problem, Fusion fusion, Target target);
 
   Index size() const { return std::ssize(configurations_); }
+  // One that merely works.
+  bool is_fallback(Index candidate) const { return candidate >= proposed_; }
   // Empty if that engine rounds as we do not want, does not build, or needs too much workspace.
   std::optional<ConvPlan> plan(Index candidate) const;
   std::vector<ConvPlan> first_plans(Index most) const;
@@ -73,6 +75,7 @@ class ConvCandidates {
   Fusion fusion_;
   Target target_;
   std::vector<Descriptor> configurations_;
+  Index proposed_ = 0;
 };
 
 }  // namespace trainerd::cuda

@@ -51,6 +51,7 @@ ConvPlan ConvTuner::choose(const ConvProblem& problem, Fusion wanted, const Run&
   for (const Fusion fusion : {wanted, Fusion::none}) {
     const ConvCandidates candidates(problem, fusion, {handle()});
     for (Index i = 0, timed = 0; i < candidates.size() && timed < kPlansToTime; ++i) {
+      if (timed > 0 && candidates.is_fallback(i)) break;
       const std::optional<ConvPlan> plan = candidates.plan(i);
       if (!plan || run(*plan) != CUDNN_STATUS_SUCCESS) continue;
       if (problem.deterministic) return *plan;

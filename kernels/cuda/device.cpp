@@ -25,7 +25,9 @@ class Graph final : public Recording {
     check(cudaStreamEndCapture(stream, &raw), "record a graph (--nocuda_graphs does without)");
     const Owned<cudaGraph_t, cudaGraphDestroy> graph(raw);
     cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, raw, 0), "prepare a graph");
+    // Without the flag, sums would lose their stream's priority.
+    check(cudaGraphInstantiate(&executable, raw, cudaGraphInstantiateFlagUseNodePriority),
+          "prepare a graph");
     executable_.reset(executable);
   }
 
@@ -39,7 +41,12 @@ class Graph final : public Recording {
 };
 
 Stream first_stream_on(int ordinal) {
-  check(cudaSetDevice(ordinal), "be opened");
+  if (const cudaError_t status = cudaSetDevice(ordinal); status != cudaSuccess) {
+    throw Failure(
+        "cannot open the GPU: {}. nvidia-smi shows who else has it, and --device=cpu "
+        "trains without it",
+        cudaGetErrorString(status));
+  }
   return make_stream();
 }
 

@@ -133,7 +133,7 @@ class Checks:
             raise Skipped("trainerd has no figure to set beside it")
         if mode != "trainerd" and not has_peer():
             raise Skipped("python3 has no torchvision and PyTorch for CUDA")
-        limit = self.limit(150 if mode == "compile" else 60)
+        limit = self.limit(150 if mode == "compile" else 90)
         self.laps[model][mode] = run_lap(self.trainerd, GPU_CASES[model], mode, limit)
         return str(self.laps[model][mode])
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gpu_double import BUILD, Installation, link_double
+from gpu_double import BUILD, Installation, emulated_plugin, link_double
 from jobs import DEADLINE_SECONDS, ROOT, TRAINERD, mpirun, only_error, refusal
 
 ONE_STEP = {"model": "mlp", "num_batches": 1, "num_warmup_batches": 0, "batch_size": 2}
@@ -61,7 +61,7 @@ def test_the_precision_is_one_that_all_cards_have(gpu):
         ({"cards": "70"}, "sm_70.*scripts/setup cuda12"),
         ({"cards": "52"}, "sm_52.*sm_60"),
         ({"fault": "driver"}, "driver does not work.*do not match"),
-        ({"fault": "cudnn"}, "cuDNN that was found is for CUDA 11.*pip install"),
+        ({"cudnns_cuda": 11080}, "cuDNN that was found is for CUDA 11.*pip install"),
         ({"CUDA_VISIBLE_DEVICES": ""}, "no GPU.*CUDA_VISIBLE_DEVICES=''"),
     ],
 )
@@ -89,6 +89,18 @@ def test_an_old_card_gets_cuda_12_from_the_wheels_of_pytorch(gpu, tmp_path):
     assert "in fp32" in both.train(ONE_STEP, **wheels).stderr
 
 
+def test_with_both_plugins_the_cudnn_that_is_there_decides(gpu, tmp_path):
+    both = Installation(tmp_path, plugins=(12, 13))
+    other = next(
+        path for path in tmp_path.glob("libtrainerd*") if path.name != emulated_plugin().name
+    )
+    other.unlink()
+    other.write_text("It must not be loaded.")
+    both.train(ONE_STEP, TRAINERD_CACHE=gpu.env["TRAINERD_CACHE"])
+    major = other.stem[-2:]
+    assert other.name in both.refusal(ONE_STEP, cudnns_cuda=f"{major}000")
+
+
 def test_a_new_card_is_checked_once_and_a_wrong_one_is_refused(gpu, tmp_path):
     fresh = {"TRAINERD_CACHE": tmp_path}
     result = gpu.train(ONE_STEP, status=1, fault="convolution", **fresh)
@@ -99,9 +111,11 @@ def test_a_new_card_is_checked_once_and_a_wrong_one_is_refused(gpu, tmp_path):
     assert "comparing the kernels" in gpu.train(ONE_STEP, cudnn=91001, **fresh).stderr
 
 
-def test_a_batch_too_large_for_the_card_is_refused_with_the_largest_that_fits(gpu):
-    flags = ONE_STEP | {"model": "resnet50_v1.5", "batch_size": 256, "global_batch_size": 256}
-    card = {"memory": 6 << 30, "dry": 1}
+@pytest.mark.parametrize(("batch_size", "gib"), [(256, 6), (8192, 150)])
+def test_a_batch_too_large_for_the_card_is_refused_with_the_largest_that_fits(gpu, batch_size, gib):
+    flags = {"model": "resnet50_v1.5", "batch_size": batch_size, "global_batch_size": batch_size}
+    flags = ONE_STEP | flags
+    card = {"memory": gib << 30, "dry": 1}
     (size,) = re.findall(
         r"free on the GPU.*--batch_size=(\d+) would fit", gpu.refusal(flags, **card)
     )

@@ -36,7 +36,7 @@ def test_a_run_learns_and_pytorch_agrees_with_its_validation(gpu, job):
     assert "['/gpu:0']" in result.stdout
     # One for whole steps, one for an epoch's last, and the commit.
     assert result.stderr.count("trace: recorded") == 3
-    assert result.stderr.count("trace: replayed") == 2 * 52
+    assert result.stderr.count("trace: replayed") == 2 * 52 - 1  # The very first step is not.
     ours = metrics(job["train_dir"], "eval")[-1]
     theirs = oracle.evaluate(job["train_dir"] / "model.safetensors", job["data_dir"])
     assert ours["examples"] == 51
@@ -117,10 +117,15 @@ def test_a_hang_in_the_first_sum_becomes_a_diagnosis(gpu, same_bits):
     assert re.search("first small sum.*NCCL_P2P_DISABLE", only_error(result.stderr))
 
 
+def test_an_abort_that_hangs_ends_the_process(gpu, same_bits):
+    flags = same_bits | {"gpu_exchange": "nccl", "exchange_timeout_secs": 2, "num_batches": 1}
+    assert "NCCL hangs" in only_error(gpu.train(flags, status=1, fault="abort").stderr)
+
+
 def test_plans_are_timed_once_and_a_damaged_cache_is_made_anew(gpu, tmp_path):
     def run(**flags):
         job = {"model": "lenet", "image_size": 4, "batch_size": 3, "precision": "fp16"}
-        log = gpu.train(job | {"num_batches": 1, "num_warmup_batches": 0} | flags, trace=1).stderr
+        log = gpu.train(job | {"num_batches": 1, "num_warmup_batches": 1} | flags, trace=1).stderr
         return set(re.findall("trace: engine (.*)", log)), "trace: timed" in log
 
     fastest = {"fast and unordered", "fast and unordered, fused"}

@@ -40,8 +40,9 @@ template <class T>
 __global__ void sum_moments(Columns columns, In<Pack<T>> input, Out<float> partials) {
   Lanes sums[2]{};
   const Lanes pivot = columns.has_own() ? load(input[Columns::own()]) : Lanes{};
-  columns.for_each_own([&](unsigned i) {
-    const Lanes x = load(input[i]);
+  const auto fetch = [&](unsigned i) { return input[i]; };
+  columns.for_each_own(fetch, [&](unsigned /*i*/, const Pack<T>& pack) {
+    const Lanes x = load(pack);
     FOR_EACH_LANE {
       const float distance = x[lane] - pivot[lane];
       sums[0][lane] += distance;
@@ -84,9 +85,13 @@ __global__ void normalize(Columns columns, In<Norm> norms, In<Pack<T>> input, In
   const Lanes mean = load(norm.mean);
   const Lanes gain = load(norm.gain);
   const Lanes offset = load(norm.offset);
-  columns.for_each_own([&](unsigned i) {
-    Lanes y = load(input[i]);
-    const Lanes added = addend ? load(addend[i]) : Lanes{};
+  struct Row {
+    Pack<T> input, addend;
+  };
+  const auto fetch = [&](unsigned i) { return Row{input[i], addend.at_or(i)}; };
+  columns.for_each_own(fetch, [&](unsigned i, const Row& row) {
+    Lanes y = load(row.input);
+    const Lanes added = load(row.addend);
     unsigned mask = 0;
     FOR_EACH_LANE {
       y[lane] = fmaf(y[lane] - mean[lane], gain[lane], offset[lane]) + added[lane];
@@ -98,8 +103,9 @@ __global__ void normalize(Columns columns, In<Norm> norms, In<Pack<T>> input, In
   });
 }
 
-__device__ Lanes masked(Lanes gradient, In<std::uint8_t> masks, unsigned i) {
-  const unsigned mask = masks ? masks[i] : ~0U;
+constexpr std::uint8_t kAllPass = 0xFF;
+
+__device__ Lanes masked(Lanes gradient, unsigned mask) {
   FOR_EACH_LANE gradient[lane] = (mask >> lane & 1) != 0 ? gradient[lane] : 0;
   return gradient;
 }
@@ -112,12 +118,19 @@ __global__ void sum_gradients(Columns columns, In<Norm> norms, In<Pack<T>> input
                               Out<float> partials) {
   Lanes sums[2]{};
   const Lanes mean = columns.has_own() ? load(norms[Columns::own()].mean) : Lanes{};
-  columns.for_each_own([&](unsigned i) {
-    const Lanes x = load(input[i]);
-    Lanes g = load(gradient[i]);
-    const Lanes second = second_gradient ? load(second_gradient[i]) : Lanes{};
+  struct Row {
+    Pack<T> input, gradient, second_gradient;
+    unsigned mask;
+  };
+  const auto fetch = [&](unsigned i) {
+    return Row{input[i], gradient[i], second_gradient.at_or(i), masks.at_or(i, kAllPass)};
+  };
+  columns.for_each_own(fetch, [&](unsigned i, const Row& row) {
+    const Lanes x = load(row.input);
+    Lanes g = load(row.gradient);
+    const Lanes second = load(row.second_gradient);
     FOR_EACH_LANE g[lane] += second[lane];
-    g = masked(g, masks, i);
+    g = masked(g, row.mask);
     if (addend_gradient) store(g, addend_gradient[i]);
     FOR_EACH_LANE {
       sums[0][lane] += g[lane];
@@ -150,9 +163,16 @@ __global__ void correct_gradient(Columns columns, In<Norm> norms, In<Correction>
   const Lanes gain = load(norms[Columns::own()].gain);
   const Lanes shift = load(corrections[Columns::own()].shift);
   const Lanes slope = load(corrections[Columns::own()].slope);
-  columns.for_each_own([&](unsigned i) {
-    const Lanes x = load(input[i]);
-    Lanes g = masked(load(gradient[i]), masks, i);
+  struct Row {
+    Pack<T> input, gradient;
+    unsigned mask;
+  };
+  const auto fetch = [&](unsigned i) {
+    return Row{input[i], gradient[i], masks.at_or(i, kAllPass)};
+  };
+  columns.for_each_own(fetch, [&](unsigned i, const Row& row) {
+    const Lanes x = load(row.input);
+    Lanes g = masked(load(row.gradient), row.mask);
     FOR_EACH_LANE {
       g[lane] = fmaf(mean[lane] - x[lane], slope[lane], g[lane] - shift[lane]) * gain[lane];
     }

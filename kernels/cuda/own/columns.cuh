@@ -18,7 +18,7 @@ struct Columns {
   Grid grid() const { return grid(8, 65'535); }
   // For one that also sums. Each row of blocks leaves one *partial* sum, so it has few of them.
   Grid summing_grid(int sums) const {
-    Grid summing = grid(32, 1024);
+    Grid summing = grid(16, 1024);
     summing.shared_floats = Index{sums} * kLanes * kBlockThreads;
     return summing;
   }
@@ -33,15 +33,22 @@ struct Columns {
   __device__ static unsigned own() { return thread_index(); }
   __device__ bool has_own() const { return own() < count; }
 
-  // Calls visit(index) for this thread's packs.
-  template <class Visit>
-  __device__ void for_each_own(const Visit& visit) const {
+  // Calls use(index, fetch(index)) for this thread's packs. It fetches several before it uses any,
+  // since memory is only kept busy by many loads at a time.
+  template <class Fetch, class Use>
+  __device__ void for_each_own(const Fetch& fetch, const Use& use) const {
+    using Fetched = decltype(fetch(0U));
+    constexpr int kAtOnce = std::clamp<int>(kBytesInFlight / sizeof(Fetched), 1, 4);
     if (!has_own()) return;
-    UNROLLED_BY_4
-    for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; row < rows;
-         row += gridDim.y * blockDim.y) {
-      visit(row * count + own());
+    const unsigned stride = gridDim.y * blockDim.y * count;
+    const unsigned end = rows * count;
+    unsigned i = (blockIdx.y * blockDim.y + threadIdx.y) * count + own();
+    for (; i + (kAtOnce - 1) * stride < end; i += kAtOnce * stride) {
+      Fetched fetched[kAtOnce];
+      UNROLLED for (int k = 0; k < kAtOnce; ++k) fetched[k] = fetch(i + k * stride);
+      UNROLLED for (int k = 0; k < kAtOnce; ++k) use(i + k * stride, fetched[k]);
     }
+    for (; i < end; i += stride) use(i, fetch(i));
   }
 
   // Adds up the block's sums. Partials are [row of blocks][sum][channel].
@@ -64,6 +71,8 @@ struct Columns {
   }
 
  private:
+  static constexpr int kBytesInFlight = 192;  // For each thread. More would cost occupancy.
+
   Grid grid(Index rows_per_thread, Index most_blocks) const {
     const Index across = ceil_div(count, kWarpThreads);
     const dim3 threads(ceil_div(count, across), kBlockThreads / ceil_div(count, across));

@@ -11,8 +11,9 @@ __global__ void add_bias(Columns columns, In<float> bias, bool relu, InOut<Pack<
     const unsigned channel = Columns::own() * kLanes + lane;
     offset[lane] = channel < bias.size ? bias[channel] : 0;
   }
-  columns.for_each_own([&](unsigned i) {
-    Lanes y = load(output[i]);
+  const auto fetch = [&](unsigned i) { return output[i]; };
+  columns.for_each_own(fetch, [&](unsigned i, const Pack<T>& pack) {
+    Lanes y = load(pack);
     FOR_EACH_LANE y[lane] = relu ? rectified(y[lane] + offset[lane]) : y[lane] + offset[lane];
     store(y, output[i]);
   });
@@ -23,10 +24,14 @@ template <class T>
 __global__ void mask_and_sum(Columns columns, In<Pack<T>> output, In<Pack<T>> gradient,
                              Out<Pack<T>> masked_gradient, Out<float> partials) {
   Lanes sums[1]{};
-  columns.for_each_own([&](unsigned i) {
-    Lanes g = load(gradient[i]);
+  struct Row {
+    Pack<T> gradient, output;
+  };
+  const auto fetch = [&](unsigned i) { return Row{gradient[i], output.at_or(i)}; };
+  columns.for_each_own(fetch, [&](unsigned i, const Row& row) {
+    Lanes g = load(row.gradient);
     if (output) {
-      const Lanes y = load(output[i]);
+      const Lanes y = load(row.output);
       FOR_EACH_LANE g[lane] = y[lane] <= 0 ? 0 : g[lane];
       store(g, masked_gradient[i]);
     }

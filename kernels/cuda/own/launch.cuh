@@ -37,6 +37,9 @@ struct View {
     assert(i >= 0 && i < size);
     return data[i];
   }
+  __device__ std::remove_const_t<T> at_or(Index i, std::remove_const_t<T> if_absent = {}) const {
+    return size > 0 ? (*this)[i] : if_absent;
+  }
 };
 template <class T>
 using In = View<const T>;

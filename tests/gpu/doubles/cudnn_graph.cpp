@@ -186,7 +186,7 @@ cudnnStatus_t fill_parts(const Descriptor& source, const std::vector<Index>& eng
 
 std::size_t cudnnGetVersion() { return std::stoi(setting("GPU_DOUBLE_CUDNN", "91002")); }
 std::size_t cudnnGetCudartVersion() {
-  return setting("GPU_DOUBLE_FAULT") == "cudnn" ? 11080 : CUDART_VERSION;
+  return std::stoi(setting("GPU_DOUBLE_CUDNNS_CUDA", std::to_string(CUDART_VERSION)));
 }
 const char* cudnnGetErrorString(cudnnStatus_t /*status*/) { return last_refusal().c_str(); }
 void cudnnGetLastErrorString(char* text, std::size_t /*length*/) { text[0] = '\0'; }

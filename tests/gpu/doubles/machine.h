@@ -4,7 +4,8 @@
 // its memory, and work is done only when it is waited for, and then only what it is ordered after.
 //
 // Variables: GPU_DOUBLE_CARDS (capabilities, such as "90,90"), GPU_DOUBLE_DRIVER, GPU_DOUBLE_CUDNN,
-// GPU_DOUBLE_MEMORY (bytes), GPU_DOUBLE_FAULT, GPU_DOUBLE_DRY and GPU_DOUBLE_TRACE.
+// GPU_DOUBLE_CUDNNS_CUDA, GPU_DOUBLE_MEMORY (bytes), GPU_DOUBLE_FAULT, GPU_DOUBLE_DRY and
+// GPU_DOUBLE_TRACE.
 
 #include <cuda_runtime_api.h>
 #include <library_types.h>

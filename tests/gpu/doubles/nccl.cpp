@@ -4,6 +4,7 @@
 // the whole process. With "N+" it is every sum of a bucket from there on.
 
 #include <nccl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -193,6 +194,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     complain("graphs are destroyed before their communicator, or its abort hangs");
     std::abort();
   }
+  while (setting("GPU_DOUBLE_FAULT") == "abort") pause();
   comm->member->is_aborted = true;
   std::error_code ignored;
   if (comm->member->size == 1) fs::remove_all(comm->member->folder, ignored);

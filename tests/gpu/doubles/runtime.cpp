@@ -233,7 +233,10 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
-                                 unsigned long long /*flags*/) {
+                                 unsigned long long flags) {
+  if (flags != cudaGraphInstantiateFlagUseNodePriority) {
+    return refuse(cudaErrorInvalidValue, "a graph keeps its streams' priorities");
+  }
   trace("recorded");
   graphs.insert(*executable = new CUgraphExec_st{*graph});
   return cudaSuccess;
