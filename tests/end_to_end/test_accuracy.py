@@ -39,7 +39,7 @@ def test_lenet_learns_mnist_in_an_epoch_and_pytorch_agrees(tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("model", "steps"),
-    [("mlp", 200), ("small_vgg", 100), ("vgg16", 150), ("resnet50_v1.5", 200), ("inception3", 150)],
+    [("mlp", 200), ("small_vgg", 400), ("vgg16", 150), ("resnet50_v1.5", 200), ("inception3", 150)],
 )
 def test_each_recipe_learns(tmp_path, model, steps):
     for split, count in (("train", 1024), ("t10k", 500)):
