@@ -147,7 +147,8 @@ LoadedPlugin load_gpu_plugin(const Driver& driver, const Card& card) {
   if (usable.size() > 1 && finder.load(kCudnn)) {
     const auto cuda_version = function_in<std::size_t()>(kCudnn, "cudnnGetCudartVersion");
     const int cuda = cuda_version != nullptr ? static_cast<int>(cuda_version() / 1000) : 0;
-    std::ranges::stable_partition(usable, [&](const Generation& g) { return g.cuda == cuda; });
+    std::stable_partition(usable.begin(), usable.end(),
+                          [&](const Generation& g) { return g.cuda == cuda; });
   }
   const auto blas_of = [](int cuda) { return fmt::format("libcublasLt.so.{}", cuda); };
   for (const Generation& generation : usable) {
