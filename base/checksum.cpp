@@ -1,8 +1,11 @@
 #include "base/checksum.h"
 
+#include <fmt/core.h>
 #include <isa-l/crc.h>
+#include <isa-l/crc64.h>
 
 #include <algorithm>
+#include <bit>
 #include <vector>
 
 namespace trainerd {
@@ -19,12 +22,21 @@ std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t so_far) {
   return ~state;
 }
 
+std::uint32_t masked_crc32c(std::span<const std::byte> bytes) {
+  return std::rotr(crc32c(bytes), 15) + 0xA282EAD8;
+}
+
 std::uint32_t crc32c_of_file(const Path& path) {
   std::uint32_t sum = 0;
   std::vector<std::byte> block(1 << 16);
   File file = File::for_reading(path);
   while (const Index count = file.read(block)) sum = crc32c(std::span(block).first(count), sum);
   return sum;
+}
+
+std::string short_digest(std::string_view text) {
+  const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
+  return fmt::format("{:016x}", crc64_ecma_refl(0, bytes, text.size()));
 }
 
 }  // namespace trainerd

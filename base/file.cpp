@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::string_view kDraftSuffix = ".trainerd-draft";
 
-Path draft_of(const Path& path) {
-  return path.parent_path() / fmt::format(".{}{}", path.filename().string(), kDraftSuffix);
+Path draft_of(const Path& path, std::string_view tag) {
+  return path.parent_path() / fmt::format(".{}{}{}", path.filename().string(), tag, kDraftSuffix);
 }
 
 }  // namespace
@@ -37,6 +37,21 @@ Path absolute_path(const Path& path) {
   return tidy;
 }
 
+std::vector<Path> entries_of(const Path& folder, std::error_code& error) {
+  std::vector<Path> paths;
+  for (std::filesystem::directory_iterator at(folder, error); !error && at != end(at);
+       at.increment(error)) {
+    paths.push_back(at->path());
+  }
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+std::vector<Path> entries_of(const Path& folder) {
+  std::error_code ignored;
+  return entries_of(folder, ignored);
+}
+
 std::string system_error_text() { return std::generic_category().message(errno); }
 
 File::File(Path path, int flags, const char* action)
@@ -47,6 +62,7 @@ File::File(Path path, int flags, const char* action)
 File File::for_reading(const Path& path) { return {path, O_RDONLY, "read"}; }
 File File::for_appending(const Path& path) { return {path, O_RDWR | O_CREAT | O_APPEND, "write"}; }
 File File::for_rewriting(const Path& path) { return {path, O_WRONLY | O_CREAT | O_TRUNC, "write"}; }
+File File::for_updating(const Path& path) { return {path, O_RDWR | O_CREAT, "write"}; }
 
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -77,9 +93,13 @@ Index File::read(std::span<std::byte> into) {
   return static_cast<Index>(filled);
 }
 
-void File::read_exactly(Index offset, std::span<std::byte> into) {
+Index File::read_at(Index offset, std::span<std::byte> into) {
   if (lseek(descriptor_, offset, SEEK_SET) < 0) fail("read");
-  const Index count = read(into);
+  return read(into);
+}
+
+void File::read_exactly(Index offset, std::span<std::byte> into) {
+  const Index count = read_at(offset, into);
   if (count != std::ssize(into)) {
     throw Failure("{} ends early, at offset {}", path_.string(), offset + count);
   }
@@ -95,6 +115,11 @@ void File::write(std::span<const std::byte> bytes) {
 
 void File::write(std::string_view text) { write(bytes_of(text)); }
 
+void File::write_at(Index offset, std::span<const std::byte> bytes) {
+  if (lseek(descriptor_, offset, SEEK_SET) < 0) fail("write");
+  write(bytes);
+}
+
 void File::truncate(Index size) {
   if (ftruncate(descriptor_, size) != 0) fail("write");
 }
@@ -104,8 +129,8 @@ void File::sync() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail("write");
 }
 
-AtomicFile::AtomicFile(Path path)
-    : path_(std::move(path)), draft_(File::for_rewriting(draft_of(path_))) {}
+AtomicFile::AtomicFile(Path path, std::string_view tag)
+    : path_(std::move(path)), draft_(File::for_rewriting(draft_of(path_, tag))) {}
 
 AtomicFile::~AtomicFile() {
   if (!published_) unlink(draft_.path().c_str());

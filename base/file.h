@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/index.h"
 
@@ -16,6 +17,10 @@ using Path = std::filesystem::path;
 // The path as messages give it: absolute, with no "." parts and no closing slash.
 Path absolute_path(const Path& path);
 
+// In name order. What cannot be listed has no entries, and `error` says why.
+std::vector<Path> entries_of(const Path& folder, std::error_code& error);
+std::vector<Path> entries_of(const Path& folder);
+
 // Describes errno.
 std::string system_error_text();
 
@@ -25,6 +30,7 @@ class File {
   static File for_reading(const Path& path);
   static File for_appending(const Path& path);
   static File for_rewriting(const Path& path);
+  static File for_updating(const Path& path);
 
   File(File&& other) noexcept;
   File(const File&) = delete;
@@ -38,9 +44,11 @@ class File {
 
   // Fills `into` unless the file ends first. Returns the number of bytes read.
   Index read(std::span<std::byte> into);
+  Index read_at(Index offset, std::span<std::byte> into);
   void read_exactly(Index offset, std::span<std::byte> into);
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text);
+  void write_at(Index offset, std::span<const std::byte> bytes);
   void truncate(Index size);
   void sync();
 
@@ -55,7 +63,8 @@ class File {
 // A file that appears whole under its name, or not at all.
 class AtomicFile {
  public:
-  explicit AtomicFile(Path path);
+  // Writers that may be at it together need a `tag` each.
+  explicit AtomicFile(Path path, std::string_view tag = "");
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

@@ -30,4 +30,16 @@ std::map<std::string, JsonValue> parse_json_object(std::string_view text) {
   return fields;
 }
 
+std::string json_strings(const std::vector<std::string>& strings) {
+  return nlohmann::json(strings).dump();
+}
+
+std::vector<std::string> json_strings_in(std::string_view text, const std::string& key) {
+  const nlohmann::json whole = nlohmann::json::parse(text, nullptr, false);
+  const nlohmann::json& list = whole.is_object() && whole.contains(key) ? whole[key] : whole;
+  const auto is_string = [](const nlohmann::json& item) { return item.is_string(); };
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_string)) return {};
+  return list.get<std::vector<std::string>>();
+}
+
 }  // namespace trainerd

@@ -19,4 +19,8 @@ std::string json_object(const JsonFields& fields);
 // The numbers and strings of an object. Empty for anything else.
 std::map<std::string, JsonValue> parse_json_object(std::string_view text);
 
+std::string json_strings(const std::vector<std::string>& strings);
+// A list of strings, or one that an object has under `key`. Empty for anything else.
+std::vector<std::string> json_strings_in(std::string_view text, const std::string& key = "");
+
 }  // namespace trainerd

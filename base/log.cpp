@@ -3,8 +3,12 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include "base/host.h"
+
 namespace trainerd {
 namespace {
+
+bool is_quiet = false;
 
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
@@ -21,10 +25,18 @@ void log_at(spdlog::level::level_enum level, std::string_view message) {
 
 }  // namespace
 
-void log_only_errors() { logger().set_level(spdlog::level::err); }
+void log_only_errors() { is_quiet = true; }
+bool logs_only_errors() { return is_quiet; }
 
-void log_info(std::string_view message) { log_at(spdlog::level::info, message); }
-void log_warning(std::string_view message) { log_at(spdlog::level::warn, message); }
+void log_info(std::string_view message) {
+  if (!is_quiet) log_at(spdlog::level::info, message);
+}
+void log_warning(std::string_view message) {
+  if (!is_quiet) log_at(spdlog::level::warn, message);
+}
+void log_warning_from_any_rank(std::string_view message) {
+  log_at(spdlog::level::warn, "on " + host_name() + ": " + std::string(message));
+}
 void log_error(std::string_view message) { log_at(spdlog::level::err, message); }
 
 }  // namespace trainerd

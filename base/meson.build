@@ -2,11 +2,14 @@ base = declare_dependency(
   link_with: static_library(
     'base',
     'checksum.cpp',
+    'crew.cpp',
+    'encoding.cpp',
     'file.cpp',
     'host.cpp',
     'json.cpp',
     'log.cpp',
     'memory.cpp',
+    'progress.cpp',
     'resource_limits.cpp',
     'text.cpp',
     implicit_include_directories: false,  # Or error.h and memory.h would hide the C library's.
@@ -15,6 +18,7 @@ base = declare_dependency(
       fmt,
       json,
       dependency('hwloc', include_type: 'system'),
+      dependency('iconv'),
       dependency('libisal', include_type: 'system'),
       dependency('spdlog', include_type: 'system'),
     ],

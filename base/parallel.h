@@ -1,5 +1,8 @@
 #pragma once
 
+#include <exception>
+#include <vector>
+
 #include "base/index.h"
 
 namespace trainerd {
@@ -10,6 +13,23 @@ template <class Body>
 void parallel_for(Index count, const Body& body) {
 #pragma omp parallel for schedule(static) if (count > 1)
   for (Index item = 0; item < count; ++item) body(item);
+}
+
+// The same for items that take unequal times and may throw. The first item's error is rethrown.
+template <class Body>
+void parallel_tasks(Index count, const Body& body) {
+  std::vector<std::exception_ptr> errors(count);
+#pragma omp parallel for schedule(dynamic) if (count > 1)
+  for (Index item = 0; item < count; ++item) {
+    try {
+      body(item);
+    } catch (...) {
+      errors[item] = std::current_exception();
+    }
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 // The same for a flat buffer, in pieces long enough to hide the cost of a call.

@@ -29,7 +29,19 @@ constexpr RandomBlock philox(RandomBlock counter, std::uint64_t key) {
   return counter;
 }
 
-enum class Purpose : std::uint32_t { weights = 1, order = 2, dropout = 3, synthetic = 4 };
+enum class Purpose : std::uint32_t {
+  weights = 1,
+  order = 2,
+  dropout = 3,
+  synthetic = 4,
+  lanes = 5,
+  stand_in = 6,
+  crop = 7,
+  colour = 8,
+  erasing = 9,
+  mixing = 10,
+  holdout = 11,
+};
 
 // 128 random bits. The three coordinates, such as step, sample and layer, count modulo 2^32.
 constexpr RandomBlock random_block(std::uint64_t seed, Purpose purpose, Index a, Index b, Index c) {
@@ -58,6 +70,26 @@ struct ElementBits {
   constexpr std::uint32_t at(std::uint32_t element) const {
     return mix(mix(element + key[0]) ^ key[1]);
   }
+};
+
+// As many random numbers as are asked for, from one key.
+class Draws {
+ public:
+  explicit constexpr Draws(RandomBlock key) : bits_{key} {}
+
+  constexpr std::uint32_t bits() { return bits_.at(count_++); }
+  constexpr double between(double low, double high) {
+    return low + (high - low) * to_unit_interval(bits());
+  }
+  constexpr bool chance(double probability) { return between(0, 1) < probability; }
+  // From 0 to count - 1, for a count up to 2^32.
+  constexpr Index below(Index count) {
+    return static_cast<Index>(bits() * static_cast<std::uint64_t>(count) >> 32);
+  }
+
+ private:
+  ElementBits bits_;
+  std::uint32_t count_ = 0;
 };
 
 }  // namespace trainerd

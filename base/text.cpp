@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cctype>
+#include <cmath>
 #include <numeric>
 
 namespace trainerd {
@@ -66,6 +67,19 @@ std::string join(const std::vector<Index>& numbers, std::string_view separator) 
   return join(parts, separator);
 }
 
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    shown += byte < ' ' || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, letter);
+  }
+  return shown;
+}
+
 std::string format_bytes(Index bytes) {
   if (bytes < 1024) return count_of(bytes, "byte");
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB", "PiB"};
@@ -73,6 +87,13 @@ std::string format_bytes(Index bytes) {
   std::size_t unit = 0;
   for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
   return fmt::format("{:.1f} {}", value, kUnits[unit]);
+}
+
+std::string format_duration(double seconds) {
+  const Index whole = std::llround(seconds);
+  if (whole >= 86400) return fmt::format("{}d {}h", whole / 86400, whole / 3600 % 24);
+  if (whole >= 3600) return fmt::format("{}h {:02}m", whole / 3600, whole / 60 % 60);
+  return fmt::format("{}:{:02}", whole / 60, whole % 60);
 }
 
 std::string count_of(Index count, std::string_view noun) {

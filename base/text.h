@@ -15,6 +15,9 @@ std::string lower_case(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::string join(const std::vector<Index>& numbers, std::string_view separator);
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words);
+// With control characters spelled out, so that a name cannot break a line or steer a terminal.
+std::string printable(std::string_view text);
 
 // The whole of `text` as a decimal number, whatever the locale.
 template <class Number>
@@ -28,6 +31,8 @@ std::optional<Number> parse_number(std::string_view text) {
 
 // "1.5 GiB"
 std::string format_bytes(Index bytes);
+// "0:07", "2h 05m"
+std::string format_duration(double seconds);
 // "1 step", "3 steps"
 std::string count_of(Index count, std::string_view noun);
 

@@ -3,6 +3,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "comm/agree.h"
+#include "daemon/data_commands/commands.h"
 #include "daemon/gpu/gpu.h"
 #include "daemon/job/command_line.h"
 #include "daemon/launch/signals.h"
@@ -51,6 +52,9 @@ ExitStatus run(const std::vector<std::string>& words) {
   std::unique_ptr<Exchange> exchange;
   try {
     exchange = launcher.connect();
+    if (!words.empty() && words[0] == "data") {
+      return run_data_command(launcher, *exchange, {words.begin() + 1, words.end()});
+    }
     return run_job(launcher, *exchange, words);
   } catch (const SharedError& error) {
     if (exchange->is_chief()) log_error(error.what());

@@ -1,14 +1,15 @@
-protobuf = dependency('protobuf-lite', include_type: 'system')
 event_messages = custom_target(
   input: 'report/event.proto',
   output: ['event.pb.cc', 'event.pb.h'],
   command: [
-    find_program('protoc'),
+    protoc,
     '--proto_path=' + meson.current_source_dir() / 'report',
     '--cpp_out=@OUTDIR@',
     'event.proto',
   ],
 )
+crypto = dependency('libcrypto', include_type: 'system')
+curl_headers = dependency('libcurl', include_type: 'system').partial_dependency(compile_args: true)
 compiler.has_header('CLI/App.hpp', required: true)
 
 daemon = declare_dependency(
@@ -18,9 +19,17 @@ daemon = declare_dependency(
     'setup.cpp',
     'sizing.cpp',
     'training.cpp',
+    'data_commands/bench.cpp',
+    'data_commands/check.cpp',
+    'data_commands/commands.cpp',
+    'data_commands/download.cpp',
+    'data_commands/fetch.cpp',
+    'data_commands/pack.cpp',
     'folder/checkpoint.cpp',
+    'folder/class_metadata.cpp',
     'folder/saver.cpp',
     'folder/train_folder.cpp',
+    'gpu/decoding.cpp',
     'gpu/driver.cpp',
     'gpu/engine.cpp',
     'gpu/gpu.cpp',
@@ -30,7 +39,9 @@ daemon = declare_dependency(
     'job/flag_file.cpp',
     'job/flag_value.cpp',
     'job/flags.cpp',
+    'job/input_options.cpp',
     'job/job.cpp',
+    'job/opening.cpp',
     'job/recipe.cpp',
     'job/resume.cpp',
     'job/settings.cpp',
@@ -43,16 +54,18 @@ daemon = declare_dependency(
     'report/plain_report.cpp',
     'report/progress_bar.cpp',
     'report/speed.cpp',
+    'report/time_watch.cpp',
     'worker/device_worker.cpp',
     'worker/feed.cpp',
     'worker/host_worker.cpp',
+    'worker/input.cpp',
     'worker/link.cpp',
     'worker/staged_reducer.cpp',
     'worker/step_sum.cpp',
     'worker/worker.cpp',
     'worker/workload.cpp',
     event_messages,
-    dependencies: [models, data, comm, protobuf, dependency('iconv')],
+    dependencies: [models, data, comm, protobuf, crypto, curl_headers],
   ),
   dependencies: [models, data, comm],
 )

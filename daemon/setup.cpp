@@ -3,16 +3,19 @@
 #include <chrono>
 
 #include "base/checksum.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "comm/agree.h"
+#include "daemon/folder/class_metadata.h"
 #include "daemon/gpu/engine.h"
 #include "daemon/gpu/gpu.h"
+#include "daemon/job/opening.h"
 #include "daemon/job/recipe.h"
 #include "daemon/job/resume.h"
 #include "daemon/sizing.h"
-#include "data/idx.h"
+#include "data/inspect.h"
 #include "data/synthetic.h"
 #include "models/fusion.h"
 #include "models/initialize.h"
@@ -27,12 +30,36 @@ std::string describe_build(const Backend& backend) {
                      backend.description());
 }
 
+Metadata metadata_from_chief(Exchange& exchange, const Metadata& own) {
+  Metadata chiefs;
+  const std::string text = text_from_chief(exchange, json_object({own.begin(), own.end()}));
+  for (const auto& [key, value] : parse_json_object(text))
+    chiefs[key] = std::get<std::string>(value);
+  return chiefs;
+}
+
+// The flags that make the input that a weights file was trained on.
+Settings input_settings_in(const Metadata& weights) {
+  Settings settings;
+  if (!weights.contains("input_shape")) return settings;
+  const std::string& shape = weights.at("input_shape");
+  const std::vector<std::string> sizes = split(shape.substr(0, shape.find(']')), ',');
+  if (sizes.size() != 3) return settings;
+  if (sizes[0] == "[1" || sizes[0] == "[3") settings.set("image_channels", sizes[0].substr(1));
+  if (sizes[1] == sizes[2]) settings.set("image_size", sizes[1]);
+  const auto share = weights.find("eval_crop_fraction");
+  settings.set("eval_crop_fraction", share != weights.end() ? share->second : "1");
+  return settings;
+}
+
 SavedRun saved_run_from_chief(Exchange& exchange, const SavedRun& own) {
   return {
       text_from_chief(exchange, own.checkpoint),
       {from_chief(exchange, own.record.position), text_from_chief(exchange, own.record.settings),
        text_from_chief(exchange, own.record.data), text_from_chief(exchange, own.record.build),
-       from_chief(exchange, own.record.loss_scale)}};
+       from_chief(exchange, own.record.loss_scale), from_chief(exchange, own.record.sample_order),
+       classes_in(metadata_from_chief(exchange, metadata_of(own.record.classes))),
+       text_from_chief(exchange, own.record.bad_records)}};
 }
 
 }  // namespace
@@ -45,16 +72,15 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
     if (given.has("model")) zoo_entry(given.text("model"));
   });
   find_saved_run();
+  read_given_weights();
   together(exchange, [&] { inherit_settings(); });
   const auto steers_all = [](const Flag& flag) {
     return flag.scope != Flag::Scope::operation && flag.scope != Flag::Scope::free;
   };
   require_same(exchange, "settings", chosen_.only(steers_all).encode());
 
-  together(exchange, [&] { open_data(); });
-  require_same(exchange, "data", data.fingerprint);
-  require_same(exchange, "number of validation samples",
-               std::to_string(data.validation ? data.validation->size() : 0));
+  open_data();
+  together(exchange, [&] { fit_to_data(); });
   machine = Machine::survey(launcher, exchange, job.threads);
   start_engine();
   together(exchange, [&] { build_model(); });
@@ -64,6 +90,7 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
   together(exchange, [&] {
     check_resumed_run();
     make_worker();
+    count_bad_records();
   });
   load_state();
   if (!job.has_length()) size_benchmark();
@@ -80,6 +107,18 @@ void Setup::find_saved_run() {
   if (from_chief(exchange, saved.has_value())) {
     saved = saved_run_from_chief(exchange, saved.value_or(SavedRun()));
   }
+}
+
+void Setup::read_given_weights() {
+  Metadata own;
+  together(exchange, [&] {
+    if (!exchange.is_chief() || !given_.boolean("eval") || !given_.has("init_weights")) return;
+    own = SafetensorsReader(given_.text("init_weights")).metadata();
+    if (!own.contains("input_scaling")) own.clear();  // Another program's.
+  });
+  given_weights_ = metadata_from_chief(exchange, own);
+  if (chosen_.has("model") || saved || !given_weights_.contains("model")) return;
+  chosen_.set("model", given_weights_.at("model"));
 }
 
 void Setup::inherit_settings() {
@@ -113,15 +152,33 @@ void Setup::inherit_settings() {
 }
 
 void Setup::open_data() {
-  if (job.data_dir) {
-    data = open_idx_data(*job.data_dir, {job.classes, free_memory_bytes(), job.eval_only});
-  } else {
+  if (job.is_benchmark()) {
     const Shape home = job.zoo_entry->input;
     const Index side = job.image_size > 0 ? job.image_size : home.h;
     data = make_synthetic_data(job.zoo_entry->home_dataset, {home.c, side, side}, job.classes,
                                job.seed);
+    return;
   }
-  choose("num_classes", std::ssize(data.class_names));
+  DataOptions options = job.input.data;
+  const ClassMap known = evaluates_given_weights() ? classes_in(given_weights_)
+                         : saved                   ? saved->record.classes
+                                                   : ClassMap();
+  if (known.size() > 0) options.known_classes = known;
+  data = open_together(options, exchange);
+}
+
+void Setup::fit_to_data() {
+  if (data.classes.size() == 1 && !data.is_held && !job.eval_only) {
+    throw BadInput(
+        "{} has only the class '{}'. Sort its images into a folder for each class, or add a CSV of "
+        "paths and labels",
+        settings.text("data_dir"), data.classes.names[0]);
+  }
+  const ZooEntry& entry = *job.zoo_entry;
+  if (!data.is_held) chosen_ = chosen_.over(input_settings_in(given_weights_));
+  chosen_ = chosen_.over(choices_for(data, chosen_, entry.input.h, entry.smallest_side));
+  choose("num_classes", data.classes.size());
+  loaded_shape = trainerd::loaded_shape(data, settings, entry.smallest_side);
 }
 
 void Setup::start_engine() {
@@ -139,6 +196,10 @@ void Setup::start_engine() {
       if (given_.has("precision")) throw BadInput("the CPU has no {}. Use --precision=fp32", name);
       log_warning(fmt::format("the run was in {} on a GPU, and goes on in fp32 on the CPU", name));
     }
+    if (job.input.decodes_on_gpu) {
+      if (given_.has("decode")) throw BadInput("--decode=gpu needs a GPU. Leave it out");
+      log_warning("the run decoded on a GPU, and goes on with the CPU's decoder");
+    }
     engine = make_cpu_engine(job, machine, exchange);
   });
 }
@@ -151,8 +212,7 @@ void Setup::build_model() {
   const auto side = [&](Index natural) {
     return job.image_size > 0 ? job.image_size : std::max(natural, entry.smallest_side);
   };
-  const ImageShape images = data.shape();
-  const Shape input{1, images.channels, side(images.height), side(images.width)};
+  const Shape input{1, loaded_shape.channels, side(loaded_shape.height), side(loaded_shape.width)};
   model = fuse(entry.build(entry.name, {input, job.classes, job.with_dropout}), engine->backend());
   build_ = describe_build(engine->backend());
 }
@@ -218,6 +278,12 @@ void Setup::make_worker() {
   worker = engine->make_worker(work, std::move(plans));
 }
 
+void Setup::count_bad_records() {
+  worker->bad_records = BadRecords(data.flaws);
+  if (!saved || job.eval_only || saved->record.data != data.fingerprint) return;
+  worker->bad_records.add(still_bad(data, saved->record.bad_records, job.input.read_ahead_bytes));
+}
+
 // Only the chief need see the train folder. The others get their state from it.
 void Setup::load_state() {
   worker->load([&](std::span<float> state) {
@@ -280,7 +346,9 @@ void Setup::refuse_changes(const std::string& changes) const {
 
 RunRecord Setup::record() const {
   const Settings kept = settings.only([](const Flag& flag) { return flag.is_saved(); });
-  return {start, kept.encode(), data.fingerprint, build_};
+  return {start,       kept.encode(), data.fingerprint,
+          build_,      std::nullopt,  sample_order_of(data.main()),
+          data.classes};
 }
 
 }  // namespace trainerd

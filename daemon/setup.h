@@ -2,6 +2,7 @@
 
 #include "daemon/engine.h"
 #include "daemon/folder/train_folder.h"
+#include "models/safetensors.h"
 
 namespace trainerd {
 
@@ -21,6 +22,7 @@ class Setup {
   std::unique_ptr<TrainFolder> folder;  // Only the chief has it.
   std::optional<SavedRun> saved;
   Data data;
+  ImageShape loaded_shape;
   Machine machine;
   std::unique_ptr<Engine> engine;
   Model model;
@@ -29,7 +31,8 @@ class Setup {
   std::unique_ptr<Worker> worker;
 
   Workload workload() const {
-    return {job, model, engine->backend(), data, exchange.size(), engine->traits().is_gpu};
+    return {job,          model,           engine->backend(),      data,
+            loaded_shape, exchange.size(), engine->traits().is_gpu};
   }
   Index last_step() const { return job.last_step(workload().epochs(), start); }
   // Which then count for more than a checkpoint.
@@ -40,12 +43,15 @@ class Setup {
  private:
   void find_saved_run();
   void inherit_settings();
+  void read_given_weights();
   void open_data();
+  void fit_to_data();
   void start_engine();
   void build_model();
   void size_batches();
   void check_resumed_run();
   void make_worker();
+  void count_bad_records();
   void load_state();
   void read_state(std::span<float> state) const;
   void size_benchmark();
@@ -57,6 +63,7 @@ class Setup {
 
   Settings given_;
   Settings chosen_;  // What was given, inherited or chosen: all but the recipe and the defaults.
+  Metadata given_weights_;  // What --init_weights says of itself.
   std::string build_;
 };
 

@@ -17,8 +17,9 @@ constexpr double kNominalSecondsPerParameter = 2e-9;  // To exchange and update 
 class Variant {
  public:
   Variant(const Workload& base, Index batch_size, bool keeps_global_batch)
-      : job_(base.job), workload_{job_,      base.model,   base.backend,
-                                  base.data, base.workers, base.is_on_gpu} {
+      : job_(base.job), workload_{job_,          base.model,        base.backend,
+                                  base.data,     base.loaded_shape, base.workers,
+                                  base.is_on_gpu} {
     job_.batch_size = batch_size;
     if (!keeps_global_batch) job_.global_batch_size = batch_size * base.workers;
   }
@@ -35,7 +36,7 @@ class Variant {
 // From the plan of one whole slice. A slice far too large to plan is judged by two small ones.
 Index estimate_bytes(const Workload& workload, const MemoryRoom& room) {
   constexpr Index kLargeSlice = 256;
-  const Index samples = workload.loader_options().most_samples;
+  const Index samples = workload.input_options().most_samples;
   const Mode mode = workload.data.training ? Mode::training : Mode::inference;
   const auto arena = [&](Index count) {
     return make_plan(workload.model, workload.backend, count, mode).arena_bytes;
@@ -124,7 +125,7 @@ Index pick_batch_size(const Workload& open, const MemoryRoom& room, double cores
 Plans plan_within(const Workload& workload, const Position& start, const MemoryRoom& room) {
   Index bytes = estimate_bytes(workload, room);
   if (room.holds(bytes)) {
-    if (workload.loader_options().most_samples > most_batch_size(workload)) {
+    if (workload.input_options().most_samples > most_batch_size(workload)) {
       throw BadInput(
           "a GPU takes no tensor of 2^31 values. For {}, --batch_size={} would fit, and "
           "--global_batch_size={} keeps the size of a step",

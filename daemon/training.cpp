@@ -3,29 +3,32 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
 #include "comm/agree.h"
+#include "daemon/folder/class_metadata.h"
 #include "daemon/folder/saver.h"
+#include "daemon/job/opening.h"
 #include "daemon/launch/signals.h"
 #include "daemon/report/console.h"
 #include "daemon/report/report.h"
+#include "daemon/report/time_watch.h"
 #include "daemon/sizing.h"
 #include "models/weights.h"
 
 namespace trainerd {
 namespace {
 
-class Stopwatch {
- public:
-  // The seconds since the last lap.
-  double lap() {
-    const auto previous = std::exchange(last_, std::chrono::steady_clock::now());
-    return std::chrono::duration<double>(last_ - previous).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
-};
+// Nothing while the limit holds.
+std::optional<std::string> excess_of_bad_records(const Setup& setup) {
+  const Index count = setup.worker->bad_records.count();
+  const Index limit = setup.job.input.bad_record_limit(setup.data);
+  if (count <= limit) return std::nullopt;
+  return fmt::format(
+      "the data has {} so far, and the limit is {}. `trainerd data check` lists them all. Repair "
+      "them, or raise --max_bad_records",
+      count_of(count, "bad record"), limit);
+}
 
 std::unique_ptr<Report> make_console_report(const Setup& setup) {
   return setup.launcher.output_is_terminal() ? make_progress_bar(setup.job)
@@ -62,9 +65,20 @@ class Training {
       return ExitStatus::done;
     }
     on_chief([&] { begin(); });
+    try {
+      return take_steps();
+    } catch (const InputFailure& failure) {
+      end_early(failure);
+    }
+  }
+
+ private:
+  ExitStatus take_steps() {
+    require_few_bad_records();
     stopwatch_.lap();
     while (at_.step < last_step_) {
       const Outcome outcome = step();
+      require_few_bad_records();
       if (at_.step == last_step_) break;
       if (at_.offset == 0) validate();
       if (outcome.stop_requested) return stop();
@@ -74,7 +88,6 @@ class Training {
     return ExitStatus::done;
   }
 
- private:
   Outcome step() {
     const Outcome outcome = worker_.compute(at_, stop_was_requested);
     if (!outcome.is_finite) skip_or_give_up(outcome);
@@ -83,6 +96,7 @@ class Training {
     if (outcome.is_finite) worker_.commit(at_, rate);
     at_ = epochs_.after(at_);
 
+    if (at_.step > job_.warmup_steps) time_.add(outcome.time, outcome.longest_input_seconds);
     speed_.add(outcome.score.samples, stopwatch_.lap(), at_.step > job_.warmup_steps);
     for (auto& report : reports_)
       report->stepped({at_.step, outcome.score, decay_loss, rate, speed_});
@@ -111,9 +125,10 @@ class Training {
   void validate() {
     if (!setup_.data.validation) return;
     for (auto& report : reports_) report->validating(at_.step);
-    const Score score = worker_.validate();
+    const Evaluation score = worker_.validate();
     if (!std::isfinite(score.loss)) give_up(at_.step, score);
     for (auto& report : reports_) report->validated(at_.step, score);
+    require_few_bad_records();
     stopwatch_.lap();
   }
 
@@ -144,7 +159,17 @@ class Training {
     if (job_.is_benchmark()) return;
     if (!setup_.folder)
       log_warning("there is no --train_dir, so nothing of this run will be saved");
-    if (!setup_.data.validation) log_warning("the data has no validation part, so none is done");
+    if (!setup_.data.validation) {
+      log_warning(
+          "the data has no validation part, so none is done. --validation_fraction holds one out");
+    }
+    warn_of_odd_classes(setup_.data, job_.input.balances_classes);
+    if (setup_.data.is_held) return;
+    const Shape input = setup_.model.input();
+    log_info(fmt::format("{} of {} classes in {}, taken at {}x{} with --crop={} --flip={}",
+                         count_of(epochs_.samples, "training image"), job_.classes,
+                         setup_.data.format, input.w, input.h, setup_.settings.text("crop"),
+                         setup_.settings.text("flip")));
   }
 
   void open_folder(TrainFolder& folder) {
@@ -171,11 +196,37 @@ class Training {
     on_chief([&] {
       if (saver_) {
         saver_->save_now(at_);
+        Metadata more = metadata_of(setup_.data.classes);
+        if (job_.input.centre_share < 1)
+          more["eval_crop_fraction"] = setup_.settings.text("eval_crop_fraction");
         write_weights(setup_.folder->weights(), setup_.model, worker_.state(),
-                      job_.zoo_entry->scaling, setup_.data.class_names);
+                      job_.zoo_entry->scaling, more);
       }
-      for (auto& report : reports_) report->finished(at_.step, speed_.mean());
+      const RunEnd end{at_.step, speed_.mean(), worker_.bad_records.count(), time_.split()};
+      for (auto& report : reports_) report->finished(end);
+      time_.log_summary();
+      if (end.bad_records > 0)
+        log_warning(fmt::format("skipped {}", count_of(end.bad_records, "bad record")));
     });
+  }
+
+  void require_few_bad_records() const {
+    if (const auto excess = excess_of_bad_records(setup_))
+      throw InputFailure(ExitStatus::bad_input, *excess);
+  }
+
+  [[noreturn]] void end_early(const InputFailure& failure) {
+    reports_.clear();
+    std::string message = failure.what();
+    ExitStatus status = failure.status();
+    if (job_.train_dir) {
+      on_chief([&] { saver_->save_now(at_); });
+      message +=
+          fmt::format(". Step {} is saved, and the same command goes on from there", at_.step);
+    } else if (status == ExitStatus::stopped) {
+      status = ExitStatus::failed;
+    }
+    throw SharedError(status, message);
   }
 
   // Under mpirun the first rank to exit ends the others, so all wait for the checkpoint.
@@ -233,6 +284,7 @@ class Training {
   Position at_;
   Stopwatch stopwatch_;
   Speed speed_;
+  TimeWatch time_{setup_.exchange.size(), !setup_.data.is_held};
   std::unique_ptr<Saver> saver_;
   std::vector<std::unique_ptr<Report>> reports_;
 };
@@ -252,13 +304,16 @@ void evaluate(Setup& setup) {
                               : setup.settings.text("init_weights")));
   }
   Stopwatch stopwatch;
-  const Score score = setup.worker->validate();
+  const Evaluation score = setup.worker->validate();
+  if (const auto excess = excess_of_bad_records(setup))
+    throw SharedError(ExitStatus::bad_input, *excess);
   if (!std::isfinite(score.loss)) {
     throw SharedError(ExitStatus::failed, "these weights give a loss that is not finite");
   }
   if (report) {
     report->validated(setup.start.step, score);
-    report->finished(setup.start.step, score.samples / stopwatch.lap());
+    report->finished(
+        {setup.start.step, score.samples / stopwatch.lap(), setup.worker->bad_records.count()});
   }
 }
 

@@ -1,55 +1,53 @@
 #pragma once
 
-#include <functional>
-
-#include "base/memory.h"
-#include "data/dataset.h"
+#include "data/augment.h"
+#include "data/bad_records.h"
+#include "data/read_ahead.h"
 
 namespace trainerd {
 
-struct LoaderOptions {
-  ImageShape source;
-  ImageShape target;  // With the source's channels. Other sides are resized bilinearly.
-  Index most_samples = 0;
-  float scale = 1;  // The model sees pixel * scale + offset.
-  float offset = 0;
+// An upright JPEG that something other than the processor may decode.
+struct DecodeOffer {
+  const StoredImage* image;
+  ImageShape stored;
+  Crop crop;
+  Pixels pixels;
+  bool is_done = false;
+};
+using Accelerator = std::function<void(std::span<DecodeOffer>)>;
 
-  Index memory_bytes() const {
-    return most_samples * (source.size() + target.size() * kFloatBytes);
-  }
+struct LoaderOptions {
+  ImageShape shape;
+  double centre_share = 1;                     // For images that get no random crop.
+  std::optional<Augmentation> augmentation{};  // Only for training.
+  std::vector<float> class_weights{};          // Empty where they are all 1.
+  std::uint64_t seed = 0;
+  Index read_ahead_bytes = 0;
+  Accelerator accelerator{};
 };
 
-// Turns samples into a model's input.
+// Turns an itinerary's samples into pixels and targets. A slice is a function of the data, the
+// options and its request.
+//
+// In training a bad record gives way to one that the seed chooses. In validation its target is
+// none.
 class Loader {
  public:
-  // Valid until the next load.
-  struct Slice {
-    const float* images;  // NCHW.
-    const std::int32_t* labels;
-  };
+  Loader(SharedDataset dataset, Itinerary itinerary, LoaderOptions options);
 
-  explicit Loader(const LoaderOptions& options);
-
-  // Loads the samples index_of(0) to index_of(count - 1), on all threads.
-  Slice load(const Dataset& dataset, Index count, const std::function<Index(Index)>& index_of);
+  // Loads the next slice on all threads, and returns its size: 0 at the end. Adds to `bad`. Throws
+  // Error for a disk that fails or hangs.
+  Index load(Pixels pixels, std::span<Target> targets, std::vector<BadSample>& bad);
 
  private:
-  // The source positions that one target position is drawn from, along one axis.
-  struct Taps {
-    Index first;
-    std::vector<float> weights;
-  };
-  static std::vector<Taps> taps_for(Index source, Index target);
+  class Work;
 
-  void convert(const std::uint8_t* pixels, float* image) const;
-  void resize(const std::uint8_t* pixels, float* image) const;
-
+  SharedDataset dataset_;
   LoaderOptions options_;
-  std::vector<Taps> rows_;
-  std::vector<Taps> columns_;
-  Pages pixels_;
-  Pages images_;
-  std::vector<std::int32_t> labels_;
+  ReadAhead read_ahead_;
 };
+
+// Each class's weight, such that all classes count the same and the samples' mean weight is 1.
+std::vector<float> balanced_weights(const std::vector<Index>& class_counts);
 
 }  // namespace trainerd

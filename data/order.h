@@ -7,7 +7,9 @@
 namespace trainerd {
 
 // Checkpoints name the order that they were trained in, so a version's results must never change.
-constexpr int kSampleOrderVersion = 1;
+// Version 1 is `shuffled`, for samples in memory and in files of their own. Version 2 is in
+// lanes.h.
+constexpr int kLatestSampleOrder = 2;
 
 // The sample at `place` in an epoch: a seeded permutation of [0, size) that needs no table.
 Index shuffled(Index place, Index size, std::uint64_t seed, Index epoch);

@@ -8,7 +8,7 @@
 namespace trainerd {
 namespace {
 
-class Noise final : public Dataset {
+class Noise final : public HeldDataset {
  public:
   Noise(Index size, ImageShape shape, Index classes, std::uint64_t seed)
       : size_(size), shape_(shape), classes_(classes), seed_(seed) {}
@@ -19,7 +19,7 @@ class Noise final : public Dataset {
     return static_cast<std::int32_t>(key_of(index)[2] % classes_);
   }
 
-  void read(Index index, std::span<std::uint8_t> pixels) const override {
+  void copy(Index index, Pixels pixels) const override {
     const ElementBits bits{key_of(index)};
     const std::size_t words = pixels.size() / sizeof(std::uint32_t);
     for (std::size_t i = 0; i < words; ++i) {
@@ -46,14 +46,18 @@ class Noise final : public Dataset {
 
 Data make_synthetic_data(std::string_view mimics, ImageShape shape, Index classes,
                          std::uint64_t seed) {
-  const bool digits = mimics == "mnist";
-  ensure(digits || mimics == "imagenet", "synthetic data mimics a known data set");
-  if (classes == 0) classes = digits ? 10 : 1001;  // tf_cnn_benchmarks adds a background class.
+  const bool is_small = mimics == "mnist" || mimics == "cifar10";
+  ensure(is_small || mimics == "imagenet", "synthetic data mimics a known data set");
+  if (classes == 0) classes = is_small ? 10 : 1001;  // tf_cnn_benchmarks adds a background class.
+  const Index size = mimics == "mnist" ? 60'000 : is_small ? 50'000 : 1'281'167;
   return {.name = fmt::format("{} (synthetic)", mimics),
-          .training = std::make_unique<Noise>(digits ? 60'000 : 1'281'167, shape, classes, seed),
+          .format = "noise",
+          .training = std::make_shared<Noise>(size, shape, classes, seed),
           .validation = nullptr,
-          .class_names = numbered_classes(classes),
-          .fingerprint = fmt::format("synthetic {}", mimics)};
+          .classes = ClassMap::numbered(classes),
+          .fingerprint = fmt::format("synthetic {}", mimics),
+          .common_shape = shape,
+          .is_held = true};
 }
 
 }  // namespace trainerd

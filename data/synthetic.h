@@ -6,8 +6,8 @@
 
 namespace trainerd {
 
-// Noise with random labels, in the size of "mnist" or "imagenet". With `classes` at 0 it has that
-// data set's number of classes too. Every sample is a function of the seed and its index.
+// Noise with random labels, in the size of "mnist", "cifar10" or "imagenet". With `classes` at 0 it
+// has that data set's number of classes too. Every sample is a function of the seed and its index.
 Data make_synthetic_data(std::string_view mimics, ImageShape shape, Index classes,
                          std::uint64_t seed);
 

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "kernels/backend.h"
+#include "kernels/jpeg_decoder.h"
 #include "kernels/precision.h"
 #include "kernels/update.h"
 
@@ -26,7 +27,7 @@ class Recording {
 // How images of bytes, with each pixel's channels together, become a model's input.
 struct ImageImport {
   Shape source;
-  Shape target;  // Other sides are resized as data/loader.cpp does it.
+  Shape target;  // Other sides are resized as data/image/taps.h does it.
   float scale = 1;
   float offset = 0;
 };
@@ -57,6 +58,8 @@ class Device : public Backend {
 
   virtual void import_images(const ImageImport& import, const std::uint8_t* pixels,
                              float* tensor) const = 0;
+  // For up to `target.n` images at a time. Throws BadInput if its library is missing.
+  virtual std::unique_ptr<JpegDecoder> make_jpeg_decoder(Shape target) const = 0;
   virtual void find_non_finite(std::span<const float> values, Alarm* found) const = 0;
 
   // `commit` is in the device's memory too.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/random.h"
+#include "base/target.h"
 #include "kernels/op.h"
 
 namespace trainerd {
@@ -27,7 +28,7 @@ struct SliceContext {
   float share = 1;         // Its fraction of the global batch.
 
   // These are in the back end's memory.
-  const std::int32_t* labels = nullptr;
+  const Target* targets = nullptr;
   std::int32_t* label_ranks = nullptr;  // Out: how many classes beat each sample's label.
   const Index* live_step = nullptr;     // Stands for `step` in work that is recorded for many.
 

@@ -84,7 +84,7 @@ struct Dropout {
 struct Relu {};
 struct Add {};
 struct Concat {};  // Along the channels.
-// Gives each sample's loss. Labels come with the slice.
+// Gives each sample's loss. Targets come with the slice.
 struct SoftmaxCrossEntropy {};
 
 using Op =

@@ -4,9 +4,11 @@
 
 namespace trainerd {
 
-Score Score::of(std::span<const float> losses, std::span<const std::int32_t> label_ranks) {
+Score Score::of(std::span<const Target> targets, std::span<const float> losses,
+                std::span<const std::int32_t> label_ranks) {
   Score score;
-  for (std::size_t n = 0; n < losses.size(); ++n) {
+  for (std::size_t n = 0; n < targets.size(); ++n) {
+    if (targets[n].total() == 0) continue;
     score += {losses[n], label_ranks[n] < 1 ? 1.0 : 0.0, label_ranks[n] < 5 ? 1.0 : 0.0, 1};
   }
   return score;

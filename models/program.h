@@ -13,7 +13,9 @@ struct Score {
   double top5 = 0;
   double samples = 0;
 
-  static Score of(std::span<const float> losses, std::span<const std::int32_t> label_ranks);
+  // Over the targets that count.
+  static Score of(std::span<const Target> targets, std::span<const float> losses,
+                  std::span<const std::int32_t> label_ranks);
 
   Score& operator+=(const Score& other) {
     loss += other.loss;

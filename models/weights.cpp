@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -25,16 +24,15 @@ void read_tensors(SafetensorsReader& file, const Model& model, std::span<float> 
 }
 
 void write_weights(const Path& path, const Model& model, std::span<const float> state,
-                   PixelScaling scaling, const std::vector<std::string>& class_names) {
+                   PixelScaling scaling, Metadata more) {
   const Shape input = model.input();
-  write_safetensors(path, tensor_views(model, state),
-                    {{"format", "pt"},  // Hugging Face's loaders ask for this.
-                     {"format_version", std::to_string(kWeightsFormatVersion)},
-                     {"model", model.name},
-                     {"input_shape", fmt::format("[{},{},{}]", input.c, input.h, input.w)},
-                     {"input_scaling",
-                      fmt::format(R"({{"scale":{},"offset":{}}})", scaling.scale, scaling.offset)},
-                     {"class_names", nlohmann::json(class_names).dump()}});
+  more.insert({{"format", "pt"},  // Hugging Face's loaders ask for this.
+               {"format_version", std::to_string(kWeightsFormatVersion)},
+               {"model", model.name},
+               {"input_shape", fmt::format("[{},{},{}]", input.c, input.h, input.w)},
+               {"input_scaling",
+                fmt::format(R"({{"scale":{},"offset":{}}})", scaling.scale, scaling.offset)}});
+  write_safetensors(path, tensor_views(model, state), more);
 }
 
 void read_weights(const Path& path, const Model& model, std::span<float> state) {

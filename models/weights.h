@@ -14,9 +14,9 @@ constexpr int kWeightsFormatVersion = 1;
 std::vector<TensorView> tensor_views(const Model& model, std::span<const float> state);
 void read_tensors(SafetensorsReader& file, const Model& model, std::span<float> state);
 
-// Equal weights give equal bytes.
+// Equal weights give equal bytes. `more` says what only the data knows, such as the classes.
 void write_weights(const Path& path, const Model& model, std::span<const float> state,
-                   PixelScaling scaling, const std::vector<std::string>& class_names);
+                   PixelScaling scaling, Metadata more);
 
 // Takes our own files and PyTorch's. Throws BadInput unless they fit the model exactly.
 void read_weights(const Path& path, const Model& model, std::span<float> state);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "daemon/folder/class_metadata.h"
 #include "models/weights.h"
 
 namespace trainerd {
@@ -91,13 +92,15 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
   tensors.push_back({kChecksums, {std::ssize(sums)}, bytes_of(sums), "I32"});
 
   Metadata metadata{{"format_version", std::to_string(kCheckpointFormatVersion)},
-                    {"sample_order", std::to_string(kSampleOrderVersion)},
+                    {"sample_order", std::to_string(record.sample_order)},
                     {"step", std::to_string(record.position.step)},
                     {"epoch", std::to_string(record.position.epoch)},
                     {"offset", std::to_string(record.position.offset)},
                     {"settings", record.settings},
                     {"data", record.data},
                     {"build", record.build}};
+  if (record.classes.size() > 0) metadata.merge(metadata_of(record.classes));
+  if (!record.bad_records.empty()) metadata["bad_records"] = record.bad_records;
   if (record.loss_scale) {
     metadata["loss_scale_exponent"] = std::to_string(record.loss_scale->exponent);
     metadata["loss_scale_steps"] = std::to_string(record.loss_scale->calm_steps);
@@ -120,7 +123,7 @@ RunRecord verify_checkpoint(const Path& path) {
     return value;
   };
   if (number("format_version") > kCheckpointFormatVersion ||
-      number("sample_order") > kSampleOrderVersion) {
+      number("sample_order") > kLatestSampleOrder) {
     throw BadInput("{} is from a later release of trainerd. Use that release", path.string());
   }
   std::optional<LossScale> loss_scale;
@@ -132,7 +135,10 @@ RunRecord verify_checkpoint(const Path& path) {
           text("settings"),
           text("data"),
           text("build"),
-          loss_scale};
+          loss_scale,
+          static_cast<int>(number("sample_order")),
+          classes_in(file.metadata()),
+          file.metadata().contains("bad_records") ? text("bad_records") : ""};
 }
 
 void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,

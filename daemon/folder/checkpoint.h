@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "data/classes.h"
 #include "data/order.h"
 #include "models/loss_scale.h"
 #include "models/optimizer.h"
@@ -18,6 +19,9 @@ struct RunRecord {
   std::string data;      // The data's fingerprint.
   std::string build;     // What computed it.
   std::optional<LossScale> loss_scale{};
+  int sample_order = 1;
+  ClassMap classes{};  // Empty in a checkpoint of the first release.
+  std::string bad_records{};
 };
 
 // Throws Failure, and leaves no file, if the state is not finite or the disk refuses it.

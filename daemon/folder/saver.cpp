@@ -49,6 +49,7 @@ RunRecord Saver::record_at(const Position& at) const {
   RunRecord record = source_.record;
   record.position = at;
   record.loss_scale = source_.worker.loss_scale;
+  record.bad_records = source_.worker.bad_records.saved();
   return record;
 }
 

@@ -19,12 +19,9 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kSuffix = ".safetensors";
 
-std::vector<Path> entries_of(const Path& folder) {
-  std::vector<Path> paths;
+std::vector<Path> readable_entries(const Path& folder) {
   std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != fs::end(at); at.increment(error)) {
-    paths.push_back(at->path());
-  }
+  std::vector<Path> paths = entries_of(folder, error);
   // Taking an unreadable folder for an empty one would start the run afresh.
   if (error && error != std::errc::no_such_file_or_directory &&
       error != std::errc::not_a_directory) {
@@ -61,7 +58,7 @@ Path TrainFolder::checkpoint(Index step) const {
 
 std::vector<Index> TrainFolder::checkpoint_steps() const {
   std::vector<Index> steps;
-  for (const Path& path : entries_of(checkpoints())) {
+  for (const Path& path : readable_entries(checkpoints())) {
     const std::string stem = path.stem().string();
     if (!stem.starts_with(kPrefix)) continue;
     const auto step = parse_number<Index>(stem.substr(kPrefix.size()));
@@ -148,7 +145,7 @@ void TrainFolder::lock() {
 
 void TrainFolder::remove_drafts() const {
   for (const Path& folder : {path_, checkpoints()}) {
-    for (const Path& path : entries_of(folder)) {
+    for (const Path& path : readable_entries(folder)) {
       std::error_code ignored;
       if (AtomicFile::is_draft(path)) fs::remove(path, ignored);
     }

@@ -90,10 +90,7 @@ Driver Driver::ask() {
 bool has_nvidia_device(const Path& root) {
   std::error_code error;
   if (fs::exists(root / "dev/nvidiactl", error)) return true;
-  for (fs::directory_iterator at(root / "sys/bus/pci/devices", error); !error && at != fs::end(at);
-       at.increment(error)) {
-    if (is_nvidia_gpu(at->path())) return true;
-  }
+  if (std::ranges::any_of(entries_of(root / "sys/bus/pci/devices"), is_nvidia_gpu)) return true;
   try {
     return !Driver::ask().cards.empty();  // Under WSL only the driver knows.
   } catch (const BadInput&) {

@@ -5,7 +5,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "comm/agree.h"
+#include "daemon/gpu/decoding.h"
 #include "daemon/gpu/gpu.h"
+#include "daemon/gpu/libraries.h"
 #include "daemon/worker/device_worker.h"
 #include "daemon/worker/staged_reducer.h"
 
@@ -43,10 +45,25 @@ class GpuEngine final : public Engine {
   const Traits& traits() const override { return traits_; }
   const Backend& backend() const override { return *device_; }
   std::unique_ptr<Worker> make_worker(const Workload& workload, Plans&& plans) override {
-    return make_device_worker(workload, *device_, *link_, std::move(plans), exchange_);
+    return make_device_worker(workload, *device_, *link_, std::move(plans), exchange_,
+                              decoding_for(workload));
   }
 
  private:
+  Accelerator decoding_for(const Workload& workload) const {
+    if (!job_.input.decodes_on_gpu || workload.data.is_held || workload.loaded_shape.channels != 3)
+      return {};
+    const int cuda = gpu_->plugin().versions().cuda / 10'000;
+    if (!LibraryFinder().load(fmt::format("libnvjpeg.so.{}", cuda))) {
+      throw BadInput(
+          "--decode=gpu needs libnvjpeg.so.{}, which is not in {}. Without root, `pip install "
+          "nvidia-nvjpeg{}` gets it",
+          cuda, LibraryFinder::places(), cuda == 12 ? "-cu12" : "");
+    }
+    return make_device_decoding(*device_, workload.loaded_shape,
+                                workload.input_options().most_samples);
+  }
+
   Index sharers_of(const Seat& seat) const {
     return std::ranges::count(seats_, seat.card, &Seat::card);
   }

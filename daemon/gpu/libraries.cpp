@@ -15,13 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<Path> entries_of(const Path& folder) {
-  std::vector<Path> paths;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != fs::end(at); at.increment(error)) {
-    paths.push_back(at->path());
-  }
-  std::sort(paths.rbegin(), paths.rend());  // Later versions first.
+std::vector<Path> latest_first(const Path& folder) {
+  std::vector<Path> paths = entries_of(folder);
+  std::reverse(paths.begin(), paths.end());
   return paths;
 }
 
@@ -53,7 +49,7 @@ std::vector<LibraryFinder::Installation> LibraryFinder::toolkits() {
     }
   }
   for (const Path& parent : {Path(cache_folder()), Path("/usr/local")}) {
-    for (const Path& path : entries_of(parent)) {
+    for (const Path& path : latest_first(parent)) {
       if (path.filename().string().starts_with("cuda")) homes.push_back(path);
     }
   }
@@ -66,7 +62,7 @@ std::vector<LibraryFinder::Installation> LibraryFinder::wheels() {
   std::vector<Installation> all;
   for (const Path packages : python_path()) {
     if (!packages.is_absolute()) continue;  // Never from the working folder.
-    Installation& folders = all.emplace_back(entries_of(packages / "nvidia"));
+    Installation& folders = all.emplace_back(latest_first(packages / "nvidia"));
     for (Path& folder : folders) folder /= "lib";
   }
   return all;

@@ -21,6 +21,8 @@ constexpr const char* kFooter = R"(Examples:
   mpirun -np 2 trainerd --model lenet --data_dir mnist --num_epochs 1 --train_dir runs/lenet
   mpirun -np 8 trainerd --model vgg16
 
+`trainerd data` fetches, packs, checks and times data.
+
 Exit status: 0 done; 1 failed; 2 bad flags or bad input; 75 stopped on request after a checkpoint.)";
 
 std::string type_name(const Flag& flag) {
@@ -39,20 +41,27 @@ std::string help_for(const Flag& flag) {
   return fmt::format("{} [{}]", flag.help, fallback);
 }
 
-[[noreturn]] void refuse_unknown(const std::string& name) {
+[[noreturn]] void refuse_unknown(const std::string& name, const Usage& usage) {
   Words names{"flagfile", "help", "version"};
   for (const FlagGroup& group : flag_groups()) {
-    for (const Flag& flag : group.flags) names.emplace_back(flag.name);
+    for (const Flag& flag : group.flags) {
+      if (usage.takes(flag)) names.emplace_back(flag.name);
+    }
   }
   const bool means_rate = name == "lr" || name == "learning_rate";
   const std::string guess = means_rate ? "init_learning_rate" : nearest(name, names);
   throw BadInput(
-      "unknown flag --{}.{} `trainerd --help` lists them all", name,
-      means_rate || is_near(name, guess) ? fmt::format(" Did you mean --{}?", guess) : "");
+      "unknown flag --{}.{} `{} --help` lists them all", name,
+      means_rate || is_near(name, guess) ? fmt::format(" Did you mean --{}?", guess) : "",
+      usage.program);
 }
 
 // Respells abseil's syntax as CLI11's, with a value for every flag.
-Words respelled(const Words& words) {
+Words respelled(const Words& words, const Usage& usage) {
+  const auto find = [&](std::string_view name) {
+    const Flag* flag = find_flag(name);
+    return flag != nullptr && usage.takes(*flag) ? flag : nullptr;
+  };
   Words plain;
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::string& word = words[i];
@@ -74,15 +83,15 @@ Words respelled(const Words& words) {
     const auto is_boolean = [](const Flag* f) {
       return f != nullptr && f->type.kind == Kind::boolean;
     };
-    const Flag* flag = find_flag(name);
-    if (name.starts_with("no") && is_boolean(find_flag(name.substr(2)))) {
+    const Flag* flag = find(name);
+    if (name.starts_with("no") && is_boolean(find(name.substr(2)))) {
       if (has_value) throw BadInput("--{} takes no value", name);
       plain.push_back(fmt::format("--{}=false", name.substr(2)));
     } else if (is_boolean(flag)) {
       const std::string value = has_value ? word.substr(equals + 1) : "true";
       plain.push_back(fmt::format("--{}={}", name, canonical_value(*flag, value)));
     } else if (flag == nullptr && name != "flagfile") {
-      refuse_unknown(name);
+      refuse_unknown(name, usage);
     } else if (!has_value && (i + 1 == words.size() || words[i + 1].starts_with("--"))) {
       throw BadInput("--{} needs a value", name);
     } else {
@@ -95,6 +104,8 @@ Words respelled(const Words& words) {
 
 class Parser {
  public:
+  explicit Parser(const Usage& usage) : usage_(usage) {}
+
   Command run(const Words& words) && {
     parse(words);
     return std::move(command_);
@@ -103,8 +114,8 @@ class Parser {
  private:
   // Options act as they are met, so a flag file's flags count where it stands.
   void parse(const Words& words) {
-    CLI::App app("trainerd trains image classifiers, on one machine or many.", "trainerd");
-    app.footer(kFooter);
+    CLI::App app(usage_.summary, usage_.program);
+    app.footer(usage_.footer);
     app.get_formatter()->column_width(38);
     app.set_version_flag("--version", fmt::format("trainerd {}", kVersion));
     app.add_option("--flagfile", "Read more flags from this file, one a line")
@@ -112,9 +123,11 @@ class Parser {
         ->trigger_on_parse()
         ->each([this](const std::string& path) { parse_file(path); });
     for (const FlagGroup& group : flag_groups()) {
-      for (const Flag& flag : group.flags) declare(app, flag)->group(group.title);
+      for (const Flag& flag : group.flags) {
+        if (usage_.takes(flag)) declare(app, flag)->group(group.title);
+      }
     }
-    Words backwards = respelled(words);
+    Words backwards = respelled(words, usage_);
     std::reverse(backwards.begin(), backwards.end());
     try {
       app.parse(backwards);
@@ -161,12 +174,20 @@ class Parser {
     open_files_.pop_back();
   }
 
+  const Usage& usage_;
   Command command_;
   std::vector<Path> open_files_;
 };
 
 }  // namespace
 
-Command parse_command_line(const std::vector<std::string>& words) { return Parser().run(words); }
+Usage Usage::of_training() {
+  return {"trainerd", "trainerd trains image classifiers, on one machine or many.", kFooter,
+          is_for_training};
+}
+
+Command parse_command_line(const std::vector<std::string>& words, const Usage& usage) {
+  return Parser(usage).run(words);
+}
 
 }  // namespace trainerd

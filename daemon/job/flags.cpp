@@ -36,10 +36,12 @@ constexpr auto kJob = std::to_array<Flag>({
     {"global_batch_size", Scope::result, integer(0, 1 << 30), "",
      "Samples in a step. By default the batch size times the workers at the first start"},
     {"seed", Scope::result, integer(0, 0x1p63), "1234",
-     "Seeds the weights, the sample order and dropout", "tf_random_seed"},
+     "Seeds the weights, the sample order, augmentation and dropout", "tf_random_seed"},
     {"deterministic", Scope::result, kBoolean, "false",
      "With one global batch size, give the same bits for any number of workers and threads"},
     {"image_size", Scope::result, integer(1, 4096), "", "Resize images to this side"},
+    {"image_channels", Scope::result, choice("1,3"), "",
+     "By default 3, or 1 for small grey images"},
     {"num_classes", Scope::result, integer(1, 1 << 20), "", "By default the labels say"},
     {"init_weights", Scope::result, kPath, "", "Start from this safetensors file"},
     {"disable_dropout", Scope::result, kBoolean, "false", "Leave out the model's dropout layers"},
@@ -47,6 +49,43 @@ constexpr auto kJob = std::to_array<Flag>({
      "Only validate the newest checkpoint, or --init_weights"},
     {"allow_changes", Scope::action, kBoolean, "false",
      "Resume although the data or a setting that affects the result has changed"},
+});
+
+constexpr auto kData = std::to_array<Flag>({
+    {"validation_fraction", Scope::result, real(0, 0.9), "0",
+     "Validate on this share of each class of the training data"},
+    {"class_weights", Scope::result, choice("none,balanced"), "none",
+     "balanced makes all classes count the same, and prints the balanced accuracy"},
+    {"max_bad_records", Scope::free, kCount, "",
+     "Stop past this many. By default 10, or 0.1% of the data if that is more"},
+    {"decode", Scope::result, choice("cpu,gpu"), "cpu", "gpu decodes JPEGs with nvJPEG"},
+    {"read_ahead_mb", Scope::operation, integer(1, 1 << 20), "256",
+     "The most that a worker reads before it is needed, in MiB"},
+    {"read_timeout_secs", Scope::operation, real(0.1, 1e7), "600",
+     "Save and fail when a file does not answer for this long"},
+    {"cache_dir", Scope::operation, kPath, "", "Keep a copy of what is read here, on a local disk"},
+    {"cache_size_gb", Scope::operation, real(0, 1e6), "50",
+     "The most that this copy takes, in GiB"},
+});
+
+constexpr auto kAugmentation = std::to_array<Flag>({
+    {"crop", Scope::result, choice("none,pad,random_resized"), "", "By default it suits the data"},
+    {"crop_min_area", Scope::result, real(0.001, 1), "0.08",
+     "The least share of an image that random_resized takes"},
+    {"crop_padding", Scope::result, integer(0, 4096), "4", "The pixels that pad adds on each side"},
+    {"flip", Scope::result, kBoolean, "", "Mirror half the images. On by default for photographs"},
+    {"color_jitter", Scope::result, kFraction, "0",
+     "Vary brightness, contrast and saturation by up to this share"},
+    {"hue_jitter", Scope::result, real(0, 0.5), "0",
+     "Turn the hue by up to this share of a circle"},
+    {"random_erasing", Scope::result, kFraction, "0", "The chance that a box is filled with noise"},
+    {"mixup", Scope::result, real(0, 4), "0", "Blend pairs of images, with this alpha"},
+    {"cutmix", Scope::result, real(0, 4), "0",
+     "Swap boxes between pairs of images, with this alpha"},
+    {"label_smoothing", Scope::result, kFraction, "0",
+     "The share of a target that all classes get"},
+    {"eval_crop_fraction", Scope::result, real(0.05, 1), "",
+     "The middle share that validation takes: 0.875 for photographs with random_resized, or 1"},
 });
 
 constexpr auto kOptimizer = std::to_array<Flag>({
@@ -108,8 +147,20 @@ constexpr auto kMachine = std::to_array<Flag>({
      "Fail when the other workers are silent for this long"},
 });
 
-constexpr std::array<FlagGroup, 5> kGroups{{
+constexpr auto kCommands = std::to_array<Flag>({
+    {"mirror", Scope::command, kText, "", "The URL of another folder that has the same files"},
+    {"output_dir", Scope::command, kPath, "", "An empty or new folder for the shards"},
+    {"shorter_side", Scope::command, integer(1, 65'500), "",
+     "Shrink larger images to this, as JPEGs"},
+    {"shard_size_mb", Scope::command, integer(1, 1 << 20), "256", "The size of a shard, in MiB"},
+    {"sheet", Scope::command, kPath, "trainerd-samples.png", "Where the sheet of samples goes"},
+});
+
+constexpr std::array<FlagGroup, 8> kGroups{{
+    {"This command", kCommands},
     {"The job", kJob},
+    {"Data", kData},
+    {"Augmentation", kAugmentation},
     {"The optimizer", kOptimizer},
     {"The learning rate", kRate},
     {"Output", kOutput},

@@ -15,6 +15,7 @@ struct Flag {
     free,       // Saved, and may change, even between ranks. Data is known by its content.
     operation,  // Not saved.
     action,     // Not saved, and left out of the `flags` file too.
+    command,    // Of a command other than training.
   };
 
   struct Type {
@@ -32,9 +33,11 @@ struct Flag {
   const char* help;
   const char* alias = nullptr;
 
-  bool is_saved() const { return scope != Scope::operation && scope != Scope::action; }
+  bool is_saved() const { return scope < Scope::operation; }
   bool affects_result() const { return scope == Scope::result || scope == Scope::recipe; }
 };
+
+inline bool is_for_training(const Flag& flag) { return flag.scope != Flag::Scope::command; }
 
 struct FlagGroup {
   const char* title;

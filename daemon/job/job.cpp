@@ -99,7 +99,6 @@ Job Job::from(const Settings& s) {
   const Index warmup_steps =
       s.has("num_warmup_batches") ? s.integer("num_warmup_batches") : kDefaultWarmupSteps;
   return {.zoo_entry = &trainerd::zoo_entry(s.text("model")),
-          .data_dir = path_in(s, "data_dir"),
           .train_dir = path_in(s, "train_dir"),
           .init_weights = path_in(s, "init_weights"),
           .eval_only = s.boolean("eval"),
@@ -111,6 +110,7 @@ Job Job::from(const Settings& s) {
           .global_batch_size = s.integer("global_batch_size"),
           .seed = static_cast<std::uint64_t>(s.integer("seed")),
           .deterministic = s.boolean("deterministic"),
+          .input = InputOptions::from(s),
           .optimizer = optimizer_in(s),
           .schedule = schedule_in(s),
           .steps = s.integer("num_batches"),

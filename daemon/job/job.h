@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "daemon/job/settings.h"
+#include "daemon/job/input_options.h"
 #include "data/order.h"
 #include "kernels/precision.h"
 #include "models/optimizer.h"
@@ -26,7 +26,6 @@ struct SaveOptions {
 // A job's settings, typed and checked against each other. A size of 0 is one that is still open.
 struct Job {
   const ZooEntry* zoo_entry = nullptr;
-  std::optional<Path> data_dir;
   std::optional<Path> train_dir;
   std::optional<Path> init_weights;
   bool eval_only = false;
@@ -39,6 +38,7 @@ struct Job {
   Index global_batch_size = 0;
   std::uint64_t seed = 0;
   bool deterministic = false;
+  InputOptions input;
   OptimizerOptions optimizer;
   Schedule schedule;
 
@@ -58,7 +58,7 @@ struct Job {
   // Throws BadInput.
   static Job from(const Settings& settings);
 
-  bool is_benchmark() const { return !data_dir; }
+  bool is_benchmark() const { return input.data.place.empty(); }
   bool has_length() const { return steps > 0 || epochs > 0; }
   // The step at which the run ends, seen from `at`.
   Index last_step(const Epochs& cut, const Position& at) const;

@@ -53,6 +53,15 @@ constexpr Recipe kVgg{.optimizer = "momentum",
                       .epochs_per_decay = 30,
                       .decay_factor = 0.1,
                       .floor = 0.001};
+constexpr Recipe kCifarResNet{.optimizer = "momentum",
+                              .weight_decay = 1e-4,
+                              .epochs = 160,
+                              .rate = 0.1,
+                              .rate_batch_size = 128,
+                              .most_rate = 0.4,
+                              .epochs_per_decay = 70,
+                              .decay_factor = 0.1,
+                              .floor = 0.01};
 // For the deep networks with batch norm.
 constexpr Recipe kImageNet{.optimizer = "momentum",
                            .weight_decay = 1e-4,
@@ -71,6 +80,7 @@ const Recipe& recipe_for(const Settings& settings) {
   if (model == "mlp") return kMlp;
   if (model == "lenet") return kLenet;
   if (model == "small_vgg") return kSmallVgg;
+  if (model == "resnet20") return kCifarResNet;
   return model.starts_with("vgg") ? kVgg : kImageNet;
 }
 

@@ -81,7 +81,7 @@ Settings Settings::defaults() {
   for (const FlagGroup& group : flag_groups()) {
     for (const Flag& flag : group.flags) all.set(flag.name, flag.fallback);
   }
-  return all;
+  return all.only(is_for_training);
 }
 
 std::string Settings::encode() const {

@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "models/program.h"
+#include "daemon/worker/worker.h"
 
 namespace trainerd {
 
@@ -14,9 +14,10 @@ inline void print_now(std::string_view text) {
   std::fflush(stdout);
 }
 
-inline std::string accuracy_line(const Score& score) {
+inline std::string accuracy_lines(const Evaluation& score, bool with_balanced) {
   return fmt::format("Accuracy @ 1 = {:.4f} Accuracy @ 5 = {:.4f} [{:.0f} examples]\n",
-                     score.top1 / score.samples, score.top5 / score.samples, score.samples);
+                     score.top1 / score.samples, score.top5 / score.samples, score.samples) +
+         (with_balanced ? fmt::format("Balanced accuracy = {:.4f}\n", score.balanced_top1) : "");
 }
 
 inline std::string total_line(double images_per_sec) {

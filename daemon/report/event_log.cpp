@@ -16,7 +16,7 @@ std::string little_endian(Number value) {
 }
 
 std::string with_masked_checksum(const std::string& bytes) {
-  return bytes + little_endian(std::rotr(crc32c(bytes_of(bytes)), 15) + 0xA282EAD8U);
+  return bytes + little_endian(masked_crc32c(bytes_of(bytes)));
 }
 
 // A TFRecord file of events, with tf_cnn_benchmarks' tags.
@@ -44,13 +44,13 @@ class EventLog final : public Report {
                                {"images_per_sec", step.speed.recent()}});
   }
 
-  void validated(Index step, const Score& score) override {
+  void validated(Index step, const Evaluation& score) override {
     append_scalars(step, {{"eval/Accuracy@1", score.top1 / score.samples},
                           {"eval/Accuracy@5", score.top5 / score.samples},
                           {"eval/loss", score.loss / score.samples}});
   }
 
-  void finished(Index /*step*/, double /*images_per_sec*/) override {}
+  void finished(const RunEnd& /*end*/) override {}
 
  private:
   void append_scalars(Index step, std::initializer_list<std::pair<const char*, double>> scalars) {

@@ -44,17 +44,22 @@ class MetricsLog final : public Report {
             {"images_per_sec", step.speed.recent()}});
   }
 
-  void validated(Index step, const Score& score) override {
+  void validated(Index step, const Evaluation& score) override {
     record("eval", step,
            {{"top1", score.top1 / score.samples},
             {"top5", score.top5 / score.samples},
             {"loss", score.loss / score.samples},
-            {"examples", static_cast<Index>(score.samples)}});
+            {"examples", static_cast<Index>(score.samples)},
+            {"balanced_top1", score.balanced_top1}});
   }
 
-  void finished(Index step, double images_per_sec) override {
-    // IDX data is checked whole before the first step, so no record is ever skipped.
-    record("done", step, {{"images_per_sec", images_per_sec}, {"bad_records", Index{0}}});
+  void finished(const RunEnd& end) override {
+    record("done", end.step,
+           {{"images_per_sec", end.images_per_sec},
+            {"bad_records", end.bad_records},
+            {"input_share", end.time.input_share()},
+            {"compute_share", end.time.compute_share()},
+            {"exchange_share", end.time.exchange_share()}});
   }
 
  private:

@@ -80,13 +80,13 @@ class PlainReport final : public Report {
                           step));
   }
 
-  void validated(Index step, const Score& score) override {
-    print_now(accuracy_line(score));
+  void validated(Index step, const Evaluation& score) override {
+    print_now(accuracy_lines(score, job_.input.balances_classes));
     if (step < last_step_ && !job_.eval_only) print_now("Resuming training\n");
   }
 
-  void finished(Index /*step*/, double images_per_sec) override {
-    print_now(fmt::format("{0}\n{1}{0}\n", std::string(64, '-'), total_line(images_per_sec)));
+  void finished(const RunEnd& end) override {
+    print_now(fmt::format("{0}\n{1}{0}\n", std::string(64, '-'), total_line(end.images_per_sec)));
   }
 
  private:

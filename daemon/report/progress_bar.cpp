@@ -1,5 +1,4 @@
 #include <chrono>
-#include <cmath>
 
 #include "base/text.h"
 #include "daemon/report/console.h"
@@ -11,13 +10,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* kClearLine = "\r\x1B[K";
-
-std::string duration_text(double seconds) {
-  const Index whole = std::llround(seconds);
-  if (whole >= 86400) return fmt::format("{}d {}h", whole / 86400, whole / 3600 % 24);
-  if (whole >= 3600) return fmt::format("{}h {:02}m", whole / 3600, whole / 60 % 60);
-  return fmt::format("{}:{:02}", whole / 60, whole % 60);
-}
 
 // One line that is drawn again and again. It fits 80 columns.
 class ProgressBar final : public Report {
@@ -50,16 +42,15 @@ class ProgressBar final : public Report {
     const double speed = step.speed.mean() > 0 ? step.speed.mean() : step.speed.recent();
     print_now(fmt::format("{}[{:<{}}] {}/{}  loss {:.4g}  {:.1f} img/s  {} left", kClearLine,
                           filled, kWidth, step.step, last_step_, loss_, speed,
-                          duration_text(seconds_ * static_cast<double>(last_step_ - step.step))));
+                          format_duration(seconds_ * static_cast<double>(last_step_ - step.step))));
     is_drawn_ = true;
   }
 
-  void validated(Index step, const Score& score) override {
-    print_line(fmt::format("Step {}: {}", step, accuracy_line(score)));
+  void validated(Index step, const Evaluation& score) override {
+    print_line(
+        fmt::format("Step {}: {}", step, accuracy_lines(score, job_.input.balances_classes)));
   }
-  void finished(Index /*step*/, double images_per_sec) override {
-    print_line(total_line(images_per_sec));
-  }
+  void finished(const RunEnd& end) override { print_line(total_line(end.images_per_sec)); }
 
  private:
   void print_line(const std::string& line) {

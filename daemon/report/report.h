@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "daemon/job/job.h"
 #include "daemon/report/speed.h"
-#include "models/program.h"
+#include "daemon/worker/worker.h"
 
 namespace trainerd {
 
@@ -34,6 +34,13 @@ struct StepReport {
   double loss() const { return base_loss() + decay_loss; }
 };
 
+struct RunEnd {
+  Index step;
+  double images_per_sec;
+  Index bad_records;
+  TimeSplit time{};
+};
+
 // Where a run's progress goes. Only the chief has any.
 class Report {
  public:
@@ -41,8 +48,8 @@ class Report {
   virtual void started(const RunStart& run) = 0;
   virtual void stepped(const StepReport& step) = 0;
   virtual void validating(Index /*step*/) {}
-  virtual void validated(Index step, const Score& score) = 0;
-  virtual void finished(Index step, double images_per_sec) = 0;
+  virtual void validated(Index step, const Evaluation& score) = 0;
+  virtual void finished(const RunEnd& end) = 0;
 };
 
 // Whether a step goes into the metrics, and whether it gets a line. Lines count from the warm-up.

@@ -20,8 +20,8 @@ struct StepControl {
 class DeviceWorker final : public Worker {
  public:
   DeviceWorker(const Workload& workload, const Device& device, Link& link, Plans&& plans,
-               Exchange& exchange)
-      : Worker(workload, exchange),
+               Exchange& exchange, const Accelerator& decoding)
+      : Worker(workload, exchange, decoding),
         device_(device),
         link_(link),
         host_state_(workload.state_bytes()),
@@ -29,7 +29,8 @@ class DeviceWorker final : public Worker {
         arena_(device.allocate(arena_bytes(plans))),
         treatments_(device, workload.model.summed_size / kGrainLength),
         sum_(workload.model, device, workload.sum_options()),
-        feed_(device, workload.data.shape(), workload.most_own_samples()),
+        feed_(device, input_, workload.loaded_shape, workload.most_own_samples(),
+              decoding != nullptr),
         control_(device, 1),
         commit_(device, 1),
         label_ranks_(device, workload.most_own_samples()),
@@ -81,23 +82,42 @@ class DeviceWorker final : public Worker {
 
   Outcome sum_step(const Position& at) override {
     const Index batch_size = workload_.epochs().batch_at(at).size();
-    const Feed::Order samples = order_at(at);
     control_.on_host()[0] = {at.step, 0};
     std::ranges::fill(sample_weights_.as<float>(), sample_weight(batch_size));
+    TimeSplit time;
+    if (std::exchange(collected_, std::nullopt) != at) {
+      start_loading(at);
+      time.input = feed_.collect();
+    }
+    findings_ = feed_.deliver();
+    const Position next = workload_.epochs().after(at);
+    // A validation would take the parcel.
+    const bool loads_next = (next.offset > 0 || !workload_.data.validation) && job_.has_length() &&
+                            next.step < job_.last_step(workload_.epochs(), at);
+    if (loads_next) start_loading(next);
     try {
-      feed_.deliver(samples);
       const auto step = [&] { give_step(batch_size); };
       // NCCL sets up a route when it first takes it, which is not safe while recording. After that
       // all workers must record at the same step, so recordings go by the batch size.
       std::exchange(has_used_link_, true) ? give(steps_[batch_size], step) : step();
-      feed_.prefetch(order_at(workload_.epochs().after(at)));
+      if (loads_next) time.input += feed_.collect();
       link_.await_device();
     } catch (const LinkFailure& failure) {
       fault_ = failure.what();
       let_go_of_sums();
+      feed_.drop();
       return {.score = {}, .lost_link = true};
     }
-    return {score_of(samples.count), control_.on_host()[0].alarm == 0};
+    if (loads_next) collected_ = next;
+    return {
+        .score = Score::of(feed_.targets_on_host(), losses_.as<float>(), label_ranks_.on_host()),
+        .is_finite = control_.on_host()[0].alarm == 0,
+        .time = time};
+  }
+
+  void start_loading(const Position& at) {
+    input_.begin_step(at);
+    feed_.start(own_slices(workload_.epochs().batch_at(at).size()));
   }
 
   void give_step(Index batch_size) {
@@ -139,32 +159,33 @@ class DeviceWorker final : public Worker {
     sum_.drop();
   }
 
-  Score validate_own_slices() override {
-    const Dataset& data = *workload_.data.validation;
-    const std::vector<Range> slices = own_slices(data.size());
-    const auto order_of = [&](Range slice) -> Feed::Order {
-      return {{&data, 0, slice.begin}, slice.size(), [=](Index n) { return slice.begin + n; }};
+  void validate_own_slices() override {
+    const std::vector<Range> slices = own_slices(workload_.data.validation->size());
+    const auto load = [&](std::size_t i) {
+      if (i == slices.size()) return;
+      feed_.start({slices[i]});
+      feed_.collect();
     };
-    Score score;
+    collected_.reset();
+    load(0);
     for (std::size_t i = 0; i < slices.size(); ++i) {
-      feed_.deliver(order_of(slices[i]));
+      findings_ += feed_.deliver();
       forward(program(Mode::inference, slices[i]), {}, 0);
       label_ranks_.pull();
-      if (i + 1 < slices.size()) feed_.prefetch(order_of(slices[i + 1]));
+      load(i + 1);
       device_.finish();
-      score += score_of(slices[i].size());
+      count_validated(feed_.targets_on_host(), losses_.as<float>(), label_ranks_.on_host());
     }
-    return score;
   }
 
   // `first` is the slice's place among the delivered samples.
   void forward(Program& program, SliceContext slice, Index first) {
-    const LoaderOptions input = workload_.loader_options();
+    const Planes::Options input = workload_.input_options();
     const Shape source{program.input().n, input.source.channels, input.source.height,
                        input.source.width};
     device_.import_images({source, program.input(), input.scale, input.offset}, feed_.pixels(first),
                           program.images());
-    slice.labels = feed_.labels(first);
+    slice.targets = feed_.targets(first);
     slice.label_ranks = &label_ranks_.on_device()[first];
     program.forward(slice, losses_.as<float>().subspan(first));
   }
@@ -178,19 +199,6 @@ class DeviceWorker final : public Worker {
   void let_go_of_sums() {
     steps_.clear();  // An abort waits for the recordings of its sums to go.
     link_.reducer().abort();
-  }
-
-  Feed::Order order_at(const Position& at) const {
-    const std::vector<Range> slices = own_slices(workload_.epochs().batch_at(at).size());
-    Index count = 0;
-    for (const Range slice : slices) count += slice.size();
-    return {{workload_.data.training.get(), at.epoch, at.offset}, count, [=, this](Index n) {
-              return sample_at(at, slices[n / job_.batch_size].begin + n % job_.batch_size);
-            }};
-  }
-
-  Score score_of(Index count) const {
-    return Score::of(losses_.as<float>().first(count), label_ranks_.on_host());
   }
 
   StateView state_view() const {
@@ -211,6 +219,7 @@ class DeviceWorker final : public Worker {
   Mirrored<Treatment> treatments_;
   StepSum sum_;
   Feed feed_;
+  std::optional<Position> collected_;  // The step whose samples the feed has ready.
   Mirrored<StepControl> control_;
   Mirrored<Commit> commit_;
   Mirrored<std::int32_t> label_ranks_;
@@ -226,8 +235,10 @@ class DeviceWorker final : public Worker {
 }  // namespace
 
 std::unique_ptr<Worker> make_device_worker(const Workload& workload, const Device& device,
-                                           Link& link, Plans&& plans, Exchange& exchange) {
-  return std::make_unique<DeviceWorker>(workload, device, link, std::move(plans), exchange);
+                                           Link& link, Plans&& plans, Exchange& exchange,
+                                           const Accelerator& decoding) {
+  return std::make_unique<DeviceWorker>(workload, device, link, std::move(plans), exchange,
+                                        decoding);
 }
 
 }  // namespace trainerd

@@ -1,55 +1,63 @@
 #pragma once
 
 #include <array>
-#include <functional>
 
+#include "base/crew.h"
+#include "daemon/worker/input.h"
 #include "daemon/worker/mirrored.h"
-#include "data/dataset.h"
 
 namespace trainerd {
 
-// Brings samples to a device as bytes. While it computes on some, the next are read and uploaded.
+// Brings samples to a device as bytes. While it computes on some, the next are loaded and uploaded.
 class Feed {
  public:
-  struct Order {
-    struct Name {
-      const Dataset* data = nullptr;
-      Index epoch = 0;
-      Index offset = 0;
-
-      bool operator==(const Name&) const = default;
-    };
-
-    Name name;  // Orders of one name have the same samples.
-    Index count = 0;
-    std::function<Index(Index)> index_of;
-  };
-
   static Index device_bytes(ImageShape shape, Index most_samples);
 
-  Feed(const Device& device, ImageShape shape, Index most_samples);
+  // A device is driven by one thread, so input that it decodes cannot be loaded on another.
+  Feed(const Device& device, Input& input, ImageShape shape, Index most_samples,
+       bool decodes_on_device);
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+  ~Feed() { drop(); }
 
-  // Starts on an order that is likely to come next.
-  void prefetch(const Order& order);
-  // Work given after this finds the order's samples below. The device must have been idle at some
-  // time since the last delivery.
-  void deliver(const Order& order);
+  // Starts on the input's next slices, which have these sizes. Until `collect` or `drop` the input
+  // is the feed's.
+  void start(const std::vector<Range>& slices);
+  // Waits for them and starts their upload. Returns the seconds for which the device had no work.
+  double collect();
+  void drop();
+  // Work given after this finds the samples that were last collected. The device must have been
+  // idle at some time since the last delivery.
+  Findings deliver();
 
   // These addresses never change, so recorded work can use them.
-  const std::int32_t* labels(Index first) const;
+  const Target* targets(Index first) const;
   const std::uint8_t* pixels(Index first) const;
+  std::span<const Target> targets_on_host() const;
 
  private:
-  // A parcel holds all labels, and then the pixels.
-  Index pixels_offset(Index sample) const { return label_bytes_ + sample * sample_bytes_; }
+  // All targets, and then the pixels.
+  struct Parcel {
+    Mirrored<std::byte> bytes;
+    Index count = 0;
+    Findings findings{};
+
+    Target* targets() const { return reinterpret_cast<Target*>(bytes.on_host().data()); }
+  };
+
+  Index pixels_offset(Index sample) const { return target_bytes_ + sample * sample_bytes_; }
+  void fill(Parcel& parcel, const std::vector<Range>& slices) const;
 
   const Device& device_;
+  Input& input_;
   Index sample_bytes_;
-  Index label_bytes_;
-  std::array<Mirrored<std::byte>, 2> parcels_;
+  Index target_bytes_;
+  bool decodes_on_device_;
+  std::array<Parcel, 2> parcels_;
   Pages delivered_;
   int next_ = 0;
-  Order::Name prefetched_;
+  Crew crew_{1};
+  std::future<void> loading_;
 };
 
 }  // namespace trainerd

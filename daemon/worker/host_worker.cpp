@@ -1,5 +1,6 @@
 #include "daemon/worker/host_worker.h"
 
+#include "base/stopwatch.h"
 #include "daemon/worker/step_sum.h"
 
 namespace trainerd {
@@ -15,8 +16,10 @@ class HostWorker final : public Worker {
         arena_(arena_bytes(plans)),
         reducer_(make_host_reducer(exchange)),
         sum_(workload.model, backend, workload.sum_options()),
-        loader_(workload.loader_options()),
-        losses_(workload.loader_options().most_samples),
+        planes_(workload.input_options()),
+        pixels_(workload.input_options().most_samples * workload.loaded_shape.size()),
+        targets_(workload.input_options().most_samples),
+        losses_(targets_.size()),
         label_ranks_(losses_.size()),
         sample_weights_(losses_.size()) {
     bind(std::move(plans), {arena_.as<std::byte>(), state_.as<float>(), sum_.values()});
@@ -32,8 +35,11 @@ class HostWorker final : public Worker {
   Outcome sum_step(const Position& at) override {
     try {
       Alarm misfit = 0;
+      time_ = {};
       const Score score = sum_slices(at, misfit);
-      return {score, misfit == 0 && backend_.all_finite(sum_.values())};
+      return {.score = score,
+              .is_finite = misfit == 0 && backend_.all_finite(sum_.values()),
+              .time = time_};
     } catch (...) {
       reducer_->abort();  // It may still hold buckets, whose memory is about to go.
       throw;
@@ -46,16 +52,18 @@ class HostWorker final : public Worker {
     std::fill(sample_weights_.begin(), sample_weights_.end(), sample_weight(samples));
 
     Score score;
+    input_.begin_step(at);
     sum_.begin(ceil_div(samples, job_.batch_size), std::ssize(slices), *reducer_, &misfit);
     for (const Range slice : slices) {
       Program& step = program(Mode::training, slice);
-      score += forward(step, *workload_.data.training,
-                       SliceContext::within(samples, slice, job_.seed, at.step),
-                       [&](Index n) { return sample_at(at, slice.begin + n); });
+      const auto targets = forward(step, SliceContext::within(samples, slice, job_.seed, at.step));
+      score += Score::of(targets, losses_, label_ranks_);
       step.backward(sample_weights_, [&](Index offset) { sum_.complete_from(offset); });
       sum_.end_slice();
     }
+    const Stopwatch wait;
     sum_.finish();
+    if (exchange_.size() > 1) time_.exchange = wait.seconds();
     return score;
   }
 
@@ -63,25 +71,25 @@ class HostWorker final : public Worker {
     optimizer_.apply(backend_, commit, sum_.values(), state_.as<float>());
   }
 
-  Score validate_own_slices() override {
-    const Dataset& data = *workload_.data.validation;
-    Score score;
-    for (const Range slice : own_slices(data.size())) {
-      score += forward(program(Mode::inference, slice), data, {},
-                       [&](Index n) { return slice.begin + n; });
+  void validate_own_slices() override {
+    for (const Range slice : own_slices(workload_.data.validation->size())) {
+      count_validated(forward(program(Mode::inference, slice), {}), losses_, label_ranks_);
     }
-    return score;
   }
 
-  Score forward(Program& program, const Dataset& data, SliceContext slice,
-                const std::function<Index(Index)>& index_of) {
-    const Index count = program.input().n;
-    const Loader::Slice samples = loader_.load(data, count, index_of);
-    backend_.import_tensor(program.input(), samples.images, program.images());
-    slice.labels = samples.labels;
+  // On the input's next slice. Decoding is quickest with all cores at it, so it has no threads of
+  // its own.
+  std::span<const Target> forward(Program& program, SliceContext slice) {
+    const std::span<Target> targets = std::span(targets_).first(program.input().n);
+    const Stopwatch loading;
+    input_.load(pixels_.as<std::uint8_t>(), targets, findings_);
+    const float* images = planes_.of(pixels_.as<std::uint8_t>().data(), std::ssize(targets));
+    time_.input += loading.seconds();
+    backend_.import_tensor(program.input(), images, program.images());
+    slice.targets = targets.data();
     slice.label_ranks = label_ranks_.data();
     program.forward(slice, losses_);
-    return Score::of(std::span(losses_).first(count), label_ranks_);
+    return targets;
   }
 
   const HostBackend& backend_;
@@ -89,10 +97,13 @@ class HostWorker final : public Worker {
   Pages arena_;
   std::unique_ptr<Reducer> reducer_;
   StepSum sum_;
-  Loader loader_;
+  Planes planes_;
+  Pages pixels_;
+  std::vector<Target> targets_;
   std::vector<float> losses_;
   std::vector<std::int32_t> label_ranks_;
   std::vector<float> sample_weights_;
+  TimeSplit time_;
 };
 
 }  // namespace

@@ -2,15 +2,18 @@
 
 #include <cmath>
 
-#include "comm/agree.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
 
 namespace trainerd {
 
-Worker::Worker(const Workload& workload, Exchange& exchange)
+Worker::Worker(const Workload& workload, Exchange& exchange, Accelerator accelerator)
     : workload_(workload),
       job_(workload.job),
       exchange_(exchange),
-      optimizer_(workload.model, job_.optimizer) {}
+      optimizer_(workload.model, job_.optimizer),
+      share_{job_.batch_size, exchange.rank(), exchange.size()},
+      input_(workload, share_, std::move(accelerator)) {}
 
 void Worker::bind(Plans&& plans, const ProgramMemory& memory) {
   for (auto& [size, plan] : plans) {
@@ -20,8 +23,13 @@ void Worker::bind(Plans&& plans, const ProgramMemory& memory) {
 
 Outcome Worker::compute(const Position& at, const std::function<bool()>& wants_stop) {
   for (;; restore_link()) {
+    Stopwatch stopwatch;
+    findings_ = {};
     Outcome own = sum_step(at);
     own.stop_requested = wants_stop();
+    own.has_findings = !findings_.is_empty();
+    own.time.total = stopwatch.lap() + agreement_seconds_;
+    own.time.exchange += agreement_seconds_;
 
     Outcome all;
     for (const Outcome& other : gather(exchange_, own)) {
@@ -29,7 +37,12 @@ Outcome Worker::compute(const Position& at, const std::function<bool()>& wants_s
       all.is_finite &= other.is_finite;
       all.stop_requested |= other.stop_requested;
       all.lost_link |= other.lost_link;
+      all.has_findings |= other.has_findings;
+      all.time += other.time;
+      all.longest_input_seconds = std::max(all.longest_input_seconds, other.time.input);
     }
+    agreement_seconds_ = stopwatch.lap();
+    if (all.has_findings) share_findings();
     all.is_finite &= std::isfinite(all.score.loss);
     if (!all.lost_link) return all;
   }
@@ -53,22 +66,48 @@ bool Worker::skip(const Outcome& outcome) {
   return true;
 }
 
-Score Worker::validate() {
-  Score all;
-  for (const Score& other : gather(exchange_, validate_own_slices())) all += other;
+void Worker::share_findings() {
+  const Findings findings = std::exchange(findings_, {});
+  try {
+    together(exchange_, [&] {
+      if (findings.error) throw Error(*findings.error);
+    });
+  } catch (const SharedError& error) {
+    throw InputFailure(error.status(), error.what());
+  }
+  bad_records.add(decode_bad_samples(join(gather_text(exchange_, encode(findings.bad)), "")));
+}
+
+Evaluation Worker::validate() {
+  validated_ = {};
+  class_tallies_.assign(2 * job_.classes, 0);
+  input_.begin_validation();
+  validate_own_slices();
+  share_findings();
+
+  Evaluation all;
+  for (const Score& other : gather(exchange_, validated_)) all += other;
+  exchange_.run(Sum{std::span(class_tallies_)});
+  double classes = 0;
+  for (Index label = 0; label < job_.classes; ++label) {
+    const auto samples = static_cast<double>(class_tallies_[2 * label]);
+    if (samples == 0) continue;
+    all.balanced_top1 += static_cast<double>(class_tallies_[2 * label + 1]) / samples;
+    ++classes;
+  }
+  if (classes == 0) throw InputFailure(ExitStatus::bad_input, "no validation image can be read");
+  all.balanced_top1 /= classes;
   return all;
 }
 
-std::vector<Range> Worker::own_slices(Index samples) const {
-  std::vector<Range> slices;
-  for (Index i = exchange_.rank(); i * job_.batch_size < samples; i += exchange_.size()) {
-    slices.push_back(piece(i, job_.batch_size, samples));
+void Worker::count_validated(std::span<const Target> targets, std::span<const float> losses,
+                             std::span<const std::int32_t> label_ranks) {
+  validated_ += Score::of(targets, losses, label_ranks);
+  for (std::size_t n = 0; n < targets.size(); ++n) {
+    if (targets[n].total() == 0) continue;
+    ++class_tallies_[2 * targets[n].label];
+    if (label_ranks[n] == 0) ++class_tallies_[2 * targets[n].label + 1];
   }
-  return slices;
-}
-
-Index Worker::sample_at(const Position& at, Index place) const {
-  return shuffled(at.offset + place, workload_.data.training->size(), job_.seed, at.epoch);
 }
 
 float Worker::sample_weight(Index batch_size) const {

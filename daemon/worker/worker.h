@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/error.h"
-#include "comm/exchange.h"
-#include "daemon/worker/workload.h"
+#include "comm/agree.h"
+#include "daemon/report/time_split.h"
+#include "daemon/worker/input.h"
 #include "models/loss_scale.h"
 #include "models/program.h"
 
@@ -14,6 +14,19 @@ struct Outcome {
   bool is_finite = true;  // The loss and the whole sum. If not, the step must not be committed.
   bool stop_requested = false;
   bool lost_link = false;  // The sums did not arrive. `compute` never returns this.
+  bool has_findings = false;
+  TimeSplit time{};  // Summed over the workers.
+  double longest_input_seconds = 0;
+};
+
+struct Evaluation : Score {
+  double balanced_top1 = 0;  // The mean over the classes that have samples.
+};
+
+// A worker could not read its samples. The state is as it was.
+class InputFailure : public SharedError {
+ public:
+  using SharedError::SharedError;
 };
 
 // One replica of the model. A step is a function of its state and a position: which worker
@@ -31,7 +44,7 @@ class Worker {
   virtual double decay_loss() = 0;
 
   // Computes the step at `at` with the other workers. The state stays as it was, so the step can
-  // still be dropped or done again.
+  // still be dropped or done again. This and `validate` throw InputFailure.
   Outcome compute(const Position& at, const std::function<bool()>& wants_stop);
   // Applies the step that was last computed.
   void commit(const Position& at, double rate);
@@ -40,26 +53,29 @@ class Worker {
   [[nodiscard]] bool skip(const Outcome& outcome);
 
   // With the other workers, counting each validation sample once.
-  Score validate();
+  Evaluation validate();
 
   std::optional<LossScale> loss_scale;  // Only in fp16.
+  BadRecords bad_records;               // All workers have the same.
 
  protected:
-  Worker(const Workload& workload, Exchange& exchange);
+  Worker(const Workload& workload, Exchange& exchange, Accelerator accelerator = {});
 
-  // This worker's score, and whether its terms and the whole sum are finite.
+  // This worker's score, and whether its terms and the whole sum are finite. It adds to
+  // `findings_`.
   virtual Outcome sum_step(const Position& at) = 0;
   // A collective, after a step in which any worker lost the link.
   virtual void restore_link() { ensure(false, "only a worker with a link can lose it"); }
   virtual void apply(const Commit& commit) = 0;
-  virtual Score validate_own_slices() = 0;
+  // Calls `count_validated` for each.
+  virtual void validate_own_slices() = 0;
 
   void bind(Plans&& plans, const ProgramMemory& memory);
   Program& program(Mode mode, Range slice) { return programs_.at({mode, slice.size()}); }
   // This worker's slices of [0, samples).
-  std::vector<Range> own_slices(Index samples) const;
-  // The training sample at a place in the batch of the step at `at`.
-  Index sample_at(const Position& at, Index place) const;
+  std::vector<Range> own_slices(Index samples) const { return share_.slices_of(samples); }
+  void count_validated(std::span<const Target> targets, std::span<const float> losses,
+                       std::span<const std::int32_t> label_ranks);
   float sample_weight(Index batch_size) const;
 
   Workload workload_;
@@ -67,6 +83,16 @@ class Worker {
   Exchange& exchange_;
   Optimizer optimizer_;
   std::map<std::pair<Mode, Index>, Program> programs_;
+  SliceShare share_;
+  Input input_;
+  Findings findings_;
+
+ private:
+  void share_findings();
+
+  double agreement_seconds_ = 0;  // Of the last step, which could not tell its own.
+  Score validated_;
+  std::vector<std::int64_t> class_tallies_;  // For each class its samples, and then its hits.
 };
 
 }  // namespace trainerd

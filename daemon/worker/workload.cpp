@@ -44,11 +44,11 @@ Plans Workload::make_plans(const Position& start) const {
   return plans;
 }
 
-LoaderOptions Workload::loader_options() const {
+Planes::Options Workload::input_options() const {
   const Index training = data.training ? std::min(job.global_batch_size, data.training->size()) : 0;
   const Index validation = data.validation ? data.validation->size() : 0;
   const Shape input = model.input();
-  return {.source = data.shape(),
+  return {.source = loaded_shape,
           .target = {input.c, input.h, input.w},
           .most_samples = std::min(job.batch_size, std::max(training, validation)),
           .scale = job.zoo_entry->scaling.scale,
@@ -60,7 +60,7 @@ StepSum::Options Workload::sum_options() const {
 }
 
 Index Workload::most_own_samples() const {
-  return std::max<Index>(own_slices(), 1) * loader_options().most_samples;
+  return std::max<Index>(own_slices(), 1) * input_options().most_samples;
 }
 
 Index Workload::state_bytes() const {
@@ -70,17 +70,20 @@ Index Workload::state_bytes() const {
 Index Workload::memory_bytes(Index arena_bytes) const {
   if (!is_on_gpu) return host_bytes(arena_bytes);
   return state_bytes() + StepSum::memory_bytes(model, sum_options()) + arena_bytes +
-         Feed::device_bytes(data.shape(), most_own_samples()) + kGpuOverheadBytes;
+         Feed::device_bytes(loaded_shape, most_own_samples()) + kGpuOverheadBytes +
+         (job.input.decodes_on_gpu ? JpegDecoder::kDeviceBytes : 0);
 }
 
 Index Workload::host_bytes(Index arena_bytes) const {
   // Pages that are never touched cost nothing.
   const Index sum = data.training ? StepSum::memory_bytes(model, sum_options()) : 0;
   const Index exchange = workers > 1 ? std::min(kExchangeBytes, 2 * sum) : 0;
-  const Index work = is_on_gpu ? Feed::device_bytes(data.shape(), most_own_samples())
-                               : arena_bytes + loader_options().memory_bytes();
+  const Index work = is_on_gpu ? Feed::device_bytes(loaded_shape, most_own_samples())
+                               : arena_bytes + input_options().memory_bytes();
+  // A validation reads beside the training, with a quarter as much.
+  const Index read_ahead = data.is_held ? 0 : job.input.read_ahead_bytes / 4 * 5;
   const bool has_sum = !is_on_gpu || workers > 1;
-  return state_bytes() + (has_sum ? sum : 0) + work + exchange + kOverheadBytes;
+  return state_bytes() + (has_sum ? sum : 0) + work + read_ahead + exchange + kOverheadBytes;
 }
 
 }  // namespace trainerd

@@ -4,7 +4,7 @@
 
 #include "daemon/job/job.h"
 #include "daemon/worker/step_sum.h"
-#include "data/loader.h"
+#include "data/image/planes.h"
 #include "models/plan.h"
 
 namespace trainerd {
@@ -19,6 +19,7 @@ struct Workload {
   const Model& model;
   const Backend& backend;
   const Data& data;
+  ImageShape loaded_shape;
   int workers;
   bool is_on_gpu;
 
@@ -29,7 +30,8 @@ struct Workload {
 
   // One for every size of slice that a run from `start` meets.
   Plans make_plans(const Position& start) const;
-  LoaderOptions loader_options() const;
+  // From the loader's pixels to the model's input.
+  Planes::Options input_options() const;
   StepSum::Options sum_options() const;
   // That one worker has in a step, or in a slice of the validation.
   Index most_own_samples() const;

@@ -152,11 +152,15 @@ Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands
   const bool is_loss = std::holds_alternative<SoftmaxCrossEntropy>(op.op);
 
   Bench bench(backend);
-  std::vector<std::int32_t> labels(shape.n);
-  for (Index n = 0; n < shape.n; ++n) labels[n] = static_cast<std::int32_t>(n * 4 % op.inputs[0].c);
+  std::vector<Target> targets(shape.n);
+  for (Index n = 0; n < shape.n; ++n) {
+    const auto label = [&](Index i) { return static_cast<std::int32_t>(i % op.inputs[0].c); };
+    targets[n] =
+        n % 2 == 0 ? Target{label(n * 4)} : Target{label(n * 4), 0.9F, label(n), 0.4F, 0.2F};
+  }
   const Guarded& ranks = bench.flat(std::vector<std::int32_t>(shape.n));
   const SliceContext slice{
-      11, 5, 2, 0.5F, bench.flat(labels).data<std::int32_t>(), ranks.data<std::int32_t>()};
+      11, 5, 2, 0.5F, bench.flat(targets).data<Target>(), ranks.data<std::int32_t>()};
 
   Operands at;
   std::vector<const Guarded*> inputs;

@@ -28,9 +28,16 @@ class LossKernel final : public Kernel {
       const float sum = std::accumulate(probabilities, probabilities + classes_, 0.0F);
       for (Index c = 0; c < classes_; ++c) probabilities[c] /= sum;
 
-      const float* own = logits + slice.labels[n];
+      const Target& target = slice.targets[n];
+      const float* own = logits + target.label;
+      float loss = target.total() * std::log(sum) + target.amount * (largest - *own) +
+                   target.other_amount * (largest - logits[target.other_label]);
+      if (target.spread > 0) {
+        const float all = std::accumulate(logits, logits + classes_, 0.0F);
+        loss += target.spread * (largest - all / static_cast<float>(classes_));
+      }
       // The vector exponential makes no promise about a NaN.
-      at.output[n] = simd_.all_finite(logits, classes_) ? std::log(sum) + (largest - *own) : NAN;
+      at.output[n] = simd_.all_finite(logits, classes_) ? loss : NAN;
       slice.label_ranks[n] = static_cast<std::int32_t>(
           std::count_if(logits, own, [&](float other) { return other >= *own; }) +
           std::count_if(own, logits + classes_, [&](float other) { return other > *own; }));
@@ -42,8 +49,10 @@ class LossKernel final : public Kernel {
       const float* probabilities = floats_at(at.saved) + n * row_;
       const float weight = at.output_gradient[n];
       float* gradient = at.input_gradients[0] + n * row_;
-      for (Index c = 0; c < classes_; ++c) gradient[c] = probabilities[c] * weight;
-      gradient[slice.labels[n]] = (probabilities[slice.labels[n]] - 1) * weight;
+      const Target target = slice.targets[n];
+      for (Index c = 0; c < classes_; ++c) {
+        gradient[c] = (target.total() * probabilities[c] - target.amount_of(c, classes_)) * weight;
+      }
       std::fill(gradient + classes_, gradient + row_, 0.0F);
     });
   }

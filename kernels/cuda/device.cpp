@@ -5,6 +5,7 @@
 #include "kernels/cuda/conv.h"
 #include "kernels/cuda/dense.h"
 #include "kernels/cuda/host_copy.h"
+#include "kernels/cuda/jpeg_decoder.h"
 #include "kernels/cuda/own/kernels.h"
 
 namespace trainerd::cuda {
@@ -148,6 +149,9 @@ class Gpu final : public CudaDevice {
   void import_images(const ImageImport& import, const std::uint8_t* pixels,
                      float* tensor) const override {
     cuda::import_images(queue_, import, pixels, tensor);
+  }
+  std::unique_ptr<JpegDecoder> make_jpeg_decoder(Shape target) const override {
+    return cuda::make_jpeg_decoder(*this, target);
   }
 
   void add_tensor(std::span<const float> tensor, std::span<float> total) const override {

@@ -1,5 +1,3 @@
-fs = import('fs')
-
 own_kernels = files(
   'own/batch_norm.cu',
   'own/concat.cu',
@@ -104,6 +102,7 @@ foreach home : get_option('toolkits')
     'descriptor.cpp',
     'device.cpp',
     'host_copy.cpp',
+    'jpeg_decoder.cpp',
     'matmul.cpp',
     'runtime.cpp',
     dependencies: [kernels, headers],

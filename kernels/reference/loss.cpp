@@ -19,8 +19,14 @@ void forward(const SoftmaxCrossEntropy& /*op*/, const Call& call) {
   const Index classes = call.input().c;
   for (Index n = 0; n < call.input().n; ++n) {
     const float* logits = call.at.inputs[0] + n * classes;
-    const Index label = call.slice.labels[n];
-    call.at.output[n] = static_cast<float>(log_sum_exp(logits, classes) - logits[label]);
+    const Target& target = call.slice.targets[n];
+    const Index label = target.label;
+    const double normalizer = log_sum_exp(logits, classes);
+    double loss = 0;
+    for (Index c = 0; c < classes; ++c) {
+      loss += target.amount_of(c, classes) * (normalizer - logits[c]);
+    }
+    call.at.output[n] = static_cast<float>(loss);
     call.slice.label_ranks[n] = 0;
     for (Index c = 0; c < classes; ++c) {
       const bool wins_tie = logits[c] == logits[label] && c < label;
@@ -35,7 +41,9 @@ void backward(const SoftmaxCrossEntropy& /*op*/, const Call& call) {
     const float* logits = call.at.inputs[0] + n * classes;
     const double normalizer = log_sum_exp(logits, classes);
     for (Index c = 0; c < classes; ++c) {
-      const double error = std::exp(logits[c] - normalizer) - (c == call.slice.labels[n] ? 1 : 0);
+      const Target& target = call.slice.targets[n];
+      const double error =
+          target.total() * std::exp(logits[c] - normalizer) - target.amount_of(c, classes);
       call.at.input_gradients[0][n * classes + c] =
           static_cast<float>(error * call.at.output_gradient[n]);
     }

@@ -11,6 +11,7 @@ Model build_mlp(const std::string& name, const ModelOptions& options);
 Model build_lenet(const std::string& name, const ModelOptions& options);
 Model build_small_vgg(const std::string& name, const ModelOptions& options);
 Model build_vgg16(const std::string& name, const ModelOptions& options);
+Model build_resnet20(const std::string& name, const ModelOptions& options);
 Model build_resnet50(const std::string& name, const ModelOptions& options);
 Model build_resnet50_v1_5(const std::string& name, const ModelOptions& options);
 Model build_inception3(const std::string& name, const ModelOptions& options);

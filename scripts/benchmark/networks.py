@@ -5,6 +5,7 @@ from collections import OrderedDict
 import torch
 import torchvision
 from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock
 
 
 class ClassicDropout(nn.Dropout):
@@ -83,6 +84,29 @@ def vgg16(channels: int, side: int, classes: int) -> nn.Module:
     return model
 
 
+def resnet20(channels: int, side: int, classes: int) -> nn.Module:
+    def block(inputs: int, width: int) -> nn.Module:
+        halves = inputs != width
+        shortcut = nn.Sequential(nn.Conv2d(inputs, width, 1, 2, bias=False), nn.BatchNorm2d(width))
+        unit: nn.Module = BasicBlock(inputs, width, 1 + halves, shortcut if halves else None)
+        return unit
+
+    def stage(inputs: int, width: int) -> nn.Module:
+        return nn.Sequential(block(inputs, width), block(width, width), block(width, width))
+
+    return chain(
+        conv1=nn.Conv2d(channels, 16, 3, padding=1, bias=False),
+        bn1=nn.BatchNorm2d(16),
+        relu=nn.ReLU(inplace=True),
+        layer1=stage(16, 16),
+        layer2=stage(16, 32),
+        layer3=stage(32, 64),
+        pool=nn.AdaptiveAvgPool2d(1),
+        flatten=nn.Flatten(),
+        fc=nn.Linear(64, classes),
+    )
+
+
 def resnet50(channels: int, classes: int, *, strides_first: bool) -> nn.Module:
     net = torchvision.models.resnet50(num_classes=classes)
     net.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
@@ -110,5 +134,5 @@ def build(name: str, channels: int, side: int, classes: int) -> nn.Module:
         return resnet50(channels, classes, strides_first=name == "resnet50")
     if name == "inception3":
         return inception3(channels, classes)
-    builders = {"mlp": mlp, "lenet": lenet, "small_vgg": small_vgg, "vgg16": vgg16}
+    builders = {"mlp": mlp, "lenet": lenet, "small_vgg": small_vgg, "vgg16": vgg16, "resnet20": resnet20}
     return builders[name](channels, side, classes)

@@ -19,6 +19,11 @@ dependencies:
   - libprotobuf
   - isa-l
   - zlib
+  - libjpeg-turbo
+  - libpng
+  - libarchive
+  - openssl
+  - libcurl
   - cli11
   - spdlog>=1.14
   - fmt

@@ -10,4 +10,5 @@ dependencies:
   - cuda-nvrtc
   - libcublas-dev
   - cudnn>=9.8,<9.11  # The last for Pascal and Volta.
+  - libnvjpeg-dev
   - nccl

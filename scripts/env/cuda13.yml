@@ -10,4 +10,5 @@ dependencies:
   - cuda-nvrtc
   - libcublas-dev
   - cudnn=9
+  - libnvjpeg-dev
   - nccl

@@ -68,7 +68,8 @@ enter_environment() {
   export PATH PYTHONPATH=$root/scripts
   FASHION_MNIST_DIR=$(fashion_mnist)
   export FASHION_MNIST_DIR
-  [[ ! -d $root/../shared/data/mnist ]] || export MNIST_DIR=${MNIST_DIR:-$root/../shared/data/mnist}
+  [[ ! -d $root/../shared/data ]] || export PUBLIC_DATA_DIR=${PUBLIC_DATA_DIR:-$root/../shared/data}
+  [[ ! -d ${PUBLIC_DATA_DIR:-}/mnist ]] || export MNIST_DIR=${MNIST_DIR:-$PUBLIC_DATA_DIR/mnist}
   # Open MPI 4 and 5 otherwise refuse root, and more ranks than cores.
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe

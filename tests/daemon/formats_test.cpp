@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "daemon/folder/class_metadata.h"
 #include "daemon/folder/train_folder.h"
 #include "daemon/job/job.h"
 #include "models/weights.h"
@@ -64,7 +65,7 @@ TEST_CASE("checkpoints and weights read back whole") {
   const Scratch scratch;
   run.save(scratch.path() / "checkpoint");
   run.check_checkpoint(scratch.path() / "checkpoint");
-  write_weights(scratch.path() / "weights", run.model, run.state, {0.5F, -1}, {"a", "b\"", "c"});
+  write_weights(scratch.path() / "weights", run.model, run.state, {0.5F, -1}, metadata_of({{"a", "b\"", "c"}}));
   run.check_weights(scratch.path() / "weights");
 }
 

@@ -1,7 +1,7 @@
-#include "data/idx.h"
+#include "data/formats/idx.h"
 
-#include <zlib.h>
-
+#include "data/open.h"
+#include "tests/data/files.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
 
@@ -27,18 +27,8 @@ std::string idx(std::initializer_list<Index> dims, int modulus) {
 std::string images() { return idx({kCount, 2, 3}, 251); }
 std::string labels() { return idx({kCount}, 10); }
 
-std::string gzipped(const std::string& bytes) {
-  const Scratch scratch;
-  const Path path = scratch.path() / "file.gz";
-  gzFile file = gzopen(path.c_str(), "wb");
-  gzwrite(file, bytes.data(), bytes.size());
-  gzclose(file);
-  return contents(path);
-}
-
-std::string with_byte(std::string bytes, std::size_t at, int value) {
-  bytes[at] = static_cast<char>(value);
-  return bytes;
+Data open_idx(const Path& place, const IdxOptions& options) {
+  return open_data({.place = place, .classes = options.classes, .most_held_bytes = options.most_bytes});
 }
 
 std::string refusal(const std::string& image_bytes, const std::string& label_bytes,
@@ -46,7 +36,7 @@ std::string refusal(const std::string& image_bytes, const std::string& label_byt
   const Scratch folder;
   folder.write(kImageFile, image_bytes);
   folder.write(kLabelFile, label_bytes);
-  return message_of([&] { open_idx_data(folder.path(), options); });
+  return message_of([&] { open_idx(folder.path(), options); });
 }
 
 }  // namespace
@@ -60,7 +50,8 @@ TEST_CASE("IDX files are found under the names that people have") {
       {"MNIST/raw/train-images-idx3-ubyte", "MNIST/raw/train-labels-idx1-ubyte"},
       {"emnist-digits-train-images-idx3-ubyte.gz", "emnist-digits-train-labels-idx1-ubyte.gz"},
       {"train-images-idx3-ubyte/train-images.idx3-ubyte",
-       "train-labels-idx1-ubyte/train-labels.idx1-ubyte"}};
+       "train-labels-idx1-ubyte/train-labels.idx1-ubyte"},
+ {"train/train-images-idx3-ubyte", "train/train-labels-idx1-ubyte"}};
   std::string fingerprint;
   for (const auto& names : layouts) {
     // A browser may have unpacked a file and kept its name, so the content has to tell.
@@ -71,12 +62,10 @@ TEST_CASE("IDX files are found under the names that people have") {
       folder.write(names.second, packed ? gzipped(labels()) : labels());
       folder.write("._train-images-idx3-ubyte", "a resource fork");
       folder.write("train-images-idx3-ubyte.gz.md5", "a checksum");
-      const Data data = open_idx_data(folder.path(), kOptions);
-      std::vector<std::uint8_t> pixels(6);
-      data.training->read(2, pixels);
-      CHECK(pixels == std::vector<std::uint8_t>{12, 13, 14, 15, 16, 17});
+      const Data data = open_idx(folder.path(), kOptions);
+      CHECK(read_one(*data.training, 2).bytes == std::string{12, 13, 14, 15, 16, 17});
       CHECK(data.training->label(13) == 3);
-      CHECK(data.class_names.size() == 10);
+      CHECK(data.classes.size() == 10);
       CHECK(!data.validation);
       if (fingerprint.empty()) fingerprint = data.fingerprint;
       CHECK(data.fingerprint == fingerprint);
@@ -90,9 +79,9 @@ TEST_CASE("of several IDX sets none is guessed but one can be named") {
     folder.write(prefix + kImageFile, images());
     folder.write(prefix + kLabelFile, idx({kCount}, prefix == "digits-" ? 10 : 26));
   }
-  CHECK_SAYS(message_of([&] { open_idx_data(folder.path(), kOptions); }), "holds 2 data sets");
+  CHECK_SAYS(message_of([&] { open_idx(folder.path(), kOptions); }), "holds 2 data sets");
   const Path named = folder.path() / "letters-train-labels-idx1-ubyte";
-  CHECK(open_idx_data(named, kOptions).class_names.size() == 26);
+  CHECK(open_idx(named, kOptions).classes.size() == 26);
 }
 
 TEST_CASE("an IDX file that is cut anywhere is refused") {
@@ -134,7 +123,7 @@ TEST_CASE("validation data must go with the training data") {
   const Scratch folder;
   folder.write(kImageFile, images());
   folder.write(kLabelFile, labels());
-  const auto verdict = [&] { return message_of([&] { open_idx_data(folder.path(), kOptions); }); };
+  const auto verdict = [&] { return message_of([&] { open_idx(folder.path(), kOptions); }); };
   folder.write("t10k-images-idx3-ubyte", idx({20, 3, 2}, 7));
   CHECK_SAYS(verdict(), "has no labels beside it");
   folder.write("t10k-labels-idx1-ubyte", idx({20}, 11));

@@ -1,11 +1,14 @@
 import os
 import shlex
+import tarfile
+from pathlib import Path
 
 import pytest
 
-from idx_data import write_data_set
-
 pytest.register_assert_rewrite("jobs", "gpu_double")
+
+from idx_data import write_data_set  # noqa: E402
+from jobs import ONE_HOST  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -39,6 +42,27 @@ class ResultsFile:
             detail = report.longrepr[2].removeprefix("Skipped: ")
         with open(self.path, "a") as file:
             print(report.outcome, report.nodeid, detail, sep="\t", file=file)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def index_folder(tmp_path_factory):
+    """Keeps the tests' indexes out of the user's cache."""
+    ONE_HOST["TRAINERD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def public():
+    if not os.environ.get("PUBLIC_DATA_DIR"):
+        pytest.skip("it takes the public data sets, in $PUBLIC_DATA_DIR")
+    return Path(os.environ["PUBLIC_DATA_DIR"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def cifar(public, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cifar")
+    with tarfile.open(public / "cifar10-jpeg.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -25,9 +25,11 @@ def mpirun(ranks, *options):
 
 
 def command(flags, launcher=(), program=TRAINERD):
-    given = {"device": "cpu"} | flags
+    """The key "data" names a command of `trainerd data`."""
+    given = dict(flags) if "data" in flags else {"device": "cpu"} | flags
+    subcommand = ["data", *given.pop("data").split()] if "data" in given else []
     words = [f"--{name}={value}" for name, value in given.items() if value is not None]
-    return [*map(str, launcher), str(program), *words]
+    return [*map(str, launcher), str(program), *subcommand, *words]
 
 
 def wait_until(condition):

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "data/loader.h"
+#include "data/image/planes.h"
 #include "data/synthetic.h"
 #include "kernels/check/device_suite.h"
 #include "kernels/check/numbers.h"
@@ -122,14 +122,13 @@ TEST_CASE("the GPU resizes images as the loader does") {
   const ImageShape source{3, 9, 14};
   const Data data = make_synthetic_data("mnist", source, 10, 1);
   std::vector<std::uint8_t> pixels(source.size());
-  data.training->read(0, pixels);
+  dynamic_cast<const HeldDataset&>(*data.training).copy(0, pixels);
   const Pages remote = device->allocate(source.size());
   device->copy(pixels, remote.as<std::uint8_t>());
   for (const Index side : {4, 9, 32}) {
     const Shape target{1, 3, side, side};
-    Loader loader({source, {3, side, side}, 1, 0.01F, -1});
-    const std::span expected(loader.load(*data.training, 1, [](Index) { return 0; }).images,
-                             target.size());
+    Planes planes({source, {3, side, side}, 1, 0.01F, -1});
+    const std::span expected(planes.of(pixels.data(), 1), target.size());
     const Pages tensor = device->allocate(device->tensor_bytes(target));
     device->import_images({{1, 3, 9, 14}, target, 0.01F, -1}, remote.as<std::uint8_t>().data(),
                           tensor.as<float>().data());

@@ -1,7 +1,7 @@
 cuda_major = cuda_builds.keys()[-1]
 cuda = cuda_builds[cuda_major]
 
-# It stands for the driver, the runtime, cuDNN, cuBLASLt and NCCL, and holds the emulator.
+# It stands for the driver, the runtime, cuDNN, cuBLASLt, NCCL and nvJPEG, and holds the emulator.
 double = shared_library(
   'gpu_double',
   'doubles/cublas.cpp',
@@ -11,10 +11,11 @@ double = shared_library(
   'doubles/machine.cpp',
   'doubles/memory.cpp',
   'doubles/nccl.cpp',
+  'doubles/nvjpeg.cpp',
   'doubles/runtime.cpp',
   'emulator/emulator.cpp',
   include_directories: root,
-  dependencies: [cuda['headers'], openmp],
+  dependencies: [cuda['headers'], openmp, libjpeg],
   build_by_default: false,
 )
 

@@ -31,12 +31,12 @@ Step run_step(const Model& model, const Backend& backend, const std::vector<floa
   std::fill(arena.as<float>().begin(), arena.as<float>().end(), NAN);
   std::vector<float> sum(model.summed_size);
   Program program(model, backend, std::move(plan), {arena.as<std::byte>(), state, sum});
-  const std::vector<std::int32_t> labels{0, 2, 1, 2};
+  const std::vector<Target> targets{{0}, {2}, {1}, {2}};
   const std::vector<float> images = noise(kSamples * model.input().size(), 0);
   std::vector<std::int32_t> ranks(kSamples);
   std::vector<float> losses(kSamples);
   backend.import_tensor(program.input(), images.data(), program.images());
-  program.forward({.labels = labels.data(), .label_ranks = ranks.data()}, losses);
+  program.forward({.targets = targets.data(), .label_ranks = ranks.data()}, losses);
 
   // What is declared complete is taken at once, as the exchange would take it.
   Step step{Score::of(losses, ranks).loss, std::vector<float>(sum.size(), NAN)};

@@ -10,9 +10,11 @@ struct Taps {
   float centre, radius;
   int begin, end;
 
-  __device__ Taps(int position, int source, int target) {
-    const float stride = static_cast<float>(source) / static_cast<float>(target);
-    centre = (static_cast<float>(position) + 0.5F) * stride - 0.5F;
+  __device__ Taps(int position, int source, int target)
+      : Taps(position, source, target, 0, static_cast<float>(source)) {}
+  __device__ Taps(int position, int source, int target, float start, float extent) {
+    const float stride = extent / static_cast<float>(target);
+    centre = start + (static_cast<float>(position) + 0.5F) * stride - 0.5F;
     radius = fmaxf(stride, 1);
     begin = std::max(static_cast<int>(floorf(centre - radius)) + 1, 0);
     end = std::min(static_cast<int>(ceilf(centre + radius)), source);
@@ -60,6 +62,34 @@ __global__ void import_pixels(Source source, In<std::uint8_t> pixels, Extent tar
   store(sum, tensor[thread_index()]);
 }
 
+// A thread for each target pixel.
+__global__ void cut(In<CutSource> sources, In<std::uint8_t> images, int height, int width,
+                    Out<std::uint8_t> pixels) {
+  const unsigned n = thread_index() / (height * width);
+  if (n >= sources.size) return;
+  const int pixel = static_cast<int>(thread_index() % (height * width));
+  const CutSource source = sources[n];
+  const Cutout& cutout = source.cutout;
+  const int column = cutout.mirror ? width - 1 - pixel % width : pixel % width;
+  const Taps rows(pixel / width, source.height, height, cutout.top, cutout.height);
+  const Taps columns(column, source.width, width, cutout.left, cutout.width);
+  float sums[3] = {};
+  float total_weight = 0;
+  for (int y = rows.begin; y < rows.end; ++y) {
+    for (int x = columns.begin; x < columns.end; ++x) {
+      const float weight = rows.weight(y) * columns.weight(x);
+      const Index first = source.offset + 3 * (Index{y} * source.width + x);
+      UNROLLED for (int c = 0; c < 3; ++c) sums[c] +=
+          weight * static_cast<float>(images[first + c]);
+      total_weight += weight;
+    }
+  }
+  const Index first = 3 * (Index{source.place} * height * width + pixel);
+  UNROLLED for (int c = 0; c < 3; ++c) {
+    pixels[first + c] = static_cast<std::uint8_t>(lroundf(sums[c] / total_weight));
+  }
+}
+
 template <class T>
 __global__ void shift(Extent source, In<Pack<T>> from, Extent target, Out<Pack<T>> to, int down,
                       int right) {
@@ -84,6 +114,13 @@ void import_images(Queue queue, const ImageImport& import, const std::uint8_t* p
            Grid::of(target.packs()), source, {pixels, import.source.size()}, Extent(target),
            {tensor, target.packs()});
   });
+}
+
+void cut_images(Queue queue, std::span<const CutSource> sources,
+                std::span<const std::uint8_t> images, Shape target, std::uint8_t* pixels) {
+  launch(queue, cut, Grid::of(std::ssize(sources) * target.pixels()),
+         {sources.data(), std::ssize(sources)}, {images.data(), std::ssize(images)},
+         static_cast<int>(target.h), static_cast<int>(target.w), {pixels, target.size()});
 }
 
 void shift_images(Queue queue, Nhwc from_layout, const void* from, Nhwc to_layout, void* to,

@@ -41,6 +41,18 @@ void shift_images(Queue queue, Nhwc from_layout, const void* from, Nhwc to_layou
 // `sum` may be one of the others.
 void add_tensors(Queue queue, Index packs, const void* first, const void* second, void* sum);
 
+// A decoded RGB image, and which of the targets it becomes.
+struct CutSource {
+  Index offset;
+  int height;
+  int width;
+  Cutout cutout;
+  int place;
+};
+// Scales each cutout to the target's size, with antialiasing.
+void cut_images(Queue queue, std::span<const CutSource> sources,
+                std::span<const std::uint8_t> images, Shape target, std::uint8_t* pixels);
+
 // As in Backend and Device. Flat buffers start on a grain, and hold whole ones.
 void import_images(Queue queue, const ImageImport& import, const std::uint8_t* pixels,
                    void* tensor);

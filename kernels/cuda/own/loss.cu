@@ -27,7 +27,7 @@ __device__ float across_warp(float value, const Combine& combine) {
 
 // A warp for each sample.
 template <class T>
-__global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<std::int32_t> labels,
+__global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<Target> targets,
                               Out<float> losses, Out<std::int32_t> label_ranks,
                               Out<Normalizer> normalizers) {
   const unsigned n = thread_index() / kWarpThreads;
@@ -39,7 +39,8 @@ __global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<std::int32_t>
     }
   };
   const auto plus = [](float a, float b) { return a + b; };
-  const int label = labels[n];
+  const Target target = targets[n];
+  const int label = target.label;
   float largest = -INFINITY;
   float own = 0;
   for_each_own([&](int c, float logit) {
@@ -51,31 +52,36 @@ __global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<std::int32_t>
 
   float sum = 0;
   float rank = 0;
+  float shortfall = 0;
   for_each_own([&](int c, float logit) {
     sum += expf(logit - largest);
+    shortfall += target.amount_of(c, shape.classes) * (largest - logit);
     if (logit > own || (logit == own && c < label)) ++rank;
   });
   sum = across_warp(sum, plus);
   rank = across_warp(rank, plus);
+  shortfall = across_warp(shortfall, plus);
   if (threadIdx.x % kWarpThreads > 0) return;
-  losses[n] = logf(sum) + (largest - own);
+  losses[n] = target.total() * logf(sum) + shortfall;
   label_ranks[n] = static_cast<std::int32_t>(rank);
   normalizers[n] = {largest, sum};
 }
 
 template <class T>
-__global__ void cross_entropy_gradient(Logits shape, In<Pack<T>> logits, In<std::int32_t> labels,
+__global__ void cross_entropy_gradient(Logits shape, In<Pack<T>> logits, In<Target> targets,
                                        In<Normalizer> normalizers, In<float> weights,
                                        Out<Pack<T>> gradient) {
   const unsigned i = thread_index();
   if (i >= gradient.size) return;
   const unsigned n = i / shape.row_packs;
   const Normalizer normalizer = normalizers[n];
+  const Target target = targets[n];
   Lanes x = load(logits[i]);
   FOR_EACH_LANE {
     const int c = static_cast<int>(i % shape.row_packs) * kLanes + lane;
     const float probability = expf(x[lane] - normalizer.largest) / normalizer.sum;
-    x[lane] = c < shape.classes ? (probability - (c == labels[n] ? 1.0F : 0.0F)) * weights[n] : 0;
+    const float error = target.total() * probability - target.amount_of(c, shape.classes);
+    x[lane] = c < shape.classes ? error * weights[n] : 0;
   }
   store(x, gradient[i]);
 }
@@ -94,12 +100,12 @@ class LossKernel final : public Kernel {
   }
   void forward(const Operands& at, const SliceContext& slice) override {
     launch(queue_, cross_entropy<T>, Grid::of(samples_ * kWarpThreads), shape_,
-           {at.inputs[0], packs_}, {slice.labels, samples_}, {at.output, samples_},
+           {at.inputs[0], packs_}, {slice.targets, samples_}, {at.output, samples_},
            {slice.label_ranks, samples_}, {at.saved, samples_});
   }
   void backward(const Operands& at, const SliceContext& slice) override {
     launch(queue_, cross_entropy_gradient<T>, Grid::of(packs_), shape_, {at.inputs[0], packs_},
-           {slice.labels, samples_}, {at.saved, samples_}, {at.output_gradient, samples_},
+           {slice.targets, samples_}, {at.saved, samples_}, {at.output_gradient, samples_},
            {at.input_gradients[0], packs_});
   }
 

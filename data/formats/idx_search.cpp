@@ -1,4 +1,4 @@
-#include "data/idx_search.h"
+#include "data/formats/idx_search.h"
 
 #include <algorithm>
 #include <map>
@@ -6,11 +6,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/formats/names.h"
 
 namespace trainerd {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int kMostLevels = 4;  // As in data/FashionMNIST/raw/NAME/NAME.
 constexpr Index kMostEntries = 20'000;
@@ -45,37 +44,38 @@ using Files = std::map<std::pair<std::string, bool>, Path>;
 // Sets by their folder and the prefix of their names.
 using Sets = std::map<std::pair<Path, std::string>, Files>;
 
-// Some archives put each file in a folder of its own name, which does not count.
+// Some archives put each file in a folder of its own name or its split's, which does not count.
 Path home_of(const Path& file) {
   const Path folder = file.parent_path();
-  return role_of(folder) ? folder.parent_path() : folder;
+  return role_of(folder) || split_called(folder.filename().native()) != Split::unnamed
+             ? folder.parent_path()
+             : folder;
 }
 
 // In name order, which puts a plain file before its gzipped twin.
-std::vector<Path> visible_entries(const Path& folder, Index& budget) {
-  std::vector<Path> paths;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != fs::end(at) && budget > 0;
-       at.increment(error), --budget) {
-    const std::string name = at->path().filename().string();
-    if (!name.starts_with('.') && name != "__MACOSX") paths.push_back(at->path());
+std::vector<FolderEntry> entries_within(const Storage& storage, const Path& folder, Index& budget) {
+  try {
+    std::vector<FolderEntry> entries =
+        budget > 0 ? storage.list(folder) : std::vector<FolderEntry>();
+    budget -= std::ssize(entries);
+    return entries;
+  } catch (const BadInput&) {
+    return {};  // Someone else's folder.
   }
-  std::sort(paths.begin(), paths.end());
-  return paths;
 }
 
 // The sets nearest to the top.
-Sets search(const Path& top) {
+Sets search(const Storage& storage, const Path& top) {
   Sets sets;
   Index budget = kMostEntries;
   std::vector<Path> folders{top};
   for (int level = 0; level < kMostLevels && sets.empty(); ++level) {
     std::vector<Path> below;
     for (std::size_t i = 0; i < folders.size(); ++i) {
-      for (const Path& path : visible_entries(folders[i], budget)) {
+      for (const FolderEntry& entry : entries_within(storage, folders[i], budget)) {
+        const Path path = folders[i] / entry.name;
         const std::optional<Role> role = role_of(path);
-        std::error_code ignored;
-        if (fs::is_directory(path, ignored)) {
+        if (entry.is_folder) {
           (role ? folders : below).push_back(path);
         } else if (role) {
           sets[{home_of(path), role->prefix}].try_emplace({role->split, role->is_images}, path);
@@ -102,14 +102,8 @@ std::optional<IdxPair> pair_of(const Files& files, std::initializer_list<const c
   return std::nullopt;
 }
 
-Files only_set_in(const Path& folder) {
-  std::error_code error;
-  const fs::directory_iterator probe(folder, error);
-  if (error == std::errc::no_such_file_or_directory) {
-    throw BadInput("the data folder {} does not exist. Check --data_dir", folder.string());
-  }
-  if (error) throw BadInput("cannot read the data folder {}: {}", folder.string(), error.message());
-  const Sets sets = search(folder);
+Files only_set_in(const Storage& storage, const Path& folder) {
+  const Sets sets = search(storage, folder);
   if (sets.size() <= 1) return sets.empty() ? Files() : sets.begin()->second;
   throw BadInput(
       "{} holds {} data sets. Give --data_dir one file of the one you want, like {} or {}",
@@ -119,20 +113,16 @@ Files only_set_in(const Path& folder) {
 
 }  // namespace
 
-IdxSet find_idx_set(const Path& place) {
-  std::error_code ignored;
-  const std::optional<Role> role =
-      fs::is_regular_file(place, ignored) ? role_of(place) : std::nullopt;
-  const Files files =
-      role ? search(home_of(place))[{home_of(place), role->prefix}] : only_set_in(place);
-  IdxSet set{pair_of(files, {"train", "training"}),
-             pair_of(files, {"validation", "val", "t10k", "test"})};
-  if (!set.training && !set.validation) {
-    throw BadInput(
-        "{} holds no IDX data. It should have files like train-images-idx3-ubyte and "
-        "train-labels-idx1-ubyte, plain or gzipped",
-        place.string());
+std::optional<IdxSet> find_idx_set(const Storage& storage, const Path& place) {
+  Files files;
+  if (storage.stamp(place).value_or(Stamp()).is_folder) {
+    files = only_set_in(storage, place);
+  } else if (const std::optional<Role> role = role_of(place)) {
+    files = search(storage, home_of(place))[{home_of(place), role->prefix}];
   }
+  IdxSet set{place, pair_of(files, {"train", "training"}),
+             pair_of(files, {"validation", "val", "t10k", "test"})};
+  if (!set.training && !set.validation) return std::nullopt;
   return set;
 }
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "base/file.h"
+#include "data/storage/storage.h"
 
 namespace trainerd {
 
@@ -12,12 +12,13 @@ struct IdxPair {
 };
 
 struct IdxSet {
+  Path place;
   std::optional<IdxPair> training;
   std::optional<IdxPair> validation;
 };
 
 // Finds the one set of IDX files in a folder or its subfolders. Where there are several, `place`
 // can name any file of the one that is wanted. Throws BadInput.
-IdxSet find_idx_set(const Path& place);
+std::optional<IdxSet> find_idx_set(const Storage& storage, const Path& place);
 
 }  // namespace trainerd

@@ -1,4 +1,4 @@
-#include "data/idx.h"
+#include "data/formats/idx.h"
 
 #include <algorithm>
 #include <array>
@@ -6,13 +6,12 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "data/idx_file.h"
-#include "data/idx_search.h"
+#include "data/formats/idx_file.h"
 
 namespace trainerd {
 namespace {
 
-class IdxDataset final : public Dataset {
+class IdxDataset final : public HeldDataset {
  public:
   IdxDataset(const IdxPair& paths, Index most_bytes)
       : labels_(read_idx_file(paths.labels, most_bytes)),
@@ -39,7 +38,7 @@ class IdxDataset final : public Dataset {
   Index size() const override { return labels_.dims[0]; }
   ImageShape shape() const override { return shape_; }
   std::int32_t label(Index index) const override { return labels_.values()[index]; }
-  void read(Index index, std::span<std::uint8_t> pixels) const override {
+  void copy(Index index, Pixels pixels) const override {
     std::copy_n(&images_.values()[index * shape_.size()], shape_.size(), pixels.begin());
   }
 
@@ -104,11 +103,10 @@ bool is_fashion_mnist(const IdxFile& labels) {
 
 }  // namespace
 
-Data open_idx_data(const Path& place, const IdxOptions& options) {
-  const IdxSet set = find_idx_set(place);
+Data open_idx_data(const IdxSet& set, const IdxOptions& options) {
   const std::optional<IdxPair>& needed = options.validation_only ? set.validation : set.training;
   if (!needed) {
-    throw BadInput("{} has no {}-images-idx3-ubyte, nor its labels", place.string(),
+    throw BadInput("{} has no {}-images-idx3-ubyte, nor its labels", set.place.string(),
                    options.validation_only ? "t10k" : "train");
   }
   auto main = std::make_unique<IdxDataset>(*needed, options.most_bytes);
@@ -117,11 +115,14 @@ Data open_idx_data(const Path& place, const IdxOptions& options) {
 
   Data data;
   data.name = needed->images.parent_path().filename().string();
-  data.class_names = numbered_classes(classes);
+  data.format = "IDX";
+  data.common_shape = main->shape();
+  data.is_held = true;
+  data.classes = ClassMap::numbered(classes);
   if (classes == 10 && is_fashion_mnist(main->labels())) {
     data.name = "fashion-mnist";
-    data.class_names = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
-                        "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
+    data.classes.names = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+                          "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
   }
   data.fingerprint =
       fmt::format("{} images of {} with checksum {:08x}{:08x}", main->size(),

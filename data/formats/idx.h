@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/file.h"
 #include "data/dataset.h"
+#include "data/formats/idx_search.h"
 
 namespace trainerd {
 
@@ -12,6 +12,6 @@ struct IdxOptions {
 };
 
 // Reads and checks all of an MNIST-style data set. Throws BadInput.
-Data open_idx_data(const Path& place, const IdxOptions& options);
+Data open_idx_data(const IdxSet& set, const IdxOptions& options);
 
 }  // namespace trainerd

@@ -1,0 +1,60 @@
+#include "base/crew.h"
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "base/index.h"
+
+namespace trainerd {
+
+struct Crew::Queue {
+  std::mutex mutex;
+  std::condition_variable has_news;
+  std::deque<std::function<void()>> tasks;
+  std::vector<std::thread> threads;
+  Index busy = 0;
+  bool is_closed = false;
+
+  void serve() {
+    std::unique_lock lock(mutex);
+    while (true) {
+      has_news.wait(lock, [&] { return is_closed || !tasks.empty(); });
+      if (is_closed) return;
+      std::function<void()> task = std::move(tasks.front());
+      tasks.pop_front();
+      ++busy;
+      lock.unlock();
+      task();
+      task = nullptr;
+      lock.lock();
+      --busy;
+      if (is_closed) has_news.notify_all();
+    }
+  }
+};
+
+Crew::Crew(int threads) : queue_(std::make_shared<Queue>()), most_threads_(threads) {}
+
+Crew::~Crew() {
+  std::unique_lock lock(queue_->mutex);
+  queue_->is_closed = true;
+  queue_->tasks.clear();
+  queue_->has_news.notify_all();
+  const bool is_idle =
+      queue_->has_news.wait_for(lock, std::chrono::seconds(1), [&] { return queue_->busy == 0; });
+  lock.unlock();
+  for (std::thread& thread : queue_->threads) is_idle ? thread.join() : thread.detach();
+}
+
+void Crew::enqueue(std::function<void()> task) {
+  const std::lock_guard lock(queue_->mutex);
+  queue_->tasks.push_back(std::move(task));
+  const Index wanted = std::min<Index>(queue_->busy + std::ssize(queue_->tasks), most_threads_);
+  if (std::ssize(queue_->threads) < wanted) {
+    queue_->threads.emplace_back([queue = queue_] { queue->serve(); });
+  }
+  queue_->has_news.notify_one();
+}
+
+}  // namespace trainerd

@@ -1,0 +1,42 @@
+#include "base/progress.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "base/log.h"
+#include "base/text.h"
+
+namespace trainerd {
+
+using namespace std::chrono_literals;
+
+Progress::Progress(std::string task, Index total)
+    : task_(std::move(task)),
+      total_(std::max<Index>(total, 1)),
+      is_terminal_(isatty(STDERR_FILENO) == 1 && !logs_only_errors()) {}
+
+void Progress::show(Index done) {
+  const Clock::time_point now = Clock::now();
+  if (now - shown_ < (is_terminal_ ? 100ms : 10s)) return;
+  shown_ = now;
+  const double share = std::min(static_cast<double>(done) / static_cast<double>(total_), 1.0);
+  std::string state = fmt::format("{:.0f}%", 100 * share);
+  if (share > 0) {
+    const double seconds = std::chrono::duration<double>(now - began_).count();
+    state += fmt::format(", {} left", format_duration(seconds * (1 - share) / share));
+  }
+  if (!is_terminal_) return log_info(fmt::format("{}: {}", task_, state));
+  constexpr int kWidth = 20;
+  const std::string filled(static_cast<std::size_t>(kWidth * share), '=');
+  std::fputs(fmt::format("\r\x1B[K{} [{:<{}}] {}", task_, filled, kWidth, state).c_str(), stderr);
+  is_drawn_ = true;
+}
+
+void Progress::clear() {
+  if (std::exchange(is_drawn_, false)) std::fputs("\r\x1B[K", stderr);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,175 @@
+#include "data/assemble.h"
+
+#include <array>
+#include <set>
+
+#include "base/checksum.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "data/record_set.h"
+
+namespace trainerd {
+namespace {
+
+constexpr Index kBlockBytes = 2 << 20;
+
+const char* name_of(Scan::Format format) {
+  constexpr std::array kNames{"", "TFRecord", "tar", "CIFAR", "class folders", "a table of labels"};
+  return kNames.at(static_cast<int>(format));
+}
+
+class Assembler {
+ public:
+  Assembler(const Layout& layout, std::shared_ptr<Holdings> holdings)
+      : layout_(layout), holdings_(std::move(holdings)), scans_(holdings_->scans) {
+    for (std::size_t i = 0; i < scans_.size(); ++i) {
+      for (Label& label : scans_[i].labels) {
+        if (layout.sources[i].split != Split::unnamed && scans_[i].format != Scan::Format::cifar) {
+          label.split = layout.sources[i].split;
+        }
+        if (label.split == Split::unnamed) label.split = layout.sources[i].split;
+        if (!label.is_missing()) labels_[label.split].insert({label.number, label.name});
+      }
+    }
+  }
+
+  Data run(const DataOptions& options) {
+    const std::optional<Split> validation = choose_validation(options);
+    const std::optional<Split> training = first_of({Split::training, Split::unnamed});
+    if (training == Split::training && labels_.contains(Split::unnamed)) {
+      log_warning("records whose files are not named after a split are left out");
+    }
+    data_.name = layout_.name;
+    data_.classes = options.known_classes ? *options.known_classes
+                                          : ClassMap::of(labels_of(training), labels_of(validation),
+                                                         listed_names(), options.classes);
+    for (std::size_t i = 0; i < scans_.size(); ++i) note_flaws(i, training, validation);
+    data_.validation = take(validation);
+    data_.training = take(training);
+    if (data_.training || data_.validation) return std::move(data_);
+    throw BadInput("{} holds no labelled image that can be read{}", options.place.string(),
+                   data_.flaws.empty() ? "" : ": " + data_.flaws[0]);
+  }
+
+ private:
+  std::optional<Split> first_of(std::initializer_list<Split> splits) const {
+    for (const Split split : splits) {
+      if (labels_.contains(split)) return split;
+    }
+    return std::nullopt;
+  }
+
+  // A competition's test images are often all in one folder that is called "unknown".
+  std::optional<Split> choose_validation(const DataOptions& options) const {
+    const std::optional<Split> split = first_of({Split::validation, Split::test});
+    const std::vector<Label> training = labels_of(first_of({Split::training, Split::unnamed}));
+    const std::vector<Label> own = labels_of(split);
+    if (training.empty() || own.empty()) return split;
+    if (options.validation_fraction > 0) return std::nullopt;
+    if (own[0].number) return split;
+    const std::vector<Index> classes =
+        ClassMap::of(training, {}, listed_names(), 0).classes_of(own);
+    if (*std::max_element(classes.begin(), classes.end()) >= 0) return split;
+    log_warning(fmt::format(
+        "the validation data is left out, since none of its classes, such as '{}', is one of the "
+        "training data's",
+        own[0].name));
+    return std::nullopt;
+  }
+
+  std::vector<Label> labels_of(std::optional<Split> split) const {
+    if (!split) return {};
+    return {labels_.at(*split).begin(), labels_.at(*split).end()};
+  }
+
+  std::vector<std::string> listed_names() const {
+    for (const Scan& scan : scans_) {
+      if (!scan.class_names.empty()) return scan.class_names;
+    }
+    return layout_.class_names;
+  }
+
+  // A split that is all damage has no labels, so flaws count unless their split was passed over.
+  void note_flaws(Index i, std::optional<Split> training, std::optional<Split> validation) {
+    const Split split = layout_.sources[i].split;
+    const bool is_passed_over = split != training && split != validation && labels_.contains(split);
+    if (is_passed_over) return;
+    for (const Flaw& flaw : scans_[i].flaws) {
+      data_.flaws.push_back(fmt::format(
+          "{} at {} {}", (layout_.root / layout_.sources[i].path).string(), flaw.place, flaw.what));
+    }
+  }
+
+  SharedDataset take(std::optional<Split> split) {
+    const std::vector<Label> labels = labels_of(split);
+    const std::vector<Index> classes = data_.classes.classes_of(labels);
+    std::vector<Part> parts;
+    for (Index i = 0; i < std::ssize(scans_); ++i) {
+      Scan& scan = scans_[i];
+      std::vector<Index> own_classes;
+      for (const Label& label : scan.labels) {
+        const auto found =
+            std::lower_bound(labels.begin(), labels.end(), Label{label.number, label.name});
+        const bool is_known = label.split == split && !label.is_missing();
+        own_classes.push_back(is_known ? classes[found - labels.begin()] : -1);
+      }
+      std::vector<Record>& taken = parts.emplace_back(Part{i, {}}).records;
+      std::erase_if(scan.records, [&](Record record) {
+        const Label& label = scan.labels[record.label];
+        if (label.split != split) return false;
+        if (own_classes[record.label] < 0) {
+          data_.flaws.push_back(
+              fmt::format("{} {}", holdings_->name_of(i, record), fault_of(label)));
+        } else {
+          record.label = own_classes[record.label];
+          taken.push_back(record);
+        }
+        return true;
+      });
+      taken.shrink_to_fit();
+      scan.records.shrink_to_fit();
+      if (!taken.empty()) data_.format = name_of(scan.format);
+    }
+    return make_record_set(holdings_, std::move(parts));
+  }
+
+  std::string fault_of(const Label& label) const {
+    if (label.is_missing()) return "has no label";
+    return fmt::format("has the label {}, which is none of the {} classes",
+                       label.number ? std::to_string(*label.number) : "'" + label.name + "'",
+                       data_.classes.size());
+  }
+
+  const Layout& layout_;
+  std::shared_ptr<Holdings> holdings_;
+  std::vector<Scan>& scans_;
+  std::map<Split, std::set<Label>> labels_;
+  Data data_;
+};
+
+}  // namespace
+
+Data assemble(const SharedStorage& storage, const Layout& layout, DataIndex index,
+              const DataOptions& options) {
+  const auto holdings = std::make_shared<Holdings>();
+  holdings->storage = storage;
+  holdings->root = layout.root;
+  holdings->scans = std::move(index.scans);
+  holdings->block_bytes = kBlockBytes;
+  Index total_bytes = 0;
+  std::string identity = layout.root.string();
+  for (const Scan& scan : holdings->scans) {
+    constexpr Index kTypicalFileBytes = 1 << 17;
+    const Stamp& stamp = scan.stamps[0].second;
+    total_bytes += scan.is_of_files() ? std::ssize(scan.records) * kTypicalFileBytes : stamp.size;
+    identity += fmt::format(" {} {}", stamp.size, stamp.modified_nanoseconds);
+    // A block of a gzipped shard begins with unpacking from an access point to it.
+    if (!scan.access_points.empty()) {
+      holdings->block_bytes = std::max(kBlockBytes, 4 * index.access_spacing);
+    }
+  }
+  if (options.cache) holdings->cache.emplace(*options.cache, identity, total_bytes);
+  return Assembler(layout, holdings).run(options);
+}
+
+}  // namespace trainerd

@@ -1,0 +1,102 @@
+#include "data/formats/tar_reader.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <utility>
+
+namespace trainerd {
+namespace {
+
+constexpr Index kBlockBytes = 512;
+constexpr Index kPieceBytes = 1 << 16;
+constexpr Index kMostMemberBytes = Index{1} << 43;
+
+}  // namespace
+
+TarReader::TarReader(Stream& stream, ScanBuilder& builder)
+    : stream_(stream), builder_(builder), archive_(archive_read_new(), archive_read_free) {
+  archive_read_support_format_tar(archive_.get());
+  // Without these, a damaged first header or a zeroed stretch would hide all that follows.
+  archive_read_set_format(archive_.get(), ARCHIVE_FORMAT_TAR);
+  archive_read_set_format_option(archive_.get(), "tar", "read_concatenated_archives", "1");
+  archive_read_set_format_option(archive_.get(), "tar", "mac-ext", nullptr);
+  const auto lend = [](archive* /*archive*/, void* reader, const void** bytes) -> la_ssize_t {
+    TarReader& self = *static_cast<TarReader*>(reader);
+    try {
+      self.stream_.skip(self.lent_bytes_);
+      const std::string_view piece = self.stream_.peek(kPieceBytes);
+      *bytes = piece.data();
+      return self.lent_bytes_ = std::ssize(piece);
+    } catch (...) {
+      self.storage_error_ = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+  };
+  if (archive_read_open(archive_.get(), this, nullptr, lend, nullptr) != ARCHIVE_OK) end_early();
+}
+
+std::optional<TarReader::Member> TarReader::next() {
+  for (bool is_lost = false; !has_ended_;) {
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(archive_.get(), &entry);
+    const Index header = round_up(last_member_.end, kBlockBytes);
+    if (status == ARCHIVE_RETRY) {
+      if (!std::exchange(is_lost, true)) builder_.add_flaw(header, "has a damaged tar header");
+      continue;
+    }
+    // Blocks of zeros close an archive, so one without them was cut between two members.
+    const Index position = archive_filter_bytes(archive_.get(), 0);
+    if (status == ARCHIVE_EOF && position > header && !storage_error_) {
+      stream_.skip_rest();
+      break;
+    }
+    if (status != ARCHIVE_OK && status != ARCHIVE_WARN) {
+      if (!is_lost) last_member_.begin = std::min(header, position);
+      end_early();
+      if (is_lost) builder_.scan.flaws.pop_back();
+      break;
+    }
+    is_lost = false;
+    const Index size = std::clamp<Index>(archive_entry_size(entry), 0, kMostMemberBytes);
+    const char* path = archive_entry_pathname(entry);
+    if (path == nullptr) path = archive_entry_pathname_utf8(entry);
+    if (archive_entry_sparse_count(entry) > 0) {
+      last_member_ = {position, position};
+      builder_.add_flaw(position, "is a sparse file");
+      continue;
+    }
+    last_member_ = {position, position + size};
+    if (!stream_.may_reach(last_member_.end)) {
+      end_early();
+    } else if (archive_entry_hardlink(entry) != nullptr ||
+               archive_entry_filetype(entry) == AE_IFLNK) {
+      if (path != nullptr && is_named_like_image(path)) builder_.add_flaw(header, "is only a link");
+    } else if (archive_entry_filetype(entry) == AE_IFREG && path != nullptr) {
+      return Member{path, last_member_};
+    }
+  }
+  has_ended_ = true;
+  return std::nullopt;
+}
+
+std::string TarReader::read(Index count) {
+  std::string bytes(has_ended_ ? 0 : count, '\0');
+  if (bytes.empty()) return bytes;
+  const la_ssize_t filled = archive_read_data(archive_.get(), bytes.data(), bytes.size());
+  if (filled < 0) end_early();
+  bytes.resize(std::max<Index>(filled, 0));
+  return bytes;
+}
+
+void TarReader::end_early() {
+  if (storage_error_) std::rethrow_exception(storage_error_);
+  has_ended_ = true;
+  const bool is_cut = !stream_.may_reach(last_member_.end) ||
+                      std::ssize(stream_.peek(lent_bytes_ + 1)) <= lent_bytes_;
+  stream_.skip_rest();
+  builder_.add_flaw(last_member_.begin,
+                    is_cut ? "is cut short" : "is damaged, and all after it lost");
+}
+
+}  // namespace trainerd

@@ -1,0 +1,51 @@
+#include "data/image/planes.h"
+
+#include "base/parallel.h"
+#include "data/image/resize.h"
+
+namespace trainerd {
+namespace {
+
+Taps taps_between(Index source, Index target) {
+  return {0, static_cast<double>(source), source, target};
+}
+
+}  // namespace
+
+Planes::Planes(const Options& options)
+    : options_(options),
+      rows_(taps_between(options.source.height, options.target.height)),
+      columns_(taps_between(options.source.width, options.target.width)),
+      images_(options.most_samples * options.target.size() * kFloatBytes) {}
+
+const float* Planes::of(const std::uint8_t* pixels, Index count) {
+  parallel_for(count, [&](Index n) {
+    const std::uint8_t* own = pixels + n * options_.source.size();
+    float* image = &images_.as<float>()[n * options_.target.size()];
+    if (options_.source != options_.target) return resize(own, image);
+    to_planes(options_.source, own, options_.scale, options_.offset, image);
+  });
+  return images_.as<float>().data();
+}
+
+void Planes::resize(const std::uint8_t* pixels, float* image) const {
+  const ImageShape source = options_.source;
+  for (Index c = 0; c < source.channels; ++c) {
+    for (Index row = 0; row < options_.target.height; ++row) {
+      for (Index column = 0; column < options_.target.width; ++column) {
+        float sum = 0;
+        for (Index y = 0; y < rows_.count; ++y) {
+          for (Index x = 0; x < columns_.count; ++x) {
+            const Index pixel = (rows_.first[row] + y) * source.width + columns_.first[column] + x;
+            sum += rows_.weights[row * rows_.count + y] *
+                   columns_.weights[column * columns_.count + x] *
+                   static_cast<float>(pixels[pixel * source.channels + c]);
+          }
+        }
+        *image++ = sum * options_.scale + options_.offset;
+      }
+    }
+  }
+}
+
+}  // namespace trainerd

@@ -1,0 +1,156 @@
+// Highway compiles this file once for each instruction set.
+
+#include "data/image/resize.h"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "data/image/taps.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "data/image/resize.cpp"
+#include <hwy/foreach_target.h>
+// The rest of Highway must follow that.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace trainerd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::CappedTag<float, 16>;
+using Bytes = hn::Rebind<std::uint8_t, Floats>;
+using Channels = hn::CappedTag<float, 4>;
+constexpr Index kSlack = 16;
+
+HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
+HWY_INLINE hn::Vec<Floats> widened(hn::Vec<Bytes> bytes) {
+  return hn::ConvertTo(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), bytes));
+}
+
+// Calls body(count), with a constant for the counts of most crops, so that their loops unroll.
+template <class Body>
+HWY_INLINE void with_count(Index count, const Body& body) {
+  if (count == 2) return body(std::integral_constant<Index, 2>());
+  if (count == 3) return body(std::integral_constant<Index, 3>());
+  if (count == 4) return body(std::integral_constant<Index, 4>());
+  body(count);
+}
+
+template <class Count>
+HWY_INLINE void blend_rows(const std::uint8_t* top, Index stride, Count count,
+                           const float* HWY_RESTRICT weights, Index length,
+                           float* HWY_RESTRICT blend) {
+  for (Index i = 0; i < length; i += lanes()) {
+    auto sum = hn::Zero(Floats());
+    for (Index tap = 0; tap < count; ++tap) {
+      sum = hn::MulAdd(widened(hn::LoadU(Bytes(), top + tap * stride + i)),
+                       hn::Set(Floats(), weights[tap]), sum);
+    }
+    hn::StoreU(sum, Floats(), blend + i);
+  }
+}
+
+// A pixel's channels are the lanes. The spare ones hold its neighbour's, and are overwritten next.
+template <class Count>
+HWY_INLINE void blend_columns(const float* HWY_RESTRICT row, Index channels, Count count,
+                              const Taps& taps, float* HWY_RESTRICT blend) {
+  const float* HWY_RESTRICT weights = taps.weights.data();
+  for (const Index first : taps.first) {
+    const float* from = row + first * channels;
+    for (Index c = 0; c < 4; c += static_cast<Index>(hn::Lanes(Channels()))) {
+      auto sum = hn::Mul(hn::LoadU(Channels(), from + c), hn::Set(Channels(), weights[0]));
+      for (Index tap = 1; tap < count; ++tap) {
+        sum = hn::MulAdd(hn::LoadU(Channels(), from + tap * channels + c),
+                         hn::Set(Channels(), weights[tap]), sum);
+      }
+      hn::StoreU(sum, Channels(), blend + c);
+    }
+    weights += count;
+    blend += channels;
+  }
+}
+
+HWY_INLINE void round_to_bytes(const float* values, Index length, std::uint8_t* bytes) {
+  for (Index i = 0; i < length; i += lanes()) {
+    hn::StoreU(hn::DemoteTo(Bytes(), hn::NearestInt(hn::LoadU(Floats(), values + i))), Bytes(),
+               bytes + i);
+  }
+}
+
+void filter(const Patch& patch, const Taps& rows, const Taps& columns, std::uint8_t* pixels) {
+  const Index row_bytes = std::ssize(columns.first) * patch.channels;
+  std::vector<float> tall(patch.row_bytes() + kSlack);
+  std::vector<float> wide(row_bytes + kSlack);
+  std::vector<std::uint8_t> bytes(row_bytes + kSlack);
+  for (Index y = 0; y < std::ssize(rows.first); ++y) {
+    with_count(rows.count, [&](auto count) HWY_ATTR {
+      blend_rows(patch.row(rows.first[y]), patch.row_bytes(), count, &rows.weights[y * count],
+                 patch.row_bytes(), tall.data());
+    });
+    with_count(columns.count, [&](auto count) HWY_ATTR {
+      blend_columns(tall.data(), patch.channels, count, columns, wide.data());
+    });
+    round_to_bytes(wide.data(), row_bytes, bytes.data());
+    std::memcpy(pixels + y * row_bytes, bytes.data(), row_bytes);
+  }
+}
+
+void split_planes(ImageShape shape, const std::uint8_t* pixels, float scale, float offset,
+                  float* planes) {
+  const Index area = shape.height * shape.width;
+  const auto store = [&](hn::Vec<Bytes> bytes, Index place) HWY_ATTR {
+    const auto scaled = hn::Mul(widened(bytes), hn::Set(Floats(), scale));
+    hn::StoreU(hn::Add(scaled, hn::Set(Floats(), offset)), Floats(), planes + place);
+  };
+  Index i = 0;
+  for (; shape.channels == 1 && i + lanes() <= area; i += lanes()) {
+    store(hn::LoadU(Bytes(), pixels + i), i);
+  }
+  for (; shape.channels == 3 && i + lanes() <= area; i += lanes()) {
+    hn::Vec<Bytes> red, green, blue;
+    hn::LoadInterleaved3(Bytes(), pixels + 3 * i, red, green, blue);
+    store(red, i);
+    store(green, area + i);
+    store(blue, 2 * area + i);
+  }
+  for (; i < area; ++i) {
+    for (Index c = 0; c < shape.channels; ++c) {
+      planes[c * area + i] = static_cast<float>(pixels[i * shape.channels + c]) * scale + offset;
+    }
+  }
+}
+
+}  // namespace trainerd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace trainerd {
+
+HWY_EXPORT(filter);
+HWY_EXPORT(split_planes);
+
+void resize(const Patch& patch, const Region& region, bool mirror, ImageShape target,
+            Pixels pixels) {
+  const bool is_whole = patch.columns == Range{0, target.width} &&
+                        patch.rows == Range{0, target.height} &&
+                        region.width == static_cast<double>(target.width) &&
+                        region.height == static_cast<double>(target.height);
+  if (is_whole && !mirror) {
+    std::copy_n(patch.row(0), target.size(), pixels.begin());
+    return;
+  }
+  const Taps rows(region.top - static_cast<double>(patch.rows.begin), region.height,
+                  patch.rows.size(), target.height);
+  const Taps columns(region.left - static_cast<double>(patch.columns.begin), region.width,
+                     patch.columns.size(), target.width, mirror);
+  HWY_DYNAMIC_DISPATCH(filter)(patch, rows, columns, pixels.data());
+}
+
+void to_planes(ImageShape shape, const std::uint8_t* pixels, float scale, float offset,
+               float* planes) {
+  HWY_DYNAMIC_DISPATCH(split_planes)(shape, pixels, scale, offset, planes);
+}
+
+}  // namespace trainerd
+#endif

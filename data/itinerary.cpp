@@ -1,0 +1,78 @@
+#include "data/itinerary.h"
+
+#include <numeric>
+
+#include "data/lanes.h"
+
+namespace trainerd {
+namespace {
+
+// This is part of the order, so its results must not change.
+Index block_length_for(const Dataset& dataset) {
+  constexpr Index kSortedRun = 8;
+  constexpr Index kVisitsToClass = 64;
+  constexpr Index kLeastLength = 16;
+  Index bytes = 1;
+  Index runs = 0;  // Of one class.
+  for (Index i = 0, last_label = -1; i < dataset.size(); ++i) {
+    bytes += dataset.stored_bytes(i);
+    const Index label = dataset.label(i);
+    runs += label != last_label ? 1 : 0;
+    last_label = label;
+  }
+  const Index length = std::max<Index>(dataset.block_bytes() / ceil_div(bytes, dataset.size()), 1);
+  // Where a stretch holds several sorted classes, long blocks would bring each in a few bursts.
+  const Index run = dataset.size() / runs;
+  if (run < kSortedRun || 2 * runs <= LaneOrder::kStretches) return length;
+  return std::min(length, std::max(run / kVisitsToClass, kLeastLength));
+}
+
+}  // namespace
+
+std::vector<Range> SliceShare::slices_of(Index samples) const {
+  std::vector<Range> slices;
+  for (Index i = rank; i * slice_size < samples; i += workers) {
+    slices.push_back(piece(i, slice_size, samples));
+  }
+  return slices;
+}
+
+int sample_order_of(const Dataset& dataset) { return dataset.block_bytes() > 0 ? 2 : 1; }
+
+Itinerary training_itinerary(const Dataset& dataset, Index global_batch_size, SliceShare share,
+                             std::uint64_t seed, Position from, Index last_step) {
+  const Epochs epochs{dataset.size(), global_batch_size};
+  std::optional<LaneOrder> lanes;
+  if (sample_order_of(dataset) == 2) {
+    lanes.emplace(epochs, share.slice_size, block_length_for(dataset), seed);
+  }
+  const bool is_idle = share.slices_of(std::min(epochs.batch_size, epochs.samples)).empty();
+  return [=, at = from, lane = Index{share.rank}]() mutable -> std::optional<SliceRequest> {
+    for (; at.step < last_step && !is_idle; at = epochs.after(at), lane = share.rank) {
+      const Range slice = piece(lane, share.slice_size, epochs.batch_at(at).size());
+      if (slice.size() <= 0) continue;
+      lane += share.workers;
+      SliceRequest request{at.epoch, at.step, slice.begin};
+      for (Index place = at.offset + slice.begin; place < at.offset + slice.end; ++place) {
+        request.samples.push_back(lanes ? lanes->at(at.epoch, place)
+                                        : shuffled(place, epochs.samples, seed, at.epoch));
+      }
+      return request;
+    }
+    return std::nullopt;
+  };
+}
+
+Itinerary validation_itinerary(const Dataset& dataset, SliceShare share) {
+  return [=, size = dataset.size(),
+          next = Index{share.rank}]() mutable -> std::optional<SliceRequest> {
+    const Range slice = piece(next, share.slice_size, size);
+    if (slice.size() <= 0) return std::nullopt;
+    next += share.workers;
+    SliceRequest request{.samples = std::vector<Index>(slice.size())};
+    std::iota(request.samples.begin(), request.samples.end(), slice.begin);
+    return request;
+  };
+}
+
+}  // namespace trainerd

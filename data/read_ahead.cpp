@@ -1,0 +1,108 @@
+#include "data/read_ahead.h"
+
+#include "data/storage/storage.h"
+
+namespace trainerd {
+namespace {
+
+constexpr int kThreads = 32;  // Enough to hide a server's latency.
+constexpr Index kMostEntries = 1 << 16;
+constexpr Index kMostReadBytes = 2 << 20;
+
+}  // namespace
+
+ReadAhead::ReadAhead(SharedDataset dataset, Itinerary itinerary, Index most_bytes)
+    : dataset_(std::move(dataset)),
+      itinerary_(std::move(itinerary)),
+      most_bytes_(most_bytes),
+      crew_(kThreads) {
+  if (dataset_->storage() != nullptr) look_ahead();
+}
+
+void ReadAhead::look_ahead() {
+  const Index most_entries = std::min(kMostEntries, 2 * dataset_->size());
+  const auto has_room = [&] {
+    const Index slices = std::ssize(slices_);
+    return slices < most_slices_ && bytes_ + bytes_ / slices <= most_bytes_ &&
+           std::ssize(entries_) < most_entries;
+  };
+  while (slices_.empty() || has_room()) {
+    std::optional<SliceRequest> slice = itinerary_();
+    if (!slice) break;
+    for (const Index sample : slice->samples) {
+      const Index stored = dataset_->stored_bytes(sample);
+      Entry& entry = entries_.emplace_back(
+          Entry{slice->epoch * dataset_->size() + sample, stored > 0 ? stored : typical_bytes_});
+      bytes_ += entry.bytes;
+      unread_[entry.key] = &entry;
+    }
+    slices_.push_back(std::move(*slice));
+  }
+  if (slices_.empty()) return;
+  // Near the end of the itinerary the horizon shrinks, but the lead must not.
+  const Index lead = has_room() ? std::ssize(entries_) : std::ssize(entries_) / 4;
+  const Index due = std::max(lead, std::ssize(slices_.front().samples));
+  for (; started_ < due; ++started_) {
+    if (!entries_[started_].read) start_read(entries_[started_].key);
+  }
+}
+
+void ReadAhead::start_read(Index key) {
+  const Index base = key - key % dataset_->size();
+  Range samples{key - base, key - base + 1};
+  Index bytes = unread_.at(key)->bytes;
+  const auto joins = [&](Index sample, Index later) {
+    if (sample < 0 || sample == dataset_->size()) return false;
+    const auto found = unread_.find(base + sample);
+    if (found == unread_.end() || bytes + found->second->bytes > kMostReadBytes) return false;
+    if (!dataset_->lies_close_behind(later, later - 1)) return false;
+    bytes += found->second->bytes;
+    return true;
+  };
+  while (joins(samples.end, samples.end)) ++samples.end;
+  while (joins(samples.begin - 1, samples.begin)) --samples.begin;
+
+  const auto read = std::make_shared<Read>();
+  std::vector<Index> members;
+  for (Index sample = samples.begin; sample < samples.end; ++sample) {
+    Entry& entry = *unread_.extract(base + sample).mapped();
+    entry.read = read;
+    entry.place_in_read = std::ssize(members);
+    members.push_back(sample);
+  }
+  read->pending = crew_.start([dataset = dataset_, members] { return dataset->read(members); });
+}
+
+std::optional<ReadAhead::Slice> ReadAhead::take() {
+  if (dataset_->storage() == nullptr) {
+    std::optional<SliceRequest> request = itinerary_();
+    return request ? std::optional(Slice{std::move(*request), {}}) : std::nullopt;
+  }
+  if (slices_.empty()) return std::nullopt;
+  Slice slice{std::move(slices_.front()), {}};
+  slices_.pop_front();
+  const Index count = std::ssize(slice.request.samples);
+  Index bytes = 0;
+  for (Index n = 0; n < count; ++n, entries_.pop_front()) {
+    const Entry& entry = entries_.front();
+    Read& read = *entry.read;
+    if (read.pending.valid()) read.images = dataset_->storage()->await(read.pending);
+    bytes +=
+        std::ssize(slice.images.emplace_back(std::move(read.images[entry.place_in_read])).bytes);
+    bytes_ -= entry.bytes;
+  }
+  started_ -= count;
+  typical_bytes_ = (typical_bytes_ + bytes / count) / 2;
+  most_slices_ = std::min(2 * most_slices_, kMostEntries);
+  look_ahead();
+  return slice;
+}
+
+StoredImage ReadAhead::read_one(Index sample) {
+  const auto read = [dataset = dataset_, sample] {
+    return std::move(dataset->read(std::span(&sample, 1))[0]);
+  };
+  return dataset_->storage() == nullptr ? read() : dataset_->storage()->await(crew_.start(read));
+}
+
+}  // namespace trainerd
