@@ -8,6 +8,7 @@ namespace {
 constexpr int kThreads = 32;  // Enough to hide a server's latency.
 constexpr Index kMostEntries = 1 << 16;
 constexpr Index kMostReadBytes = 2 << 20;
+constexpr Index kFirstHorizonBytes = 32 << 20;
 
 }  // namespace
 
@@ -15,6 +16,7 @@ ReadAhead::ReadAhead(SharedDataset dataset, Itinerary itinerary, Index most_byte
     : dataset_(std::move(dataset)),
       itinerary_(std::move(itinerary)),
       most_bytes_(most_bytes),
+      horizon_bytes_(std::min(kFirstHorizonBytes, most_bytes)),
       crew_(kThreads) {
   if (dataset_->storage() != nullptr) look_ahead();
 }
@@ -22,11 +24,10 @@ ReadAhead::ReadAhead(SharedDataset dataset, Itinerary itinerary, Index most_byte
 void ReadAhead::look_ahead() {
   const Index most_entries = std::min(kMostEntries, 2 * dataset_->size());
   const auto has_room = [&] {
-    const Index slices = std::ssize(slices_);
-    return slices < most_slices_ && bytes_ + bytes_ / slices <= most_bytes_ &&
+    return bytes_ + bytes_ / std::ssize(slices_) <= horizon_bytes_ &&
            std::ssize(entries_) < most_entries;
   };
-  while (slices_.empty() || has_room()) {
+  while (slices_.size() < 2 || has_room()) {
     std::optional<SliceRequest> slice = itinerary_();
     if (!slice) break;
     for (const Index sample : slice->samples) {
@@ -39,9 +40,10 @@ void ReadAhead::look_ahead() {
     slices_.push_back(std::move(*slice));
   }
   if (slices_.empty()) return;
-  // Near the end of the itinerary the horizon shrinks, but the lead must not.
+  // Near the end of the itinerary the horizon shrinks, but the lead must not. A slice is always due
+  // a step before it is wanted.
   const Index lead = has_room() ? std::ssize(entries_) : std::ssize(entries_) / 4;
-  const Index due = std::max(lead, std::ssize(slices_.front().samples));
+  const Index due = std::clamp(2 * std::ssize(slices_.front().samples), lead, std::ssize(entries_));
   for (; started_ < due; ++started_) {
     if (!entries_[started_].read) start_read(entries_[started_].key);
   }
@@ -93,7 +95,7 @@ std::optional<ReadAhead::Slice> ReadAhead::take() {
   }
   started_ -= count;
   typical_bytes_ = (typical_bytes_ + bytes / count) / 2;
-  most_slices_ = std::min(2 * most_slices_, kMostEntries);
+  horizon_bytes_ = std::min(horizon_bytes_ + 2 * bytes, most_bytes_);
   look_ahead();
   return slice;
 }

@@ -13,7 +13,7 @@ namespace trainerd {
 // It looks as far ahead as its bytes allow. A sample is read when it comes within a quarter of that
 // horizon, together with its neighbours on disk that are anywhere within it. So reads are as large
 // as the order and the memory permit, and nothing is read that this worker does not use. The
-// horizon starts short, so that the first step waits only for its own samples.
+// horizon starts short, so that the first step does not wait for all of it.
 class ReadAhead {
  public:
   struct Slice {
@@ -46,7 +46,7 @@ class ReadAhead {
   SharedDataset dataset_;
   Itinerary itinerary_;
   Index most_bytes_;
-  Index most_slices_ = 2;
+  Index horizon_bytes_;
   Index typical_bytes_ = 1 << 18;  // For files, whose sizes are not known.
 
   std::deque<SliceRequest> slices_;

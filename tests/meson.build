@@ -17,7 +17,9 @@ executable(
   'daemon/formats_test.cpp',
   'daemon/shares_test.cpp',
   'daemon/step_sum_test.cpp',
+  'data/classes_test.cpp',
   'data/idx_test.cpp',
+  'data/loader_test.cpp',
   'data/order_test.cpp',
   'kernels/flat_test.cpp',
   'kernels/op_suite_test.cpp',
@@ -45,6 +47,13 @@ executable(
   cpp_args: '-DWRAPPED="@0@"'.format(make_cpu_backend),
   link_args: '-Wl,--wrap=' + make_cpu_backend,
   dependencies: daemon,
+  build_by_default: false,
+)
+
+shared_library(
+  'faulty_storage',
+  'end_to_end/faulty_storage.cpp',
+  dependencies: dependency('dl'),
   build_by_default: false,
 )
 

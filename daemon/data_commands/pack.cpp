@@ -63,8 +63,8 @@ void prepare(StoredImage& image, Index shorter_side) {
     if (shrinks) *length = (*length * shorter_side + side / 2) / side;
   }
   const std::vector<std::uint8_t> pixels = decode_whole(*reader, shape);
-  image.bytes =
-      image.bare_shape ? encode_png(shape, pixels) : encode_jpeg(shape, pixels, kJpegQuality);
+  const bool suits_jpeg = shrinks && (shape.channels == 1 || shape.channels == 3);
+  image.bytes = suits_jpeg ? encode_jpeg(shape, pixels, kJpegQuality) : encode_png(shape, pixels);
 }
 
 class Packer {

@@ -4,18 +4,27 @@ import argparse
 import os
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 from benchmark.cases import CASES
 from benchmark.compare import HEADER, compare, usable_cores
+from benchmark.loading import report_loading
 from benchmark.measure import RunFailed
 from benchmark.overlap import can_shape_a_link, report_overlap
 
 
 def main() -> int:
-    everything = [*CASES, "overlap"]
+    everything = [*CASES, "overlap", "loader", "latency", "scale"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
+    sample = Path(os.environ.get("PUBLIC_DATA_DIR", ""), "imagenet-sample")
+    parser.add_argument(
+        "--photos",
+        type=Path,
+        default=sample if sample.is_dir() else None,
+        help="class folders of JPEGs, for the loader and the latency",
+    )
     args = parser.parse_args()
     parts = args.parts or everything
     if args.rounds < 1 or not set(parts) <= set(everything):
@@ -32,6 +41,7 @@ def main() -> int:
         print("Skipped the overlap: it needs network namespaces, `ip` and `tc`.")
     elif "overlap" in parts:
         all_met &= report_overlap(cores, args.rounds)
+    all_met &= report_loading(parts, args.photos, args.rounds)
     return 0 if all_met else 1
 
 

@@ -19,7 +19,7 @@ from benchmark.gpu_race import MODES, Lap, run_lap, verdict
 from benchmark.measure import ROOT, TRAINERD, RunFailed
 
 SECONDS_IN_ALL = 520
-PARTS = ["kernels", "learning", "nccl", "sanitizer", *GPU_CASES]
+PARTS = ["kernels", "learning", "decoding", "nccl", "sanitizer", *GPU_CASES]
 
 
 class Skipped(Exception):
@@ -100,12 +100,25 @@ class Checks:
     def kernels(self) -> str:
         return "; ".join(self.run(90, self.trainerd, "--check_gpu").splitlines())
 
-    def learning(self) -> str:
-        lines = (self.train_lenet("learning", "--num_epochs=2") / "metrics.jsonl").read_text()
+    def learning(self, name: str = "learning", *flags: str) -> str:
+        lines = (self.train_lenet(name, "--num_epochs=2", *flags) / "metrics.jsonl").read_text()
         top1 = [r["top1"] for r in map(json.loads, lines.splitlines()) if r["event"] == "eval"][-1]
         if top1 < 0.9:
             raise RunFailed(f"lenet reached only {top1:.0%}")
         return f"lenet reached {top1:.0%}"
+
+    def decoding(self) -> str:
+        jpegs = self.scratch / "jpegs"
+        pack = [self.trainerd, "data", "pack", str(self.data), f"--output_dir={jpegs}"]
+        self.run(20, *pack, "--shorter_side=11")
+        try:
+            return self.learning(
+                "decoding", f"--data_dir={jpegs}", "--image_channels=3", "--decode=gpu"
+            )
+        except RunFailed as failure:
+            if "needs libnvjpeg" in str(failure):
+                raise Skipped("there is no libnvjpeg") from failure
+            raise
 
     def nccl(self) -> str:
         same = ["--deterministic", "--num_batches=8"]
@@ -172,7 +185,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(args.trainerd, Path(scratch), args.report)
         checks.attempt("machine", checks.machine)
-        for part in ("kernels", "learning", "nccl"):
+        for part in ("kernels", "learning", "decoding", "nccl"):
             if part in parts:
                 checks.attempt(part, getattr(checks, part))
         for tool in ("memcheck", "racecheck") if "sanitizer" in parts else ():

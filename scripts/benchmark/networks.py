@@ -134,5 +134,11 @@ def build(name: str, channels: int, side: int, classes: int) -> nn.Module:
         return resnet50(channels, classes, strides_first=name == "resnet50")
     if name == "inception3":
         return inception3(channels, classes)
-    builders = {"mlp": mlp, "lenet": lenet, "small_vgg": small_vgg, "vgg16": vgg16, "resnet20": resnet20}
+    builders = {
+        "mlp": mlp,
+        "lenet": lenet,
+        "small_vgg": small_vgg,
+        "vgg16": vgg16,
+        "resnet20": resnet20,
+    }
     return builders[name](channels, side, classes)

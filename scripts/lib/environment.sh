@@ -36,6 +36,12 @@ toolchain() {
   fi
 }
 
+can_fuzz() {
+  local packages
+  mapfile -t packages < <(listed debian-fuzz.txt)
+  [[ $(toolchain) == system && -z $(missing_packages "${packages[@]}") ]]
+}
+
 # Prints nothing if there is no copy yet.
 fashion_mnist() {
   local folder

@@ -42,7 +42,7 @@ struct TinyRun {
     const RunRecord read = verify_checkpoint(path);
     CHECK(read.position == record.position);
     CHECK(read.data == record.data);
-    CHECK(Job::from(Settings::decode(read.settings)).data_dir == Path("/a b"));
+    CHECK(Job::from(Settings::decode(read.settings)).input.data.place == Path("/a b"));
     std::vector<float> restored = blank();
     read_checkpoint(path, model, optimizer, restored);
     CHECK(restored == state);
@@ -65,7 +65,8 @@ TEST_CASE("checkpoints and weights read back whole") {
   const Scratch scratch;
   run.save(scratch.path() / "checkpoint");
   run.check_checkpoint(scratch.path() / "checkpoint");
-  write_weights(scratch.path() / "weights", run.model, run.state, {0.5F, -1}, metadata_of({{"a", "b\"", "c"}}));
+  write_weights(scratch.path() / "weights", run.model, run.state, {0.5F, -1},
+                metadata_of({{"a", "b\"", "c"}}));
   run.check_weights(scratch.path() / "weights");
 }
 

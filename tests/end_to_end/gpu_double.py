@@ -27,7 +27,11 @@ class Installation:
         names = [
             "libcuda.so.1",
             *libraries,
-            *(["libcudnn.so.9", "libnccl.so.2"] if libraries else []),
+            *(
+                ["libcudnn.so.9", "libnccl.so.2", "libnvjpeg.so.12", "libnvjpeg.so.13"]
+                if libraries
+                else []
+            ),
         ]
         self.env = ONE_HOST | {
             "LD_LIBRARY_PATH": str(link_double(folder / "nvidia", *names)),

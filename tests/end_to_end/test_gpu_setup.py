@@ -144,8 +144,11 @@ def test_gpu_check_goes_on_after_a_failure_and_writes_one_report(gpu, tmp_path):
         env = os.environ | gpu.options(double)["env"]
         status = subprocess.run(command, cwd=tmp_path, env=env, timeout=DEADLINE_SECONDS).returncode
         report = (tmp_path / "gpu-check.txt").read_text()
-        return status, re.findall(r"^(passed|FAILED) +(kernels|learning|nccl)", report, re.M)
+        return status, re.findall(
+            r"^(passed|FAILED) +(kernels|learning|decoding|nccl)", report, re.M
+        )
 
-    assert check("learning", "nccl") == (0, [("passed", "learning"), ("passed", "nccl")])
+    parts = ["learning", "decoding", "nccl"]
+    assert check(*parts) == (0, [("passed", part) for part in parts])
     outcomes = [("FAILED", "kernels"), ("passed", "nccl")]
     assert check("kernels", "nccl", fault="convolution") == (1, outcomes)

@@ -21,7 +21,7 @@ TOLERANCE = 0.015
 ROUNDING = 1e-6
 
 SMALL = [("mlp", 28, 16), ("lenet", 28, 16), ("small_vgg", 28, 16), ("vgg16", 64, 4)]
-SMALL += [("resnet50_v1.5", 64, 8), ("resnet50", 64, 8)]
+SMALL += [("resnet50_v1.5", 64, 8), ("resnet50", 64, 8), ("resnet20", 32, 8)]
 FULL = [("vgg16", 224, 2), ("resnet50_v1.5", 224, 4)]
 
 

@@ -1,0 +1,112 @@
+// libFuzzer's targets for the parsers that are ours. $FUZZ_TARGET names one.
+
+#include <cstdio>
+#include <map>
+
+#include "base/checksum.h"
+#include "base/host.h"
+#include "daemon/job/flag_file.h"
+#include "data/augment.h"
+#include "data/formats/idx_file.h"
+#include "data/formats/shard.h"
+#include "data/formats/table.h"
+#include "data/index_file.h"
+#include "data/storage/unpacker.h"
+#include "models/safetensors.h"
+#include "tests/support/scratch.h"
+
+namespace trainerd {
+namespace {
+
+Path as_file(std::string_view bytes) {
+  static const Scratch scratch;
+  static const Path image = scratch.write("a.jpg", "");
+  return scratch.write("input.csv", bytes);
+}
+
+// Whatever a scan takes for an image reads back as those bytes.
+void shard(std::string_view bytes) {
+  for (const char* name : {"shard.bin", "shard.tar", "shard.tfrecord"}) {
+    Stream stream(StoredFile::of(bytes), Stream::Packing::by_content, 256, 1000);
+    const Scan scan = scan_shard(stream, name);
+    Unpacker unpacker;
+    for (const Record& record : scan.records) {
+      const auto offset = static_cast<Index>(record.offset);
+      const std::string image = scan.access_points.empty()
+                                    ? std::string(bytes.substr(offset, record.size))
+                                    : unpacker.read(0, StoredFile::of(bytes), scan.access_points,
+                                                    {offset, offset + record.size});
+      ensure(crc32c(bytes_of(image)) == record.checksum, "a record is where its scan says");
+    }
+  }
+}
+
+template <class Number>
+std::string raw(Number number) {
+  return {reinterpret_cast<const char*>(&number), sizeof number};
+}
+
+// Mutations do not get past a checksum, so these two targets add it.
+void example(std::string_view bytes) {
+  const auto checked = [](std::string_view part) {
+    return std::string(part) + raw(masked_crc32c(bytes_of(part)));
+  };
+  shard(checked(raw(std::uint64_t{bytes.size()})) + checked(bytes));
+}
+
+void index_frame(std::string_view bytes) {
+  const std::string frame = raw(static_cast<std::uint32_t>(bytes.size())) +
+                            raw(crc32c(bytes_of(bytes))) + std::string(bytes);
+  Stream stream(StoredFile::of(frame), Stream::Packing::none);
+  read_frames(stream, [](const std::string& source, const Scan& scan) { frame_of(source, scan); });
+}
+
+// Where both Huffman decoders accept a file, they agree on it.
+void image(std::string_view bytes) {
+  constexpr ImageShape kTarget{3, 9, 7};
+  const StoredImage stored{std::string(bytes)};
+  const std::unique_ptr<ImageReader> reader = open_image(stored);
+  if (reader->shape().size() > 1 << 18) return;
+  Draws draws({crc32c(bytes_of(bytes))});
+  const Crop crop = random_resized_crop(upright_shape(*reader), 0.08, draws);
+  std::vector<std::uint8_t> ours(kTarget.size());
+  std::vector<std::uint8_t> theirs(kTarget.size());
+  if (!is_jpeg(bytes)) return decode(*reader, crop, kTarget, ours);
+  decode(*open_jpeg(bytes, Huffman::ours), crop, kTarget, ours);
+  decode(*open_jpeg(bytes, Huffman::libjpegs), crop, kTarget, theirs);
+  ensure(ours == theirs, "the Huffman decoders agree");
+}
+
+void table(std::string_view bytes) {
+  static const Storage storage({});
+  const Path file = as_file(bytes);
+  scan_table(storage, {file.parent_path(), file.filename(),
+                       bytes.size() % 2 == 0 ? std::nullopt : std::optional(Path())});
+}
+
+const std::map<std::string, void (*)(std::string_view)> kTargets{
+    {"shard", shard},
+    {"example", example},
+    {"index", index_frame},
+    {"image", image},
+    {"table", table},
+    {"idx", [](std::string_view bytes) { read_idx_file(as_file(bytes), 1 << 20); }},
+    {"safetensors", [](std::string_view bytes) { const SafetensorsReader file(as_file(bytes)); }},
+    {"flagfile", [](std::string_view bytes) { read_flag_file(as_file(bytes)); }},
+};
+
+}  // namespace
+}  // namespace trainerd
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  static const auto target =
+      trainerd::kTargets.at(trainerd::environment("FUZZ_TARGET").value_or(""));
+  try {
+    target({data, size});
+  } catch (const trainerd::BadInput&) {
+    return 0;
+  } catch (const trainerd::BadRecord&) {
+    return 0;
+  }
+  return 0;
+}
