@@ -94,6 +94,11 @@ class Assembler {
     const Split split = layout_.sources[i].split;
     const bool is_passed_over = split != training && split != validation && labels_.contains(split);
     if (is_passed_over) return;
+    // Shards have numbers in their names, as a licence or a program has not.
+    const Path& path = layout_.sources[i].path;
+    if (scans_[i].format == Scan::Format::none && path.filename().native().find_first_of("0123456789") != std::string::npos) {
+      log_warning(fmt::format("{} is in no format that trainerd reads, and is left out", printable((layout_.root / path).native())));
+    }
     for (const Flaw& flaw : scans_[i].flaws) {
       data_.flaws.push_back(fmt::format(
           "{} at {} {}", (layout_.root / layout_.sources[i].path).string(), flaw.place, flaw.what));

@@ -38,6 +38,12 @@ std::optional<Index> column_called(const CsvRow& row, Words headings) {
   return std::nullopt;
 }
 
+// As data frames and spreadsheets write a value that they lack.
+bool is_blank(const std::string& cell) {
+  return is_among(lower_case(cell), {"", "nan", "n/a", "null", "<na>", "#n/a"}) ||
+         (cell.starts_with('#') && cell.ends_with('!'));
+}
+
 // How to read a table's rows.
 struct Plan {
   Path folder;
@@ -62,13 +68,16 @@ class Reader {
     if (std::ssize(bytes) == most_bytes && bytes.find('\0') == std::string::npos) {
       bytes.resize(bytes.rfind('\n') + 1);
     }
-    text_ = as_utf8(plain_text(std::move(bytes)).value_or(""));
+    const std::optional<std::string> text = plain_text(std::move(bytes));
+    is_text_ = text.has_value();
+    text_ = as_utf8(text.value_or(""));
     CsvReader rows(text_);
     for (std::optional<CsvRow> row; first_rows_.size() < kFirstRows && (row = rows.next());) {
       first_rows_.push_back(std::move(*row));
     }
   }
 
+  bool is_text() const { return is_text_; }
   bool is_bare_list() const {
     return table_.images && !first_rows_.empty() &&
            std::all_of(first_rows_.begin(), first_rows_.end(), [](const CsvRow& row) {
@@ -112,7 +121,7 @@ class Reader {
       const char* fault = row->has_open_quote ? "has a quote that is not closed"
                           : is_ragged         ? "has more cells than the header"
                           : path.empty()      ? "has no path"
-                          : text.empty()      ? "has no label"
+                          : is_blank(text)      ? "has no label"
                           : (path + text).find('\n') != std::string::npos
                               ? "has quotes around several lines"
                               : nullptr;
@@ -214,6 +223,7 @@ class Reader {
   const Storage& storage_;
   const Table& table_;
   Path path_;
+  bool is_text_;
   std::string text_;
   std::vector<CsvRow> first_rows_;
 };
@@ -233,6 +243,7 @@ Scan scan_table(const Storage& storage, const Table& table) {
   }
   builder.scan.stamps.emplace_back(table.file, stamp);
   const Reader reader(storage, table, Table::kMostBytes + 1);
+  if (!reader.is_text()) throw BadInput("it is not text. Save it as CSV");
   if (table.images && reader.is_bare_list()) {
     reader.read_bare_list(*table.images, builder);
   } else if (const std::optional<Plan> plan = reader.find_plan()) {

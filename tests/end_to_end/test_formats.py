@@ -142,6 +142,15 @@ def test_a_class_that_a_split_lacks_shifts_no_other(tmp_path):
     assert check(images.as_folders(tmp_path / "data", splits))[0] == expected
 
 
+def test_doubtful_classes_and_files_get_a_warning(tmp_path):
+    folder = images.as_folders(tmp_path / "folders", SPLITS)
+    write(folder / "train/Cat/0.jpg", SPLITS["train"][0][0])
+    assert "'Cat' and 'cat' are two classes" in train(JOB | {"data_dir": folder}).stderr
+    folder = images.as_webdataset(tmp_path / "shards", SPLITS)
+    write(folder / "set-train-2", "not a shard")
+    assert "set-train-2 is in no format" in train(JOB | {"data_dir": folder}).stderr
+
+
 def test_a_class_may_be_called_train(tmp_path):
     for name in ("bus", "car", "train"):
         write(tmp_path / name / "0.jpg", SPLITS["train"][0][0])
@@ -172,7 +181,7 @@ def test_a_spreadsheets_csv_reads_like_a_clean_one(tmp_path, start, separator, e
 
 def test_bad_rows_of_a_csv_are_named_by_line(tmp_path):
     write(tmp_path / "a.jpg", SPLITS["train"][0][0])
-    rows = ["path,label", "gone.jpg,x", "a.jpg,x", "a.jpg", "a.jpg,x,y", "a.jpg,y", 'a.jpg,"y']
+    rows = ["path,label", "gone.jpg,x", "a.jpg,x", "a.jpg,NaN", "a.jpg,x,y", "a.jpg,y", 'a.jpg,"y']
     table = write(tmp_path / "labels.csv", "\n".join(rows))
     classes, output = check(table, status=2)
     assert classes == [("x", 1, 0), ("y", 1, 0)]

@@ -21,7 +21,7 @@ gpu_double::Tally traffic_of_a_step(bool fused) {
   Model model = job.zoo_entry->build("resnet", {job.zoo_entry->input, 1001});
   if (fused) model = fuse(model, *device);
 
-  const Workload work{job, model, *device, data, 1, true};
+  const Workload work{job, model, *device, data, data.common_shape.value_or(ImageShape()), 1, true};
   Plans plans = work.make_plans({});
   const Index memory = work.memory_bytes(arena_bytes(plans));
   Link link(*device, *exchange, std::chrono::minutes(9),
