@@ -36,10 +36,20 @@ std::string json_strings(const std::vector<std::string>& strings) {
 
 std::vector<std::string> json_strings_in(std::string_view text, const std::string& key) {
   const nlohmann::json whole = nlohmann::json::parse(text, nullptr, false);
-  const nlohmann::json& list = whole.is_object() && whole.contains(key) ? whole[key] : whole;
   const auto is_string = [](const nlohmann::json& item) { return item.is_string(); };
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_string)) return {};
-  return list.get<std::vector<std::string>>();
+  std::vector<std::string> strings;
+  for (std::vector pending{&whole}; !pending.empty();) {
+    const nlohmann::json& value = *pending.back();
+    pending.pop_back();
+    if (value.is_array() && std::all_of(value.begin(), value.end(), is_string)) {
+      strings.insert(strings.end(), value.begin(), value.end());
+    }
+    if (!value.is_object()) continue;
+    for (const auto& [name, member] : value.items()) {
+      if (name == key || member.is_object()) pending.push_back(&member);
+    }
+  }
+  return strings;
 }
 
 }  // namespace trainerd

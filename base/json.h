@@ -20,7 +20,7 @@ std::string json_object(const JsonFields& fields);
 std::map<std::string, JsonValue> parse_json_object(std::string_view text);
 
 std::string json_strings(const std::vector<std::string>& strings);
-// A list of strings, or one that an object has under `key`. Empty for anything else.
+// A list of strings, or those that objects have under `key`, at any depth.
 std::vector<std::string> json_strings_in(std::string_view text, const std::string& key = "");
 
 }  // namespace trainerd

@@ -68,6 +68,12 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
     : launcher(launcher), exchange(exchange), given_(given), chosen_(given) {
   exchange.set_timeout(Exchange::Seconds(given.real("exchange_timeout_secs")));
   require_same(exchange, "version", kVersion);
+  if (exchange.size() > 1 && given.has("data_dir") &&
+      given.real("read_timeout_secs") >= given.real("exchange_timeout_secs")) {
+    log_warning(
+        "with --read_timeout_secs past --exchange_timeout_secs, a hung disk ends the job with no "
+        "checkpoint");
+  }
   together(exchange, [&] {
     if (given.has("model")) zoo_entry(given.text("model"));
   });

@@ -26,7 +26,7 @@ std::optional<std::string> excess_of_bad_records(const Setup& setup) {
   if (count <= limit) return std::nullopt;
   return fmt::format(
       "the data has {} so far, and the limit is {}. `trainerd data check` lists them all. Repair "
-      "them, or raise --max_bad_records",
+      "them, raise --max_bad_records, or remove them and give --allow_changes",
       count_of(count, "bad record"), limit);
 }
 

@@ -13,21 +13,49 @@ namespace {
 
 constexpr Index kBlockBytes = 2 << 20;
 
-const char* name_of(Scan::Format format) {
-  constexpr std::array kNames{"", "TFRecord", "tar", "CIFAR", "class folders", "a table of labels"};
-  return kNames.at(static_cast<int>(format));
+std::string format_of(const Scan& scan) {
+  constexpr std::array kNames{"", "TFRecord", "tar", "CIFAR", "class folders"};
+  if (scan.format != Scan::Format::table) return kNames.at(static_cast<int>(scan.format));
+  return fmt::format("the table {}", printable(scan.stamps[0].first));
+}
+
+// A file that holds several splits says more about them than its name does.
+void settle_splits(Scan& scan, Split by_name) {
+  std::set<Split> held;
+  for (const Label& label : scan.labels) held.insert(label.split);
+  const bool holds_named =
+      held.size() > 1 && (held.contains(by_name) || !held.contains(Split::unnamed));
+  if (by_name == Split::unnamed || holds_named) return;
+  for (Label& label : scan.labels) label.split = by_name;
+}
+
+// So that they find their classes in a map that has another order.
+void name_numbers(std::vector<Scan>& scans, const std::vector<std::string>& listed) {
+  std::set<Index> numbers;
+  for (const Scan& scan : scans) {
+    for (const Label& label : scan.labels) {
+      if (label.number && label.name.empty()) numbers.insert(*label.number);
+    }
+  }
+  const Index count = std::ssize(listed);
+  const Index first = !numbers.contains(0) && numbers.contains(count) ? 1 : 0;
+  const bool are_distinct = std::ssize(std::set(listed.begin(), listed.end())) == count;
+  if (numbers.empty() || *numbers.rbegin() - first >= count || !are_distinct) return;
+  for (Scan& scan : scans) {
+    for (Label& label : scan.labels) {
+      if (label.number && label.name.empty()) label.name = listed[*label.number - first];
+    }
+  }
 }
 
 class Assembler {
  public:
   Assembler(const Layout& layout, std::shared_ptr<Holdings> holdings)
       : layout_(layout), holdings_(std::move(holdings)), scans_(holdings_->scans) {
+    name_numbers(scans_, listed_names());
     for (std::size_t i = 0; i < scans_.size(); ++i) {
-      for (Label& label : scans_[i].labels) {
-        if (layout.sources[i].split != Split::unnamed && scans_[i].format != Scan::Format::cifar) {
-          label.split = layout.sources[i].split;
-        }
-        if (label.split == Split::unnamed) label.split = layout.sources[i].split;
+      settle_splits(scans_[i], layout.sources[i].split);
+      for (const Label& label : scans_[i].labels) {
         if (!label.is_missing()) labels_[label.split].insert({label.number, label.name});
       }
     }
@@ -36,9 +64,6 @@ class Assembler {
   Data run(const DataOptions& options) {
     const std::optional<Split> validation = choose_validation(options);
     const std::optional<Split> training = first_of({Split::training, Split::unnamed});
-    if (training == Split::training && labels_.contains(Split::unnamed)) {
-      log_warning("records whose files are not named after a split are left out");
-    }
     data_.name = layout_.name;
     data_.classes = options.known_classes ? *options.known_classes
                                           : ClassMap::of(labels_of(training), labels_of(validation),
@@ -46,7 +71,13 @@ class Assembler {
     for (std::size_t i = 0; i < scans_.size(); ++i) note_flaws(i, training, validation);
     data_.validation = take(validation);
     data_.training = take(training);
-    if (data_.training || data_.validation) return std::move(data_);
+    if (data_.training || data_.validation) {
+      warn_of_rest(Split::unnamed, "image", "of no known split");
+      if (!labels_.contains(Split::validation)) {
+        warn_of_rest(Split::validation, "validation image", "with no label");
+      }
+      return std::move(data_);
+    }
     throw BadInput("{} holds no labelled image that can be read{}", options.place.string(),
                    data_.flaws.empty() ? "" : ": " + data_.flaws[0]);
   }
@@ -96,8 +127,10 @@ class Assembler {
     if (is_passed_over) return;
     // Shards have numbers in their names, as a licence or a program has not.
     const Path& path = layout_.sources[i].path;
-    if (scans_[i].format == Scan::Format::none && path.filename().native().find_first_of("0123456789") != std::string::npos) {
-      log_warning(fmt::format("{} is in no format that trainerd reads, and is left out", printable((layout_.root / path).native())));
+    if (scans_[i].format == Scan::Format::none &&
+        path.filename().native().find_first_of("0123456789") != std::string::npos) {
+      log_warning(fmt::format("{} is in no format that trainerd reads, and is left out",
+                              printable((layout_.root / path).native())));
     }
     for (const Flaw& flaw : scans_[i].flaws) {
       data_.flaws.push_back(fmt::format(
@@ -133,9 +166,24 @@ class Assembler {
       });
       taken.shrink_to_fit();
       scan.records.shrink_to_fit();
-      if (!taken.empty()) data_.format = name_of(scan.format);
+      if (!taken.empty()) data_.format = format_of(scan);
     }
     return make_record_set(holdings_, std::move(parts));
+  }
+
+  // For the records that no split took.
+  void warn_of_rest(Split split, std::string_view noun, std::string_view why) const {
+    Index count = 0;
+    std::string first;
+    for (Index i = 0; i < std::ssize(scans_); ++i) {
+      for (const Record& record : scans_[i].records) {
+        if (scans_[i].labels[record.label].split != split) continue;
+        if (++count == 1) first = holdings_->name_of(i, record);
+      }
+    }
+    if (count == 0) return;
+    log_warning(
+        fmt::format("leaving out {} {}, such as {}", count_of(count, noun), why, printable(first)));
   }
 
   std::string fault_of(const Label& label) const {

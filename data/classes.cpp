@@ -54,6 +54,17 @@ std::optional<ClassMap> range_map(const std::vector<Label>& labels,
   return map;
 }
 
+// Whether one split counts from 0 and the other from 1, as ImageNet's converters do.
+bool differ_by_one(const std::set<Index>& ours, const std::set<Index>& theirs) {
+  constexpr Index kFewestTelling = 3;
+  const Index count = std::ssize(ours);
+  const auto is_range = [&](const std::set<Index>& numbers) {
+    return std::ssize(numbers) == count && *numbers.rbegin() - *numbers.begin() == count - 1;
+  };
+  return count >= kFewestTelling && is_range(ours) && is_range(theirs) &&
+         *ours.begin() + *theirs.begin() == 1;
+}
+
 ClassMap name_map(const std::vector<Label>& training, const std::vector<Label>& validation,
                   Index count) {
   ClassMap map{sorted_names(training)};
@@ -86,7 +97,9 @@ ClassMap ClassMap::of(const std::vector<Label>& training, const std::vector<Labe
   std::optional<ClassMap> map;
   if (std::all_of(training.begin(), training.end(), [](const Label& l) { return l.number; })) {
     std::vector<Label> all = training;
-    all.insert(all.end(), validation.begin(), validation.end());
+    if (!differ_by_one(numbers_in(training), numbers_in(validation))) {
+      all.insert(all.end(), validation.begin(), validation.end());
+    }
     map = range_map(all, listed, count);
   }
   if (!map) map = name_map(training, validation, count);
@@ -111,6 +124,13 @@ std::vector<Index> ClassMap::classes_of(const std::vector<Label>& labels) const 
   const Index first = has_zero == numbers.contains(size()) ? first_number.value_or(0) : !has_zero;
   const bool names_are_values = !first_number && 2 * std::ssize(by_value) > size();
 
+  // Once some names match, numbers count only as far as those names vouch for them.
+  std::map<Index, Index> vouched;
+  for (const Label& label : labels) {
+    const auto named = by_name.find(label.name);
+    if (label.number && named != by_name.end()) vouched.emplace(*label.number, named->second);
+  }
+
   std::vector<Index> classes;
   for (const Label& label : labels) {
     const auto named = by_name.find(text_of(label));
@@ -119,6 +139,8 @@ std::vector<Index> ClassMap::classes_of(const std::vector<Label>& labels) const 
         label.number ? label.number : parse_number<Index>(label.name);
     if (named != by_name.end() && goes_by_name) {
       classes.push_back(named->second);
+    } else if (label.number && !label.name.empty() && !vouched.empty()) {
+      classes.push_back(vouched.contains(*label.number) ? vouched.at(*label.number) : -1);
     } else if (names_are_values || (!label.number && !first_number)) {
       classes.push_back(number && by_value.contains(*number) ? by_value.at(*number) : -1);
     } else {

@@ -23,7 +23,8 @@ class Dataset {
 
   // Each sample lies close behind the one before it, so that this is one read.
   virtual std::vector<StoredImage> read(std::span<const Index> samples) const = 0;
-  virtual bool lies_close_behind(Index /*index*/, Index /*earlier*/) const { return false; }
+  // The bytes between two samples, if they lie that close.
+  virtual std::optional<Index> gap(Index /*earlier*/, Index /*later*/) const { return {}; }
   // 0 where it is not known.
   virtual Index stored_bytes(Index /*index*/) const { return 0; }
 

@@ -24,8 +24,8 @@ class Subset final : public Dataset {
     for (const Index index : samples) in_whole.push_back(members_[index]);
     return whole_->read(in_whole);
   }
-  bool lies_close_behind(Index index, Index earlier) const override {
-    return whole_->lies_close_behind(members_[index], members_[earlier]);
+  std::optional<Index> gap(Index earlier, Index later) const override {
+    return whole_->gap(members_[earlier], members_[later]);
   }
   Index stored_bytes(Index index) const override { return whole_->stored_bytes(members_[index]); }
   const Storage* storage() const override { return whole_->storage(); }

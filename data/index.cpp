@@ -42,7 +42,8 @@ struct Context {
       return scan_table(*storage, {root, source.path, source.images});
     }
     const Path path = root / source.path;
-    const Stamp stamp = storage->stamp(path).value_or(Stamp());
+    const std::optional<Stamp> found = storage->stamp(path);
+    const Stamp stamp = found.value_or(Stamp());
     const auto read = [&](Range bytes) {
       if (is_abandoned) throw Failure("nobody waits for this scan");
       scanned_bytes += bytes.size();
@@ -50,6 +51,7 @@ struct Context {
     };
     Stream stream({stamp.size, read}, Stream::Packing::by_content, access_spacing);
     Scan scan = scan_shard(stream, path.filename().native());
+    if (!found) scan.flaws = {{"offset 0", "is a link that leads nowhere"}};
     scan.records.shrink_to_fit();
     scan.stamps = {{source.path, stamp}};
     return scan;

@@ -1,12 +1,10 @@
 #include "data/layout.h"
 
-#include <map>
-
 #include "base/json.h"
 #include "base/text.h"
-#include "data/formats/folder.h"
 #include "data/formats/shard.h"
 #include "data/formats/table.h"
+#include "data/omissions.h"
 
 namespace trainerd {
 namespace {
@@ -15,11 +13,10 @@ using Kind = Source::Kind;
 using Sources = std::vector<Source>;
 
 constexpr int kMostLevels = 4;
-constexpr Index kMostTried = 16;  // Of the folders, tables or unknown files in one folder.
-constexpr Index kMostListBytes = 64 << 20;
 
-void append(Sources& sources, const Sources& more) {
-  sources.insert(sources.end(), more.begin(), more.end());
+template <class Item>
+void append(std::vector<Item>& items, const std::vector<Item>& more) {
+  items.insert(items.end(), more.begin(), more.end());
 }
 
 bool has_split(const Sources& sources, std::initializer_list<Split> splits) {
@@ -40,7 +37,8 @@ const char* advice_for(std::string_view name) {
 // Paths are from the root.
 class Search {
  public:
-  Search(const Storage& storage, Layout& layout) : storage_(storage), layout_(layout) {}
+  Search(const Storage& storage, Layout& layout, Tree& tree)
+      : storage_(storage), layout_(layout), tree_(tree) {}
 
   Sources set_in(const Path& folder, int level) {
     Sources sources = in_split_folders(folder);
@@ -64,7 +62,7 @@ class Search {
 
   Sources set_of_file(const Path& file) {
     const Split split = split_in(file.native());
-    if (is_shard(file)) {
+    if (tree_.is_shard(file)) {
       read_class_names("");
       return {{Kind::shard, split, file}};
     }
@@ -76,18 +74,8 @@ class Search {
     return sources;
   }
 
-  bool has_images(const Path& folder) {
-    Index tried = 0;
-    for (const FolderEntry& entry : entries(folder)) {
-      if (entry.is_folder || is_named_like_side_file(entry.name)) continue;
-      if (!is_named_like_image(entry.name) && ++tried > kMostTried) continue;
-      if (is_image_file(storage_, layout_.root / folder, entry)) return true;
-    }
-    return false;
-  }
-
   std::string advice() const {
-    for (const auto& [folder, entries] : listings_) {
+    for (const auto& [folder, entries] : tree_.listed_so_far()) {
       for (const FolderEntry& entry : entries) {
         const char* advice = entry.is_folder ? nullptr : advice_for(entry.name);
         if (advice == nullptr) continue;
@@ -98,63 +86,67 @@ class Search {
   }
 
  private:
-  const std::vector<FolderEntry>& entries(const Path& folder) {
-    const auto found = listings_.find(folder);
-    if (found != listings_.end()) return found->second;
-    return listings_[folder] = storage_.list(layout_.root / folder);
-  }
-
-  std::vector<Path> folders_in(const Path& folder) {
-    std::vector<Path> folders;
-    for (const FolderEntry& entry : entries(folder)) {
-      if (entry.is_folder) folders.push_back(folder / entry.name);
-    }
-    return folders;
-  }
-
   Sources set_below(const Path& folder, int level) {
-    const std::vector<Path> folders = folders_in(folder);
-    if (level == kMostLevels || std::ssize(folders) > kMostTried) return {};
+    const std::vector<Path> folders = tree_.folders_in(folder);
+    if (level == kMostLevels || std::ssize(folders) > Tree::kMostTried) return {};
     std::vector<std::pair<Path, Sources>> sets;
     for (const Path& below : folders) {
       if (Sources set = set_in(below, level + 1); !set.empty()) sets.emplace_back(below, set);
     }
     if (sets.size() <= 1) return sets.empty() ? Sources() : sets[0].second;
     throw BadInput("{} holds {} data sets. Give --data_dir the one you want, like {} or {}",
-                   absolute_path(layout_.root / folder).string(), sets.size(),
-                   (layout_.root / sets[0].first).string(),
-                   (layout_.root / sets[1].first).string());
+                   tree_.name_of(folder), sets.size(), tree_.name_of(sets[0].first),
+                   tree_.name_of(sets[1].first));
   }
 
-  // A folder that is called just "train" goes before one such as "train_old".
+  // A folder that is called just "train" goes before one such as "train_old". Without it, those
+  // that differ only in a number are parts of one split.
   Sources in_split_folders(const Path& folder) {
     Sources sources;
+    if (holds_classes_that_sound_like_splits(folder)) return sources;
     for (const Split split : {Split::training, Split::validation, Split::test}) {
       if (split == Split::test && has_split(sources, {Split::validation})) break;
       std::vector<Path> named;
-      for (const Path& below : folders_in(folder)) {
+      for (const Path& below : tree_.folders_in(folder)) {
         const std::string name = below.filename();
         if (split_in(name) != split) continue;
         named.insert(split_called(name) == split ? named.begin() : named.end(), below);
       }
+      std::string first;
       for (const Path& below : named) {
+        const std::string name = below.filename();
+        if (!first.empty() && letters_of(name) != letters_of(first)) continue;
         const Sources found = in_split_folder(below, split, 0);
         append(sources, found);
-        if (!found.empty()) break;
+        if (!found.empty()) first = name;
+        if (split_called(first) == split) break;
       }
     }
     return sources;
   }
 
+  // Such as "bullet_train" beside "bus" and "car".
+  bool holds_classes_that_sound_like_splits(const Path& folder) {
+    std::vector<Path> others;
+    const std::vector<Path> folders = tree_.folders_in(folder);
+    for (const Path& below : folders) {
+      const std::string name = below.filename();
+      if (split_called(letters_of(name)) != Split::unnamed) return false;
+      if (split_in(name) == Split::unnamed) others.push_back(below);
+    }
+    return others.size() + 1 == folders.size() && tree_.count_classes(others, 0) > 1;
+  }
+
   Sources in_split_folder(const Path& folder, Split split, int level) {
     Sources sources = shards_in(folder, split);
-    const std::vector<Path> folders = folders_in(folder);
-    const bool has_own_images = has_images(folder);
+    const std::vector<Path> folders = tree_.folders_in(folder);
+    const bool has_own_images = tree_.has_images(folder);
     if (folders.size() == 1 && sources.empty() && !has_own_images && level < 2) {
       sources = in_split_folder(folders[0], split, level + 1);
     }
     const bool wraps_images = folders.size() == 1 && folders[0].filename() == "images";
-    if ((sources.empty() || folders.size() > 1) && !wraps_images && count_classes(folders, 2) > 0) {
+    if ((sources.empty() || folders.size() > 1) && !wraps_images &&
+        tree_.count_classes(folders, 2) > 0) {
       return as_classes(folder, folders, split);
     }
     if (sources.empty() && has_own_images) return table_for(folder, split);
@@ -163,8 +155,8 @@ class Search {
   }
 
   Sources class_folders_or_shards(const Path& folder) {
-    const std::vector<Path> folders = folders_in(folder);
-    const Index classes = count_classes(folders, 0);
+    const std::vector<Path> folders = tree_.folders_in(folder);
+    const Index classes = tree_.count_classes(folders, 0);
     Sources shards = shards_in(folder, Split::unnamed);
     if (classes > 1 || (classes == 1 && shards.empty())) {
       return as_classes(folder, folders, Split::unnamed);
@@ -172,53 +164,29 @@ class Search {
     return shards;
   }
 
-  // Up to 2: those with images at most `levels` further down, or in a folder called "images".
-  Index count_classes(const std::vector<Path>& folders, int levels) {
-    Index classes = 0;
-    Index tried = 0;
-    for (const Path& folder : folders) {
-      if (classes == 2 || tried == kMostTried) break;
-      tried += entries(folder).empty() ? 0 : 1;
-      std::vector<Path> below = folders_in(folder);
-      if (levels == 0 && (below.size() > 1 || folders.size() == 1)) below.clear();
-      if (levels == 0) std::erase_if(below, [](const Path& p) { return p.filename() != "images"; });
-      classes += has_images(folder) || count_classes(below, std::max(levels - 1, 0)) > 0 ? 1 : 0;
-    }
-    return classes;
-  }
-
   Sources as_classes(const Path& parent, const std::vector<Path>& folders, Split split) {
     Sources sources;
     for (const Path& folder : folders) {
-      const Split called = split_called(folder.filename().native());
+      const Split called = split_called(letters_of(folder.filename().native()));
       if (split == Split::unnamed && called > Split::training) {
         throw BadInput(
             "the images in {} have no labels. Sort them into a folder for each class, or add a CSV "
             "of paths and labels",
-            (layout_.root / folder).string());
+            tree_.name_of(folder));
       }
       sources.push_back({Kind::class_folder, split, folder});
     }
-    if (has_images(parent)) {
+    if (tree_.has_images(parent)) {
       layout_.notices.push_back(
           fmt::format("the images directly in {} are in no class's folder, and are left out",
-                      absolute_path(layout_.root / parent).string()));
+                      tree_.name_of(parent)));
     }
     return sources;
   }
 
-  bool is_shard(const Path& file) {
-    constexpr Index kReadBytes = 1 << 17;
-    const Path path = layout_.root / file;
-    const Index size = storage_.stamp(path).value_or(Stamp()).size;
-    Stream stream({size, [&](Range bytes) { return storage_.read(path, bytes); }},
-                  Stream::Packing::by_content, 0, kReadBytes);
-    return shard_format(stream, file.filename().native()) != Scan::Format::none;
-  }
-
   // An archive that lies beside the folder that came out of it.
   bool is_unpacked(const Source& source) {
-    const std::vector<Path> folders = folders_in(source.path.parent_path());
+    const std::vector<Path> folders = tree_.folders_in(source.path.parent_path());
     return source.kind == Kind::shard &&
            std::any_of(folders.begin(), folders.end(), [&](const Path& folder) {
              return split_in(folder.filename().native()) == source.split;
@@ -229,7 +197,7 @@ class Search {
   Sources shards_in(const Path& folder, Split split) {
     Sources sources;
     bool has_shard = false;
-    for (const FolderEntry& entry : entries(folder)) {
+    for (const FolderEntry& entry : tree_.entries(folder)) {
       const std::string& name = entry.name;
       if (entry.is_folder || is_named_like_image(name) || is_named_like_side_file(name)) continue;
       if (name.find("tfevents") != std::string::npos || advice_for(name) != nullptr) continue;
@@ -237,7 +205,7 @@ class Search {
                                   sources.back().path.filename() == name.substr(0, name.size() - 3);
       if (has_plain_twin) continue;
       has_shard = has_shard || is_named_like_shard(name) ||
-                  (std::ssize(sources) < kMostTried && is_shard(folder / name));
+                  (std::ssize(sources) < Tree::kMostTried && tree_.is_shard(folder / name));
       sources.push_back(
           {Kind::shard, split != Split::unnamed ? split : split_in(name), folder / name});
     }
@@ -247,7 +215,7 @@ class Search {
   // The best names first.
   std::vector<Path> table_files(const Path& folder) {
     std::vector<Path> files;
-    for (const FolderEntry& entry : entries(folder)) {
+    for (const FolderEntry& entry : tree_.entries(folder)) {
       const std::string name = lower_case(entry.name);
       if (entry.is_folder || !is_named_like_table(name) || is_class_list(name)) continue;
       if (name.find("submission") == std::string::npos) files.push_back(folder / entry.name);
@@ -259,20 +227,33 @@ class Search {
     };
     std::stable_sort(files.begin(), files.end(),
                      [&](const Path& a, const Path& b) { return rank(a) < rank(b); });
-    files.resize(std::min(std::ssize(files), kMostTried));
+    files.resize(std::min(std::ssize(files), Tree::kMostTried));
     return files;
   }
 
-  // One for each split.
+  bool has_class_folders(const Path& folder) {
+    const auto are_in = [&](const Path& parent) {
+      return tree_.count_classes(tree_.folders_in(parent), 0) > 1;
+    };
+    std::vector<Path> folders = tree_.folders_in(folder);
+    folders.resize(std::min(std::ssize(folders), Tree::kMostTried));
+    return are_in(folder) || std::any_of(folders.begin(), folders.end(), are_in);
+  }
+
+  // One for each split. A table that may be of anything, such as credits, yields to class folders.
   Sources tables_in(const Path& folder, bool only_to_validate = false) {
     Sources sources;
     for (const Path& file : table_files(folder)) {
       const Split split = split_in(file.filename().native());
       if (only_to_validate && split <= Split::training) continue;
-      if (!leads_to_images(storage_, {layout_.root, file, std::nullopt})) continue;
-      if (has_split(sources, {split, split == Split::unnamed ? Split::training : split})) {
-        layout_.notices.push_back(fmt::format("{} is left out. To use it, give it as --data_dir",
-                                              (layout_.root / file).string()));
+      const Table::Fit fit = fit_of(storage_, {layout_.root, file, std::nullopt});
+      if (fit == Table::Fit::none) continue;
+      const bool is_meant = fit == Table::Fit::labels || split != Split::unnamed ||
+                            lower_case(file.stem().native()).find("label") != std::string::npos;
+      if (has_split(sources, {split, split == Split::unnamed ? Split::training : split}) ||
+          (!is_meant && has_class_folders(folder))) {
+        layout_.notices.push_back(
+            fmt::format("{} is left out. To use it, give it as --data_dir", tree_.name_of(file)));
       } else {
         sources.push_back({Kind::table, split, file});
       }
@@ -289,7 +270,7 @@ class Search {
         const bool is_meant =
             split_in(name) == split ||
             (is_inside && (name.find("label") != std::string::npos || extension_of(name) != "txt"));
-        if (is_meant && leads_to_images(storage_, {layout_.root, file, images})) {
+        if (is_meant && fit_of(storage_, {layout_.root, file, images}) != Table::Fit::none) {
           return {{Kind::table, split, file, images}};
         }
       }
@@ -298,11 +279,10 @@ class Search {
   }
 
   void read_class_names(const Path& folder) {
-    for (const FolderEntry& entry : entries(folder)) {
+    for (const FolderEntry& entry : tree_.entries(folder)) {
       const bool is_info = entry.name == "_info.json";
       if (!is_info && !is_class_list(entry.name)) continue;
-      const std::string text =
-          storage_.read_start(layout_.root / folder / entry.name, kMostListBytes).value_or("");
+      const std::string text = tree_.text_of(folder / entry.name);
       layout_.class_names = is_info ? json_strings_in(text, "class_names") : class_list(text);
       if (!layout_.class_names.empty()) return;
     }
@@ -310,7 +290,7 @@ class Search {
 
   const Storage& storage_;
   Layout& layout_;
-  std::map<Path, std::vector<FolderEntry>> listings_;
+  Tree& tree_;
 };
 
 }  // namespace
@@ -323,11 +303,13 @@ std::string Source::key() const {
 Layout find_layout(const Storage& storage, const Path& place) {
   const bool is_folder = storage.stamp(place).value_or(Stamp()).is_folder;
   Layout layout{is_folder ? place : place.parent_path(), place.filename()};
-  Search search(storage, layout);
+  Tree tree(storage, layout.root);
+  Search search(storage, layout, tree);
   layout.sources = is_folder ? search.set_in("", 0) : search.set_of_file(place.filename());
-  if (layout.sources.empty() && is_folder && search.has_images("")) {
+  if (layout.sources.empty() && is_folder && tree.has_images("")) {
     layout.sources = {{Kind::class_folder, Split::unnamed, ""}};
   }
+  if (is_folder) append(layout.notices, omissions(tree, layout.sources));
   if (!layout.sources.empty()) return layout;
   const char* own_advice = is_folder ? nullptr : advice_for(layout.name);
   const std::string advice = own_advice != nullptr ? own_advice : is_folder ? search.advice() : "";

@@ -24,7 +24,7 @@ ReadAhead::ReadAhead(SharedDataset dataset, Itinerary itinerary, Index most_byte
 void ReadAhead::look_ahead() {
   const Index most_entries = std::min(kMostEntries, 2 * dataset_->size());
   const auto has_room = [&] {
-    return bytes_ + bytes_ / std::ssize(slices_) <= horizon_bytes_ &&
+    return bytes() + bytes() / std::ssize(slices_) <= horizon_bytes_ &&
            std::ssize(entries_) < most_entries;
   };
   while (slices_.size() < 2 || has_room()) {
@@ -32,9 +32,9 @@ void ReadAhead::look_ahead() {
     if (!slice) break;
     for (const Index sample : slice->samples) {
       const Index stored = dataset_->stored_bytes(sample);
-      Entry& entry = entries_.emplace_back(
-          Entry{slice->epoch * dataset_->size() + sample, stored > 0 ? stored : typical_bytes_});
-      bytes_ += entry.bytes;
+      Entry& entry = entries_.emplace_back(Entry{slice->epoch * dataset_->size() + sample, stored});
+      known_bytes_ += stored;
+      unsized_ += stored == 0 ? 1 : 0;
       unread_[entry.key] = &entry;
     }
     slices_.push_back(std::move(*slice));
@@ -42,7 +42,8 @@ void ReadAhead::look_ahead() {
   if (slices_.empty()) return;
   // Near the end of the itinerary the horizon shrinks, but the lead must not. A slice is always due
   // a step before it is wanted.
-  const Index lead = has_room() ? std::ssize(entries_) : std::ssize(entries_) / 4;
+  const Index fitting = std::ssize(entries_) * horizon_bytes_ / std::max(bytes(), horizon_bytes_);
+  const Index lead = has_room() ? fitting : fitting / 4;
   const Index due = std::clamp(2 * std::ssize(slices_.front().samples), lead, std::ssize(entries_));
   for (; started_ < due; ++started_) {
     if (!entries_[started_].read) start_read(entries_[started_].key);
@@ -56,9 +57,11 @@ void ReadAhead::start_read(Index key) {
   const auto joins = [&](Index sample, Index later) {
     if (sample < 0 || sample == dataset_->size()) return false;
     const auto found = unread_.find(base + sample);
-    if (found == unread_.end() || bytes + found->second->bytes > kMostReadBytes) return false;
-    if (!dataset_->lies_close_behind(later, later - 1)) return false;
-    bytes += found->second->bytes;
+    if (found == unread_.end()) return false;
+    const Index more =
+        dataset_->gap(later - 1, later).value_or(kMostReadBytes) + found->second->bytes;
+    if (bytes + more >= kMostReadBytes) return false;
+    bytes += more;
     return true;
   };
   while (joins(samples.end, samples.end)) ++samples.end;
@@ -91,10 +94,11 @@ std::optional<ReadAhead::Slice> ReadAhead::take() {
     if (read.pending.valid()) read.images = dataset_->storage()->await(read.pending);
     bytes +=
         std::ssize(slice.images.emplace_back(std::move(read.images[entry.place_in_read])).bytes);
-    bytes_ -= entry.bytes;
+    known_bytes_ -= entry.bytes;
+    unsized_ -= entry.bytes == 0 ? 1 : 0;
   }
   started_ -= count;
-  typical_bytes_ = (typical_bytes_ + bytes / count) / 2;
+  typical_bytes_ = std::max(bytes / count, (typical_bytes_ + bytes / count) / 2);
   horizon_bytes_ = std::min(horizon_bytes_ + 2 * bytes, most_bytes_);
   look_ahead();
   return slice;

@@ -34,12 +34,13 @@ class ReadAhead {
     std::vector<StoredImage> images;
   };
   struct Entry {
-    Index key;  // The epoch times the number of samples, plus the sample.
-    Index bytes;
+    Index key;    // The epoch times the number of samples, plus the sample.
+    Index bytes;  // 0 for a file, whose size is not known.
     std::shared_ptr<Read> read{};
     Index place_in_read = 0;
   };
 
+  Index bytes() const { return known_bytes_ + unsized_ * typical_bytes_; }
   void look_ahead();
   void start_read(Index key);
 
@@ -47,11 +48,12 @@ class ReadAhead {
   Itinerary itinerary_;
   Index most_bytes_;
   Index horizon_bytes_;
-  Index typical_bytes_ = 1 << 18;  // For files, whose sizes are not known.
+  Index typical_bytes_ = 1 << 18;  // Of the last files.
 
   std::deque<SliceRequest> slices_;
   std::deque<Entry> entries_;
-  Index bytes_ = 0;
+  Index known_bytes_ = 0;
+  Index unsized_ = 0;
   Index started_ = 0;  // So many entries at the front have their reads.
   std::unordered_map<Index, Entry*> unread_;
   Crew crew_;

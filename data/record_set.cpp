@@ -43,12 +43,13 @@ class RecordSet final : public Dataset {
     return scan(parts_[0].scan).is_of_files() ? 0 : holdings_->block_bytes;
   }
 
-  bool lies_close_behind(Index index, Index earlier) const override {
-    const Place place = find(index);
+  std::optional<Index> gap(Index earlier, Index later) const override {
     const Place before = find(earlier);
-    const Index gap = extent_of(place.record).begin - extent_of(before.record).end;
-    return place.scan == before.scan && !scan(place.scan).is_of_files() && gap >= 0 &&
-           gap <= kMostGapBytes;
+    const Place place = find(later);
+    const Index bytes = extent_of(place.record).begin - extent_of(before.record).end;
+    const bool is_in_shard = place.scan == before.scan && !scan(place.scan).is_of_files();
+    if (!is_in_shard || bytes < 0 || bytes > kMostGapBytes) return std::nullopt;
+    return bytes;
   }
 
   std::vector<StoredImage> read(std::span<const Index> samples) const override {

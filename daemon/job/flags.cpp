@@ -23,7 +23,7 @@ constexpr Flag::Type kEpochs = real(0, 1e6);
 constexpr auto kJob = std::to_array<Flag>({
     {"model", Scope::result, kText, "", "A model of the zoo"},
     {"data_dir", Scope::free, kPath, "",
-     "The data. Without it the run is a benchmark on synthetic data"},
+     "The data. Training without it is a benchmark on synthetic data"},
     {"train_dir", Scope::operation, kPath, "",
      "Where results and checkpoints go. A run resumes from it"},
     {"num_epochs", Scope::length, kEpochs, "",
@@ -62,7 +62,8 @@ constexpr auto kData = std::to_array<Flag>({
     {"read_ahead_mb", Scope::operation, integer(1, 1 << 20), "256",
      "The most that a worker reads before it is needed, in MiB"},
     {"read_timeout_secs", Scope::operation, real(0.1, 1e7), "600",
-     "Save and fail when a file does not answer for this long"},
+     "Save and fail when a file does not answer for this long. Keep it below "
+     "--exchange_timeout_secs"},
     {"cache_dir", Scope::operation, kPath, "", "Keep a copy of what is read here, on a local disk"},
     {"cache_size_gb", Scope::operation, real(0, 1e6), "50",
      "The most that this copy takes, in GiB"},

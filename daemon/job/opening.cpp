@@ -14,7 +14,9 @@ void warn_of_twins(const ClassMap& classes) {
   std::map<std::string, const std::string*> by_letters;
   for (const std::string& name : classes.names) {
     std::string letters = lower_case(name);
-    std::erase_if(letters, [](char c) { return std::string_view(" \t._").find(c) != std::string_view::npos; });
+    std::erase_if(letters, [](char c) {
+      return std::string_view(" \t._").find(c) != std::string_view::npos;
+    });
     const auto [twin, is_new] = by_letters.emplace(letters, &name);
     // Letters and numbers may differ in just such ways.
     if (is_new || letters.size() < 2 || parse_number<Index>(letters)) continue;

@@ -17,9 +17,16 @@ Split split_in(std::string_view name) {
       letters.begin(), letters.end(), [](char c) { return c < 'a' || c > 'z'; }, ' ');
   Split last = Split::unnamed;
   for (const std::string& word : split(letters, ' ')) {
-    if (const Split named = split_called(word); named != Split::unnamed) last = named;
+    const Split named = word == "trainval" ? Split::training : split_called(word);
+    if (named != Split::unnamed) last = named;
   }
   return last;
+}
+
+std::string letters_of(std::string_view name) {
+  std::string letters = lower_case(name);
+  std::erase_if(letters, [](char c) { return c < 'a' || c > 'z'; });
+  return letters;
 }
 
 std::string extension_of(std::string_view name) {

@@ -15,6 +15,8 @@ Split split_called(std::string_view word);
 // By the last such word in a name, as in "imagenet1k-validation-00.tar".
 Split split_in(std::string_view name);
 
+// In lower case.
+std::string letters_of(std::string_view name);
 // In lower case, without the dot.
 std::string extension_of(std::string_view name);
 

@@ -4,6 +4,24 @@
 #include "base/text.h"
 
 namespace trainerd {
+namespace {
+
+// What takes a shard's place when a download or a writer's option goes wrong.
+const char* impostor(std::string_view start) {
+  const std::string text = lower_case(trim(start));
+  if (start.find('\0') == std::string_view::npos) {
+    if (text.starts_with("<!doctype") || text.starts_with("<html") || text.starts_with("<?xml")) {
+      return "is a web page. Download the shard again";
+    }
+    if (text.starts_with("version https://git-lfs")) return "is only a pointer. Run `git lfs pull`";
+  }
+  const bool is_zlib = is_among(start.substr(0, 2), {"x\x01", "x\x9c", "x\xda"});
+  // The upper half of a TFRecord's length is zero.
+  if (!is_zlib || start.size() < 8 || start.substr(4, 4) == std::string(4, '\0')) return nullptr;
+  return "is compressed with zlib, and only gzip is read";
+}
+
+}  // namespace
 
 Scan::Format shard_format(Stream& stream, std::string_view name) {
   constexpr std::size_t kTarMagicOffset = 257;
@@ -25,6 +43,10 @@ Scan scan_shard(Stream& stream, std::string_view name) {
   ScanBuilder builder(shard_format(stream, name));
   Scan& scan = builder.scan;
   if (scan.format == Scan::Format::none) return {};
+  if (const char* what = scan.format == Scan::Format::cifar ? nullptr : impostor(stream.peek(64))) {
+    builder.add_flaw(0, what);
+    return std::move(scan);
+  }
   if (scan.format == Scan::Format::cifar) scan_cifar(stream, 0, Split::unnamed, builder);
   if (scan.format == Scan::Format::tfrecord) scan = scan_tfrecord(stream);
   if (scan.format == Scan::Format::tar) scan = scan_tar(stream, name);

@@ -13,7 +13,7 @@ Scan scan_shard(Stream& stream, std::string_view name);
 bool is_tfrecord(std::string_view start);
 Scan scan_tfrecord(Stream& stream);
 
-// WebDataset's samples, class folders, one class's images, or CIFAR's batches.
+// WebDataset's samples, class folders, one class's images, tars of those, or CIFAR's batches.
 Scan scan_tar(Stream& stream, std::string_view name);
 
 constexpr Index kCifarSide = 32;

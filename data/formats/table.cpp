@@ -23,16 +23,10 @@ const Words kPathHeadings{"path",  "filepath",  "imagepath", "filename", "file",
                           "image", "imagename", "imageid",   "img",      "name", "id"};
 const Words kSplitHeadings{"split", "set", "subset"};
 
-std::string heading_of(std::string_view cell) {
-  std::string heading = lower_case(cell);
-  std::erase_if(heading, [](char c) { return c < 'a' || c > 'z'; });
-  return heading;
-}
-
 std::optional<Index> column_called(const CsvRow& row, Words headings) {
   for (const std::string_view heading : headings) {
     for (Index column = 0; column < std::ssize(row.cells); ++column) {
-      if (heading_of(row.cells[column]) == heading) return column;
+      if (letters_of(row.cells[column]) == heading) return column;
     }
   }
   return std::nullopt;
@@ -44,6 +38,13 @@ bool is_blank(const std::string& cell) {
          (cell.starts_with('#') && cell.ends_with('!'));
 }
 
+// Among names, "NA" may be one. Among numbers, it is how R writes a blank.
+void blank_lone_na(std::vector<Label>& labels) {
+  const auto is_other_name = [](const Label& label) { return !label.number && label.name != "NA"; };
+  if (std::any_of(labels.begin(), labels.end(), is_other_name)) return;
+  for (Label& label : labels) label.name.clear();
+}
+
 // How to read a table's rows.
 struct Plan {
   Path folder;
@@ -52,6 +53,13 @@ struct Plan {
   Index label_column = 0;
   Index first_line = 0;
   CsvRow header{};
+
+  bool has_label_heading() const { return column_called(header, kLabelHeadings).has_value(); }
+  bool is_ambiguous() const {
+    const auto is_named = [](const std::string& cell) { return !cell.empty(); };
+    return !has_label_heading() &&
+           std::count_if(header.cells.begin(), header.cells.end(), is_named) > 2;
+  }
 
   Path path_in(std::string cell) const {
     std::replace(cell.begin(), cell.end(), '\\', '/');
@@ -78,11 +86,14 @@ class Reader {
   }
 
   bool is_text() const { return is_text_; }
+  // A competition's list of its test images has one column too.
   bool is_bare_list() const {
-    return table_.images && !first_rows_.empty() &&
-           std::all_of(first_rows_.begin(), first_rows_.end(), [](const CsvRow& row) {
-             return row.cells.size() == 1 && !is_named_like_image(row.cells[0]);
-           });
+    const auto is_label = [&](const CsvRow& row) {
+      if (row.cells.size() != 1 || is_named_like_image(row.cells[0])) return false;
+      return Label::of(row.cells[0]).number || !locate(row.cells[0], {table_.images.value_or("")});
+    };
+    return table_.images && !first_rows_.empty() && !column_called(first_rows_[0], kPathHeadings) &&
+           std::all_of(first_rows_.begin(), first_rows_.end(), is_label);
   }
 
   // The first cell that names a file tells the column, the folder and the files' extension.
@@ -105,6 +116,12 @@ class Reader {
   }
 
   void read_rows(const Plan& plan, ScanBuilder& builder) const {
+    if (plan.is_ambiguous()) {
+      throw BadInput("{} has the columns {}. Call the one with the classes 'label'", path_.string(),
+                     printable(join(plan.header.cells, ", ")));
+    }
+    builder.scan.stamps.emplace_back(plan.folder,
+                                     storage_.stamp(table_.root / plan.folder).value_or(Stamp()));
     const std::optional<Index> split_column = column_called(plan.header, kSplitHeadings);
     const bool has_boxes = column_called(plan.header, {kBoxesHeading}) == plan.label_column;
     const bool is_label_last = plan.label_column + 1 == std::ssize(plan.header.cells);
@@ -121,7 +138,7 @@ class Reader {
       const char* fault = row->has_open_quote ? "has a quote that is not closed"
                           : is_ragged         ? "has more cells than the header"
                           : path.empty()      ? "has no path"
-                          : is_blank(text)      ? "has no label"
+                          : is_blank(text)    ? "has no label"
                           : (path + text).find('\n') != std::string::npos
                               ? "has quotes around several lines"
                               : nullptr;
@@ -198,8 +215,7 @@ class Reader {
     return std::nullopt;
   }
 
-  std::optional<Plan> with_columns(Plan plan, const CsvRow& header, const CsvRow& row,
-                                   Index path_column) const {
+  Plan with_columns(Plan plan, const CsvRow& header, const CsvRow& row, Index path_column) const {
     plan.path_column = path_column;
     const bool is_last = path_column + 1 == std::ssize(row.cells);
     const std::optional<Index> called = column_called(header, kLabelHeadings);
@@ -213,11 +229,7 @@ class Reader {
         });
     plan.first_line = first->line;
     if (called || header.cells.size() == row.cells.size()) plan.header = header;
-    const auto named = std::count_if(plan.header.cells.begin(), plan.header.cells.end(),
-                                     [](const std::string& cell) { return !cell.empty(); });
-    if (called || named <= 2) return plan;
-    throw BadInput("{} has the columns {}. Call the one with the classes 'label'", path_.string(),
-                   join(header.cells, ", "));
+    return plan;
   }
 
   const Storage& storage_;
@@ -230,9 +242,12 @@ class Reader {
 
 }  // namespace
 
-bool leads_to_images(const Storage& storage, const Table& table) {
+Table::Fit fit_of(const Storage& storage, const Table& table) {
   const Reader reader(storage, table, kStartBytes);
-  return reader.is_bare_list() || reader.find_plan();
+  if (reader.is_bare_list()) return Table::Fit::labels;
+  const std::optional<Plan> plan = reader.find_plan();
+  if (!plan) return Table::Fit::none;
+  return plan->has_label_heading() ? Table::Fit::labels : Table::Fit::images;
 }
 
 Scan scan_table(const Storage& storage, const Table& table) {
@@ -248,6 +263,7 @@ Scan scan_table(const Storage& storage, const Table& table) {
     reader.read_bare_list(*table.images, builder);
   } else if (const std::optional<Plan> plan = reader.find_plan()) {
     reader.read_rows(*plan, builder);
+    blank_lone_na(builder.scan.labels);
   } else {
     throw BadInput(
         "none of its first rows has a label and the path of an image that is there. Rows look like "

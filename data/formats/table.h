@@ -7,6 +7,8 @@ namespace trainerd {
 // A table gives images their labels: a CSV of paths and labels or, for one folder, a bare list of
 // labels in the order of the images' names.
 struct Table {
+  // Whether its first rows name images that are there, and whether it says that it labels them.
+  enum class Fit { none, images, labels };
   static constexpr Index kMostBytes = Index{1} << 30;
 
   Path root;
@@ -14,10 +16,9 @@ struct Table {
   std::optional<Path> images;  // From the root. By default the table's paths are tried.
 };
 
-// Whether it is a table, and its first images are there.
-bool leads_to_images(const Storage& storage, const Table& table);
+Table::Fit fit_of(const Storage& storage, const Table& table);
 
-// Throws BadInput if it is not. A row that makes no sense is a flaw.
+// Throws BadInput if it fits no images. A row that makes no sense is a flaw.
 Scan scan_table(const Storage& storage, const Table& table);
 
 }  // namespace trainerd

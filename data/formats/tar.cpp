@@ -1,3 +1,4 @@
+#include <map>
 #include <set>
 
 #include "base/checksum.h"
@@ -37,22 +38,52 @@ std::optional<Label> label_in_json(std::string_view text) {
       std::visit([](const auto& value) { return fmt::format("{}", value); }, found->second));
 }
 
+// "n01440764" may be a class. "train-000017" and "00017" are shards.
+bool could_be_class(std::string_view stem) {
+  const std::size_t digits = stem.size() - (stem.find_last_not_of("0123456789") + 1);
+  if (digits == stem.size()) return digits < 5;
+  if (digits >= 4 && stem[stem.size() - digits - 1] == '-') return false;
+  return split_in(stem) == Split::unnamed || lower_case(stem) == "train";
+}
+
+// Where images lie: their split, and the folders below its own.
+using Place = std::pair<Split, std::vector<std::string>>;
+
+// A class may well be called "train", but hardly "val" or "test".
+Place place_of(std::vector<std::string> folders) {
+  std::erase(folders, "images");
+  for (auto folder = folders.begin(); folder != folders.end(); ++folder) {
+    const Split split = split_called(*folder);
+    if (split == Split::unnamed || (split == Split::training && folder + 1 == folders.end()))
+      continue;
+    return {split, {folder + 1, folders.end()}};
+  }
+  return {Split::unnamed, folders};
+}
+
+// The first depth at which a split's folders differ is that of its classes.
+std::optional<std::size_t> depth_of_classes(const std::map<Place, Index>& places, Split split) {
+  for (std::size_t depth = 0;; ++depth) {
+    std::set<std::string_view> names;
+    for (const auto& [place, label] : places) {
+      if (place.first == split && depth < place.second.size()) names.insert(place.second[depth]);
+    }
+    if (names.size() != 1) return names.empty() ? std::nullopt : std::optional(depth);
+  }
+}
+
 class Scanner {
  public:
-  Scanner(Stream& stream, std::string_view name)
-      : stem_(name.substr(0, name.find('.'))), reader_(stream, builder_) {}
+  Scanner(Stream& stream, std::string_view name, bool is_inner)
+      : stem_(name.substr(0, name.find('.'))), is_inner_(is_inner), reader_(stream, builder_) {}
 
   Scan run() && {
     while (const std::optional<TarReader::Member> member = reader_.next()) take(*member);
     sample_.is_cut =
         !builder_.scan.flaws.empty() && builder_.scan.flaws.back().what == "is cut short";
     end_sample();
-    Scan& scan = builder_.scan;
-    // Where labels are files, a folder is no label.
-    for (const Index id : labels_from_folders_) {
-      if (has_label_files_ || scan.format == Scan::Format::cifar) scan.labels[id].name.clear();
-    }
-    return std::move(scan);
+    label_places();
+    return std::move(builder_.scan);
   }
 
  private:
@@ -78,14 +109,37 @@ class Scanner {
       builder_.scan.class_names = class_list(text());
     } else if (field == "bin") {
       take_batch(member, name);
+    } else if (extension_of(name) == "tar" && !is_inner_) {
+      take_tar(member, name);
     } else {
       take_image(member, name, field.find('.') == std::string::npos);
     }
   }
 
+  StoredFile content_of(const TarReader::Member& member) {
+    return {member.bytes.size(), [this](Range bytes) { return reader_.read(bytes.size()); }};
+  }
+
+  // ImageNet comes as one tar with a tar for each class.
+  void take_tar(const TarReader::Member& member, std::string_view name) {
+    Stream stream(content_of(member), Stream::Packing::none);
+    const Scan inner = Scanner(stream, name, true).run();
+    const Split split = split_in(join(sample_.folders, "/"));
+    for (const Record& record : inner.records) {
+      Label label = inner.labels[record.label];
+      if (label.split == Split::unnamed) label.split = split;
+      if (label.split == Split::unnamed && label.number) label.split = split_in(name);
+      const Index begin = member.bytes.begin + static_cast<Index>(record.offset);
+      builder_.add_image(label, {begin, begin + record.size}, record.checksum);
+    }
+    for (const Flaw& flaw : inner.flaws) {
+      builder_.add_flaw(member.bytes.begin,
+                        fmt::format("has {}, which at {} {}", name, flaw.place, flaw.what));
+    }
+  }
+
   void take_batch(const TarReader::Member& member, std::string_view name) {
-    Stream batch({member.bytes.size(), [&](Range bytes) { return reader_.read(bytes.size()); }},
-                 Stream::Packing::none);
+    Stream batch(content_of(member), Stream::Packing::none);
     const Split split = split_in(name);
     scan_cifar(batch, member.bytes.begin, split == Split::unnamed ? Split::training : split,
                builder_);
@@ -111,11 +165,16 @@ class Scanner {
 
   void end_sample() {
     std::vector<Sample::Image>& images = sample_.images;
-    if (sample_.is_cut && (images.empty() || (!sample_.label && has_label_files_))) return;
+    const bool may_lack_label = has_label_files_ || builder_.scan.records.empty();
+    if (sample_.is_cut && (images.empty() || (!sample_.label && may_lack_label))) return;
     if (!sample_.label) {
       for (const Sample::Image& image : images) {
-        builder_.add_image(label_from_folders(), image.bytes, image.checksum);
-        labels_from_folders_.insert(static_cast<Index>(builder_.scan.records.back().label));
+        // No other label has a slash in front, and `label_places` replaces it.
+        const Place place = place_of(sample_.folders);
+        builder_.add_image(
+            {.name = fmt::format("/{}", join(place.second, "/")), .split = place.first},
+            image.bytes, image.checksum);
+        places_.emplace(place, static_cast<Index>(builder_.scan.records.back().label));
       }
       return;
     }
@@ -136,26 +195,31 @@ class Scanner {
     return Split::unnamed;
   }
 
-  // A class may well be called "train", but hardly "val" or "test".
-  Label label_from_folders() const {
-    std::vector<std::string> folders = sample_.folders;
-    if (!folders.empty() && folders.back() == "images") folders.pop_back();
-    const std::string name = folders.empty() ? stem_ : folders.back();
-    if (split_called(name) > Split::training) return {.split = split_called(name)};
-    if (!folders.empty()) folders.pop_back();
-    return {.name = as_utf8(name), .split = split_of(folders)};
+  // Where labels are files, a folder is no label.
+  void label_places() {
+    const bool has_own_labels = has_label_files_ || builder_.scan.format == Scan::Format::cifar;
+    std::map<Split, std::optional<std::size_t>> depths;
+    for (const auto& [place, label] : places_) {
+      const auto& [split, folders] = place;
+      if (!depths.contains(split)) depths[split] = depth_of_classes(places_, split);
+      const std::size_t depth = depths[split].value_or(folders.size() - 1);
+      std::string name = depth < folders.size() ? folders[depth] : "";
+      if (places_.size() == 1 && place == Place() && could_be_class(stem_)) name = stem_;
+      builder_.scan.labels[label].name = has_own_labels ? "" : as_utf8(name);
+    }
   }
 
   std::string stem_;
+  bool is_inner_;
   ScanBuilder builder_{Scan::Format::tar};
   TarReader reader_;
   Sample sample_;
-  std::set<Index> labels_from_folders_;
+  std::map<Place, Index> places_;  // Of images with no label file, and their labels' ids.
   bool has_label_files_ = false;
 };
 
 }  // namespace
 
-Scan scan_tar(Stream& stream, std::string_view name) { return Scanner(stream, name).run(); }
+Scan scan_tar(Stream& stream, std::string_view name) { return Scanner(stream, name, false).run(); }
 
 }  // namespace trainerd

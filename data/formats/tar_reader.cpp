@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "base/text.h"
+
 namespace trainerd {
 namespace {
 
@@ -26,6 +28,7 @@ TarReader::TarReader(Stream& stream, ScanBuilder& builder)
     try {
       self.stream_.skip(self.lent_bytes_);
       const std::string_view piece = self.stream_.peek(kPieceBytes);
+      self.find_zeros(piece);
       *bytes = piece.data();
       return self.lent_bytes_ = std::ssize(piece);
     } catch (...) {
@@ -41,6 +44,7 @@ std::optional<TarReader::Member> TarReader::next() {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(archive_.get(), &entry);
     const Index header = round_up(last_member_.end, kBlockBytes);
+    if (!is_lost) check_zeros(header, status == ARCHIVE_EOF);
     if (status == ARCHIVE_RETRY) {
       if (!std::exchange(is_lost, true)) builder_.add_flaw(header, "has a damaged tar header");
       continue;
@@ -87,6 +91,31 @@ std::string TarReader::read(Index count) {
   if (filled < 0) end_early();
   bytes.resize(std::max<Index>(filled, 0));
   return bytes;
+}
+
+void TarReader::find_zeros(std::string_view piece) {
+  for (Index at = 0; at + kBlockBytes <= std::ssize(piece); at += kBlockBytes) {
+    if (piece.substr(at, kBlockBytes).find_first_not_of('\0') != std::string_view::npos) continue;
+    const Index begin = stream_.position() + at;
+    if (zeros_.empty() || zeros_.back().end != begin) zeros_.push_back({begin, begin});
+    zeros_.back().end += kBlockBytes;
+  }
+}
+
+// Two blocks of zeros close an archive, writers pad them to a whole record, and another archive may
+// follow. Any other zeros stand where members were.
+void TarReader::check_zeros(Index header, bool is_last) {
+  constexpr Index kClosingBytes = 2 * kBlockBytes;
+  constexpr Index kRecordBytes = 20 * kBlockBytes;
+  constexpr Index kLargestRecordBytes = 128 * kBlockBytes;
+  while (!zeros_.empty() && zeros_.front().end <= header) zeros_.pop_front();
+  if (zeros_.empty() || zeros_.front().begin > header) return;
+  const Index end = zeros_.front().end;
+  const bool is_padding = is_last ? end - header <= kClosingBytes + kLargestRecordBytes
+                                  : end == header + kClosingBytes ||
+                                        end == round_up(header + kClosingBytes, kRecordBytes);
+  if (is_padding) return;
+  builder_.add_flaw(header, fmt::format("has only zeros for {}", format_bytes(end - header)));
 }
 
 void TarReader::end_early() {

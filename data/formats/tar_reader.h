@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <exception>
 
 #include "data/formats/scan.h"
@@ -23,6 +24,8 @@ class TarReader {
   std::string read(Index count);
 
  private:
+  void find_zeros(std::string_view piece);
+  void check_zeros(Index header, bool is_last);
   void end_early();
 
   Stream& stream_;
@@ -31,6 +34,7 @@ class TarReader {
   Index lent_bytes_ = 0;
   std::exception_ptr storage_error_;
   Range last_member_;
+  std::deque<Range> zeros_;  // Whole blocks of them, behind the last member's start.
   bool has_ended_ = false;
 };
 

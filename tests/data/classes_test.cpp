@@ -57,4 +57,16 @@ TEST_CASE("numbers find named classes whether they count from 0 or from 1") {
   CHECK(map.classes_of(folders({"cat", "dog"})) == Classes{2, -1});
 }
 
+TEST_CASE("one split may count from 1 and the other from 0") {
+  const ClassMap map = ClassMap::of(numbers({1, 2, 3}), numbers({0, 1, 2}), {}, 0);
+  CHECK(map.classes_of(numbers({1, 2, 3})) == Classes{0, 1, 2});
+  CHECK(map.classes_of(numbers({0, 1, 2})) == Classes{0, 1, 2});
+}
+
+TEST_CASE("a number with a name goes by the name unless no name is known") {
+  const ClassMap map{{"ant", "bee", "cat"}};
+  CHECK(map.classes_of({{0, "bee"}, {2, "zebra"}}) == Classes{1, -1});
+  CHECK(map.classes_of({{0, "Ameise"}, {2, "Katze"}}) == Classes{0, 2});
+}
+
 }  // namespace trainerd

@@ -28,7 +28,8 @@ std::string images() { return idx({kCount, 2, 3}, 251); }
 std::string labels() { return idx({kCount}, 10); }
 
 Data open_idx(const Path& place, const IdxOptions& options) {
-  return open_data({.place = place, .classes = options.classes, .most_held_bytes = options.most_bytes});
+  return open_data(
+      {.place = place, .classes = options.classes, .most_held_bytes = options.most_bytes});
 }
 
 std::string refusal(const std::string& image_bytes, const std::string& label_bytes,
@@ -51,7 +52,7 @@ TEST_CASE("IDX files are found under the names that people have") {
       {"emnist-digits-train-images-idx3-ubyte.gz", "emnist-digits-train-labels-idx1-ubyte.gz"},
       {"train-images-idx3-ubyte/train-images.idx3-ubyte",
        "train-labels-idx1-ubyte/train-labels.idx1-ubyte"},
- {"train/train-images-idx3-ubyte", "train/train-labels-idx1-ubyte"}};
+      {"train/train-images-idx3-ubyte", "train/train-labels-idx1-ubyte"}};
   std::string fingerprint;
   for (const auto& names : layouts) {
     // A browser may have unpacked a file and kept its name, so the content has to tell.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "data/lanes.h"
+#include "data/storage/storage.h"
 #include "data/storage/unpacker.h"
 #include "tests/data/files.h"
 #include "tests/support/catch.h"
@@ -205,6 +206,34 @@ TEST_CASE("any part of a gzipped file reads without all that precedes it") {
            content.substr(begin, 100'000)));
     CHECK(stored_bytes <= 1 << 18);
   }
+}
+
+TEST_CASE("read-ahead keeps to its bytes when files turn out large") {
+  constexpr Index kFileBytes = 1 << 20;
+  constexpr Index kSmallFiles = 300;
+  struct Files final : Dataset {
+    Index size() const override { return 100'000; }
+    std::int32_t label(Index /*index*/) const override { return 0; }
+    const Storage* storage() const override { return &disk; }
+    std::vector<StoredImage> read(std::span<const Index> samples) const override {
+      return {{std::string(samples[0] < kSmallFiles ? 64 << 10 : kFileBytes, 'x')}};
+    }
+    std::optional<Index> gap(Index earlier, Index /*later*/) const override {
+      furthest = std::max(furthest, earlier);
+      return std::nullopt;
+    }
+    Storage disk{{}};
+    mutable Index furthest = 0;  // Each read begins by asking for its neighbours.
+  };
+  const auto files = std::make_shared<Files>();
+  Index next = 0;
+  ReadAhead ahead(
+      files, [&] { return SliceRequest{.samples = {next++}}; }, 8 * kFileBytes);
+  for (Index taken = 0; taken <= kSmallFiles; ++taken) ahead.take();
+  const Index due_before_it_knew = files->furthest;
+  for (Index taken = 0; taken < 10; ++taken) ahead.take();
+  CHECK(due_before_it_knew > kSmallFiles + 10);
+  CHECK(files->furthest == due_before_it_knew);
 }
 
 }  // namespace trainerd

@@ -3,12 +3,14 @@
 import csv
 import gzip
 import io
+import re
+import tempfile
 
 import numpy as np
 from PIL import Image
 
 from benchmark.shards import record, write_tar, write_webdataset
-from jobs import ONE_HOST, ROOT
+from jobs import ONE_HOST, ROOT, train
 
 NAMES = ["ant", "bee", "cat", "dog"]
 
@@ -111,6 +113,19 @@ def gzip_all(folder):
         write(path.with_name(path.name + ".gz"), gzip.compress(path.read_bytes()))
         path.unlink()
     return folder
+
+
+def accuracy(output):
+    return re.findall(r"Accuracy @ 1.*examples\]", output)[-1]
+
+
+def check(folder, status=0, **flags):
+    """The table of `data check`, and all that it prints."""
+    with tempfile.TemporaryDirectory() as scratch:
+        flags |= {"data": "check", "data_dir": folder, "sheet": f"{scratch}/sheet.png"}
+        output = train(flags, status=status).stdout
+    rows = re.findall(r"^ +(\d+) +(\d+)  (.*)$", output, re.MULTILINE)
+    return [(name, int(training), int(validation)) for training, validation, name in rows], output
 
 
 def faulty(folder, **variables):

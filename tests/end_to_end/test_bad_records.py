@@ -28,7 +28,9 @@ def named_in(log):
 def listed_by_check(folder):
     flags = {"data": "check", "data_dir": folder, "sheet": folder / ".sheet.png"}
     output = train(flags, status=2).stdout
-    return re.findall(rf"Bad: {folder}/(.*)", output), int(re.search(r"Training: +(\d+)", output)[1])
+    return re.findall(rf"Bad: {folder}/(.*)", output), int(
+        re.search(r"Training: +(\d+)", output)[1]
+    )
 
 
 def spoiled(samples, places):

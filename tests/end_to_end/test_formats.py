@@ -1,7 +1,6 @@
 """Data as people store it."""
 
 import json
-import os
 import re
 import tarfile
 
@@ -11,31 +10,14 @@ import pytest
 import image_data as images
 import oracle
 from benchmark.shards import write_tar
-from image_data import NAMES, write
+from image_data import NAMES, accuracy, check, write
 from jobs import ROOT, metrics, mpirun, refusal, train
 
 SPLITS = images.make_splits()
 JOB = {"model": "mlp", "batch_size": 8, "num_epochs": 1}
 
 
-def accuracy(output):
-    return re.search(r"Accuracy @ 1.*examples\]", output)[0]
-
-
-def check(folder, status=0, **flags):
-    """The table of `data check`, and all that it prints."""
-    flags = {"data": "check", "data_dir": folder, "sheet": os.environ["SHEET"]} | flags
-    output = train(flags, status=status).stdout
-    rows = re.findall(r"^ +(\d+) +(\d+)  (.*)$", output, re.MULTILINE)
-    return [(name, int(training), int(validation)) for training, validation, name in rows], output
-
-
 WHOLE = [(name, 20, 7) for name in NAMES]
-
-
-@pytest.fixture(autouse=True)
-def sheet(tmp_path, monkeypatch):
-    monkeypatch.setenv("SHEET", str(tmp_path / ".sheet.png"))
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,8 @@ class Run {
   std::vector<float> on_reference() const {
     const auto backend = make_reference_backend();
     const auto alone = make_lone_exchange();
-    const Workload work{job_, model_, *backend, data_, data_.common_shape.value_or(ImageShape()), 1, false};
+    const Workload work{job_, model_, *backend, data_, data_.common_shape.value_or(ImageShape()),
+                        1,    false};
     return train(*make_host_worker(work, *backend, work.make_plans({}), *alone), work);
   }
 
@@ -83,7 +84,9 @@ class Run {
       return make_nccl_reducer(device->stream(), {id, exchange.rank(), exchange.size(), timeout});
     });
     const Model fused = fuse(model_, *device);
-    const Workload work{job_, fused, *device, data_, data_.common_shape.value_or(ImageShape()), exchange.size(), true};
+    const Workload work{
+        job_, fused, *device, data_, data_.common_shape.value_or(ImageShape()), exchange.size(),
+        true};
     const auto worker = make_device_worker(work, *device, link, work.make_plans({}), exchange);
     if (precision == Precision::fp16) worker->loss_scale = LossScale{8};
     return train(*worker, work);
