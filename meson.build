@@ -26,6 +26,10 @@ protoc = find_program('protoc')
 fs = import('fs')
 root = include_directories('.')
 
+# Under the sanitizers, compiling most code takes longer than running its tests.
+is_sanitized = 'address' in get_option('b_sanitize')
+unoptimized = is_sanitized ? ['optimization=0'] : []
+
 subdir('base')
 subdir('kernels')
 subdir('models')
@@ -33,7 +37,21 @@ subdir('data')
 subdir('comm')
 subdir('daemon')
 
-trainerd = executable('trainerd', 'daemon/main.cpp', dependencies: daemon)
+# A copy on another host has its libraries in ../lib. Unlike a RUNPATH, an RPATH serves theirs too.
+trainerd = executable(
+  'trainerd',
+  'daemon/main.cpp',
+  dependencies: daemon,
+  build_rpath: '$ORIGIN/../lib',
+  link_args: '-Wl,--disable-new-dtags',
+)
+
+executable(
+  'exchange_speed',
+  'scripts/benchmark/exchange_speed.cpp',
+  dependencies: daemon,
+  build_by_default: false,
+)
 
 nccl_source = files('comm/nccl_reducer.cpp')
 plugin_source = files('daemon/gpu/plugin.cpp')

@@ -14,6 +14,16 @@
 #include "base/file.h"
 
 namespace trainerd {
+namespace {
+
+std::string user_folder(const char* variable, const char* below_home) {
+  const std::string given = environment(variable).value_or("");
+  if (!given.empty()) return given + "/trainerd";
+  const std::string home = environment("HOME").value_or("");
+  return home.empty() ? "" : fmt::format("{}/{}/trainerd", home, below_home);
+}
+
+}  // namespace
 
 std::string host_name() {
   std::array<char, 256> name{};
@@ -28,13 +38,15 @@ std::optional<std::string> environment(const char* name) {
 }
 
 std::string cache_folder() {
-  for (const auto& [variable, below] : {std::pair{"TRAINERD_CACHE", ""},
-                                        {"XDG_CACHE_HOME", "/trainerd"},
-                                        {"HOME", "/.cache/trainerd"}}) {
-    const std::string folder = environment(variable).value_or("");
-    if (!folder.empty()) return folder + below;
-  }
-  return {};
+  const std::string own = environment("TRAINERD_CACHE").value_or("");
+  return own.empty() ? user_folder("XDG_CACHE_HOME", ".cache") : own;
+}
+std::string config_folder() { return user_folder("XDG_CONFIG_HOME", ".config"); }
+std::string state_folder() { return user_folder("XDG_STATE_HOME", ".local/state"); }
+
+std::string own_program() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
 
 double unix_seconds() {

@@ -11,8 +11,13 @@ namespace trainerd {
 std::string host_name();
 std::optional<std::string> environment(const char* name);
 double unix_seconds();
+// The path of this program.
+std::string own_program();
 // The user's folder for what trainerd can fetch or work out again. Empty if there is none.
 std::string cache_folder();
+// Those for the token, and for the daemons' jobs.
+std::string config_folder();
+std::string state_folder();
 
 // This host's physical cores, numbered so that neighbours share caches.
 class Cores {

@@ -18,9 +18,10 @@ std::string json_object(const JsonFields& fields) {
   return std::string("{").append(join(members, ", ")).append("}");
 }
 
-std::map<std::string, JsonValue> parse_json_object(std::string_view text) {
+std::map<std::string, JsonValue> parse_json_object(std::string_view text, const std::string& key) {
   std::map<std::string, JsonValue> fields;
-  const auto object = nlohmann::json::parse(text, nullptr, false);
+  const nlohmann::json whole = nlohmann::json::parse(text, nullptr, false);
+  const nlohmann::json& object = !key.empty() && whole.contains(key) ? whole[key] : whole;
   if (!object.is_object()) return fields;
   for (const auto& [name, value] : object.items()) {
     if (value.is_number_integer()) fields[name] = value.get<Index>();

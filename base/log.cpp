@@ -25,7 +25,7 @@ void log_at(spdlog::level::level_enum level, std::string_view message) {
 
 }  // namespace
 
-void log_only_errors() { is_quiet = true; }
+void log_only_errors(bool is_wanted) { is_quiet = is_wanted; }
 bool logs_only_errors() { return is_quiet; }
 
 void log_info(std::string_view message) {

@@ -5,7 +5,7 @@
 namespace trainerd {
 
 // Logs go to standard error. A job speaks with one voice, so all but one process log only errors.
-void log_only_errors();
+void log_only_errors(bool is_wanted);
 bool logs_only_errors();
 
 void log_info(std::string_view message);

@@ -2,6 +2,7 @@ base = declare_dependency(
   link_with: static_library(
     'base',
     'checksum.cpp',
+    'child.cpp',
     'crew.cpp',
     'encoding.cpp',
     'file.cpp',

@@ -80,6 +80,15 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string shell_quoted(std::string_view text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_./=,:+").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::all_of(text.begin(), text.end(), is_plain)) return std::string(text);
+  return fmt::format("'{}'", join(split(text, '\''), "'\\''"));
+}
+
 std::string format_bytes(Index bytes) {
   if (bytes < 1024) return count_of(bytes, "byte");
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB", "PiB"};

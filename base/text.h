@@ -19,6 +19,9 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
 // With control characters spelled out, so that a name cannot break a line or steer a terminal.
 std::string printable(std::string_view text);
 
+// As one word of a POSIX shell.
+std::string shell_quoted(std::string_view text);
+
 // The whole of `text` as a decimal number, whatever the locale.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {

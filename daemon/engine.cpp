@@ -11,7 +11,7 @@ class CpuEngine final : public Engine {
   CpuEngine(const Job& job, const Machine& machine, Exchange& exchange)
       : exchange_(exchange),
         backend_(make_cpu_backend({machine.threads, job.deterministic})),
-        traits_{.exchange = exchange.size() > 1 ? "mpi" : "None",
+        traits_{.exchange = host_exchange_name(job, exchange),
                 .room = tightest_memory(machine.ranks),
                 .cores = machine.fewest_cores} {}
 
@@ -28,6 +28,11 @@ class CpuEngine final : public Engine {
 };
 
 }  // namespace
+
+const char* host_exchange_name(const Job& job, Exchange& exchange) {
+  if (!job.sums_over_workers) return "None";
+  return exchange.store() != nullptr ? "ps" : exchange.size() > 1 ? "mpi" : "None";
+}
 
 std::unique_ptr<Engine> make_cpu_engine(const Job& job, const Machine& machine,
                                         Exchange& exchange) {

@@ -23,6 +23,9 @@ class Engine {
   virtual std::unique_ptr<Worker> make_worker(const Workload& workload, Plans&& plans) = 0;
 };
 
+// For sums that go through the host's memory.
+const char* host_exchange_name(const Job& job, Exchange& exchange);
+
 std::unique_ptr<Engine> make_cpu_engine(const Job& job, const Machine& machine, Exchange& exchange);
 
 }  // namespace trainerd

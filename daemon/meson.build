@@ -1,13 +1,17 @@
-event_messages = custom_target(
-  input: 'report/event.proto',
-  output: ['event.pb.cc', 'event.pb.h'],
-  command: [
-    protoc,
-    '--proto_path=' + meson.current_source_dir() / 'report',
-    '--cpp_out=@OUTDIR@',
-    'event.proto',
-  ],
-)
+daemon_messages = []
+foreach message : ['node/node.proto', 'report/event.proto']
+  daemon_messages += custom_target(
+    input: message,
+    output: ['@BASENAME@.pb.cc', '@BASENAME@.pb.h'],
+    command: [
+      protoc,
+      '--proto_path=' + meson.current_source_dir() / fs.parent(message),
+      '--cpp_out=@OUTDIR@',
+      '@PLAINNAME@',
+    ],
+  )
+endforeach
+yaml = dependency('yaml-cpp', include_type: 'system')
 crypto = dependency('libcrypto', include_type: 'system')
 curl_headers = dependency('libcurl', include_type: 'system').partial_dependency(compile_args: true)
 compiler.has_header('CLI/App.hpp', required: true)
@@ -19,6 +23,17 @@ daemon = declare_dependency(
     'setup.cpp',
     'sizing.cpp',
     'training.cpp',
+    'cluster/commands.cpp',
+    'cluster/forwarding.cpp',
+    'cluster/hosts.cpp',
+    'cluster/kubernetes.cpp',
+    'cluster/needs.cpp',
+    'cluster/node_link.cpp',
+    'cluster/slurm.cpp',
+    'cluster/status.cpp',
+    'cluster/submit.cpp',
+    'cluster/tunnel.cpp',
+    'cluster/watch.cpp',
     'data_commands/bench.cpp',
     'data_commands/check.cpp',
     'data_commands/commands.cpp',
@@ -35,6 +50,7 @@ daemon = declare_dependency(
     'gpu/gpu.cpp',
     'gpu/libraries.cpp',
     'gpu/loader.cpp',
+    'gpu/plugin.cpp',
     'job/command_line.cpp',
     'job/flag_file.cpp',
     'job/flag_value.cpp',
@@ -43,12 +59,23 @@ daemon = declare_dependency(
     'job/job.cpp',
     'job/opening.cpp',
     'job/recipe.cpp',
+    'job/replicas.cpp',
     'job/resume.cpp',
     'job/settings.cpp',
+    'launch/by_hand.cpp',
+    'launch/joining.cpp',
     'launch/launcher.cpp',
     'launch/machine.cpp',
+    'launch/pmi.cpp',
+    'launch/roles.cpp',
     'launch/shares.cpp',
     'launch/signals.cpp',
+    'node/cards.cpp',
+    'node/jobs.cpp',
+    'node/program.cpp',
+    'node/records.cpp',
+    'node/relay.cpp',
+    'node/serve.cpp',
     'report/event_log.cpp',
     'report/metrics_log.cpp',
     'report/plain_report.cpp',
@@ -60,12 +87,15 @@ daemon = declare_dependency(
     'worker/host_worker.cpp',
     'worker/input.cpp',
     'worker/link.cpp',
+    'worker/run_ahead.cpp',
+    'worker/served_update.cpp',
     'worker/staged_reducer.cpp',
     'worker/step_sum.cpp',
     'worker/worker.cpp',
     'worker/workload.cpp',
-    event_messages,
-    dependencies: [models, data, comm, protobuf, crypto, curl_headers],
+    daemon_messages,
+    dependencies: [models, data, comm, protobuf, crypto, curl_headers, yaml],
+    override_options: is_sanitized ? unoptimized : ['optimization=1'],  # It has no hot loop.
   ),
   dependencies: [models, data, comm],
 )

@@ -81,9 +81,12 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
   read_given_weights();
   together(exchange, [&] { inherit_settings(); });
   const auto steers_all = [](const Flag& flag) {
-    return flag.scope != Flag::Scope::operation && flag.scope != Flag::Scope::free;
+    return flag.scope < Flag::Scope::free || flag.scope == Flag::Scope::action;
   };
   require_same(exchange, "settings", chosen_.only(steers_all).encode());
+  require_same(exchange, "--variable_update, --cross_replica_sync and --max_staleness",
+               fmt::format("{}, {}, {}", given.text("variable_update"), !job.is_asynchronous,
+                           job.max_staleness));
 
   open_data();
   together(exchange, [&] { fit_to_data(); });

@@ -9,11 +9,13 @@
 #include "daemon/folder/class_metadata.h"
 #include "daemon/folder/saver.h"
 #include "daemon/job/opening.h"
+#include "daemon/job/replicas.h"
 #include "daemon/launch/signals.h"
 #include "daemon/report/console.h"
 #include "daemon/report/report.h"
 #include "daemon/report/time_watch.h"
 #include "daemon/sizing.h"
+#include "daemon/worker/run_ahead.h"
 #include "models/weights.h"
 
 namespace trainerd {
@@ -43,6 +45,11 @@ RunStart describe_run(const Setup& setup, Index last_step, double epochs) {
           .workers = setup.exchange.size(),
           .device = setup.engine->traits().is_gpu ? "gpu" : "cpu",
           .exchange = setup.engine->traits().exchange,
+          .variables = setup.settings.has("variable_update")
+                           ? setup.settings.text("variable_update")
+                       : setup.exchange.store() != nullptr ? "parameter_server"
+                                                           : "replicated",
+          .shows_sync = setup.settings.has("job_name") || setup.job.is_asynchronous,
           .step = setup.start.step,
           .last_step = last_step,
           .epochs = epochs};
@@ -65,6 +72,11 @@ class Training {
       return ExitStatus::done;
     }
     on_chief([&] { begin(); });
+    if (job_.is_asynchronous && setup_.exchange.store() != nullptr) {
+      const auto rate_at = [this](const Position& at) { return learning_rate(at); };
+      run_ahead_.emplace(setup_.workload(), worker_, setup_.exchange, at_,
+                         RunAhead::Course{last_step_, rate_at, stop_was_requested});
+    }
     try {
       return take_steps();
     } catch (const InputFailure& failure) {
@@ -89,11 +101,12 @@ class Training {
   }
 
   Outcome step() {
-    const Outcome outcome = worker_.compute(at_, stop_was_requested);
+    const Outcome outcome =
+        run_ahead_ ? run_ahead_->step() : worker_.compute(at_, stop_was_requested);
     if (!outcome.is_finite) skip_or_give_up(outcome);
     const double decay_loss = decay_loss_to_report();
-    const double rate = learning_rate();
-    if (outcome.is_finite) worker_.commit(at_, rate);
+    const double rate = learning_rate(at_);
+    if (outcome.is_finite && !run_ahead_) worker_.commit(at_, rate);
     at_ = epochs_.after(at_);
 
     if (at_.step > job_.warmup_steps) time_.add(outcome.time, outcome.longest_input_seconds);
@@ -105,14 +118,15 @@ class Training {
   }
 
   void skip_or_give_up(const Outcome& outcome) {
-    if (!worker_.skip(outcome)) give_up(at_.step + 1, outcome.score);
+    if (run_ahead_) run_ahead_->settle();
+    if (run_ahead_ || !worker_.skip(outcome)) give_up(at_.step + 1, outcome.score);
     log_info(fmt::format("step {} overflowed fp16 and changes nothing. The loss scale is now {}",
                          at_.step + 1, worker_.loss_scale.value_or(LossScale()).factor()));
   }
 
-  double learning_rate() const {
-    const Index progress = epochs_.progress(at_);
-    return job_.schedule.rate_at(progress, epochs_.steps(), progress + last_step_ - at_.step);
+  double learning_rate(const Position& at) const {
+    const Index progress = epochs_.progress(at);
+    return job_.schedule.rate_at(progress, epochs_.steps(), progress + last_step_ - at.step);
   }
 
   // It costs a pass over the weights, so only steps that are shown get it.
@@ -142,6 +156,9 @@ class Training {
   void begin() {
     give_notices();
     reports_.push_back(make_console_report(setup_));
+    if (const Path& file = setup_.launcher.progress_file; !file.empty()) {
+      reports_.push_back(make_progress_file(file));
+    }
     if (setup_.folder) open_folder(*setup_.folder);
     const auto timed_steps = static_cast<double>(last_step_ - job_.warmup_steps);
     const RunStart run =
@@ -156,6 +173,8 @@ class Training {
                          setup_.engine->backend().description()));
     if (setup_.saved) log_info(fmt::format("resuming from {}", setup_.saved->checkpoint.string()));
     if (const auto notice = imbalance_notice(setup_.workload())) log_warning(*notice);
+    if (const auto notice = update_mode_notice(setup_.settings, setup_.exchange.size()))
+      log_info(*notice);
     if (job_.is_benchmark()) return;
     if (!setup_.folder)
       log_warning("there is no --train_dir, so nothing of this run will be saved");
@@ -174,7 +193,11 @@ class Training {
 
   void open_folder(TrainFolder& folder) {
     const RunRecord record = setup_.record();
-    saver_ = std::make_unique<Saver>(folder, Saver::Source{setup_.model, worker_, record},
+    const auto state = [this] {
+      if (run_ahead_) run_ahead_->refresh();
+      return worker_.state();
+    };
+    saver_ = std::make_unique<Saver>(folder, Saver::Source{setup_.model, worker_, record, state},
                                      job_.saving, setup_.has_room_for_snapshot);
     // Settings are on disk before any step depends on them.
     if (!setup_.saved || setup_.saved->record.settings != record.settings ||
@@ -182,11 +205,11 @@ class Training {
       saver_->save_now(at_);
     }
     folder.write_flags(setup_.settings.as_flag_file());
-    std::vector<Process> workers;
+    std::vector<Member> workers;
     workers.reserve(setup_.machine.ranks.size());
     for (const Allotment& rank : setup_.machine.ranks)
       workers.push_back({rank.host.data(), rank.pid});
-    folder.write_cluster(workers);
+    folder.write_cluster(workers, setup_.exchange.ps_members());
     reports_.push_back(make_metrics_log(job_, folder.metrics()));
     reports_.push_back(make_event_log(job_, folder.path()));
   }
@@ -217,6 +240,7 @@ class Training {
 
   [[noreturn]] void end_early(const InputFailure& failure) {
     reports_.clear();
+    if (run_ahead_) run_ahead_->settle();
     std::string message = failure.what();
     ExitStatus status = failure.status();
     if (job_.train_dir) {
@@ -232,6 +256,7 @@ class Training {
   // Under mpirun the first rank to exit ends the others, so all wait for the checkpoint.
   ExitStatus stop() {
     reports_.clear();
+    if (run_ahead_) run_ahead_->settle();
     on_chief([&] {
       if (!saver_) {
         throw Failure("stopped on request at step {}. With no --train_dir, nothing was saved",
@@ -285,6 +310,7 @@ class Training {
   Stopwatch stopwatch_;
   Speed speed_;
   TimeWatch time_{setup_.exchange.size(), !setup_.data.is_held};
+  std::optional<RunAhead> run_ahead_;
   std::unique_ptr<Saver> saver_;
   std::vector<std::unique_ptr<Report>> reports_;
 };

@@ -14,6 +14,7 @@ struct BadSample {
   Index index;
   std::string message;  // With its name.
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated code.
   auto operator<=>(const BadSample&) const = default;
 };
 

@@ -71,6 +71,7 @@ data = declare_dependency(
     'storage/unpacker.cpp',
     data_messages,
     dependencies: [base, data_libraries],
+    override_options: unoptimized,
   ),
   dependencies: base,
 )

@@ -13,8 +13,11 @@ runner = declare_dependency(
 executable(
   'unit',
   'base/base_test.cpp',
+  'comm/ps_test.cpp',
+  'comm/rpc_test.cpp',
   'daemon/flags_test.cpp',
   'daemon/formats_test.cpp',
+  'daemon/launch_test.cpp',
   'daemon/shares_test.cpp',
   'daemon/step_sum_test.cpp',
   'data/classes_test.cpp',

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/late_function.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/text.h"
@@ -29,17 +30,14 @@ void* find_function(const char* name) {
   throw Failure("downloading takes libcurl.so.4, which this host lacks");
 }
 
-#define FUNCTION(name) \
-  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(find_function(#name))
 struct Curl {
-  FUNCTION(curl_easy_init);
-  FUNCTION(curl_easy_cleanup);
-  FUNCTION(curl_easy_setopt);
-  FUNCTION(curl_easy_getinfo);
-  FUNCTION(curl_easy_perform);
-  FUNCTION(curl_easy_strerror);
+  LATE_FUNCTION(curl_easy_init);
+  LATE_FUNCTION(curl_easy_cleanup);
+  LATE_FUNCTION(curl_easy_setopt);
+  LATE_FUNCTION(curl_easy_getinfo);
+  LATE_FUNCTION(curl_easy_perform);
+  LATE_FUNCTION(curl_easy_strerror);
 };
-#undef FUNCTION
 
 class Attempt {
  public:

@@ -26,7 +26,7 @@ void Saver::save_if_due(const Position& at) {
     writing_.get();
   }
   const RunRecord record = record_at(at);
-  const std::span<const float> state = source_.worker.state();
+  const std::span<const float> state = source_.state();
   const std::span<float> snapshot = snapshot_.as<float>();
   if (snapshot.empty()) {
     write_or_warn(record, state);
@@ -41,7 +41,7 @@ void Saver::save_if_due(const Position& at) {
 
 void Saver::save_now(const Position& at) {
   if (writing_.valid()) writing_.get();
-  write(record_at(at), source_.worker.state());
+  write(record_at(at), source_.state());
   last_save_ = Clock::now();
 }
 

@@ -17,6 +17,7 @@ class Saver {
     const Model& model;
     Worker& worker;
     RunRecord record;
+    std::function<std::span<const float>()> state;  // Servers may have a newer one than the worker.
   };
 
   // With no room for a snapshot, every checkpoint is written from the live state while the next

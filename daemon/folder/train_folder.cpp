@@ -42,7 +42,7 @@ TrainFolder::~TrainFolder() {
   std::error_code ignored;
   if (has_started_) {
     try {
-      write_cluster({});
+      write_cluster({}, {});
     } catch (const Failure& failure) {
       log_warning(failure.what());
     }
@@ -154,15 +154,15 @@ void TrainFolder::remove_drafts() const {
 
 void TrainFolder::write_flags(std::string_view text) const { write_atomically(flags(), text); }
 
-void TrainFolder::write_cluster(const std::vector<Process>& workers) {
+void TrainFolder::write_cluster(const std::vector<Member>& workers, const std::vector<Member>& ps) {
   has_started_ = true;
   std::vector<std::string> objects;
-  objects.reserve(workers.size());
-  for (const Process& worker : workers) {
-    objects.push_back(json_object({{"role", "worker"},
-                                   {"index", Index{std::ssize(objects)}},
-                                   {"host", worker.host},
-                                   {"pid", worker.pid}}));
+  for (const auto& [role, members] : {std::pair("worker", &workers), std::pair("ps", &ps)}) {
+    for (Index i = 0; i < std::ssize(*members); ++i) {
+      const Member& member = (*members)[i];
+      objects.push_back(
+          json_object({{"role", role}, {"index", i}, {"host", member.host}, {"pid", member.pid}}));
+    }
   }
   write_atomically(cluster(), fmt::format("[{}]\n", join(objects, ",\n ")));
 }

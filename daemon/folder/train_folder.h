@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "comm/exchange.h"
 #include "daemon/folder/checkpoint.h"
 
 namespace trainerd {
@@ -9,11 +10,6 @@ namespace trainerd {
 struct SavedRun {
   Path checkpoint;
   RunRecord record;
-};
-
-struct Process {
-  std::string host;
-  Index pid;
 };
 
 // The files of a run. Anyone may read them. Writing takes a claim, which one job at a time has.
@@ -40,7 +36,7 @@ class TrainFolder {
 
   void write_flags(std::string_view text) const;
   // The list is emptied when the claim ends.
-  void write_cluster(const std::vector<Process>& workers);
+  void write_cluster(const std::vector<Member>& workers, const std::vector<Member>& ps);
   // Keeps the `keep` newest checkpoints up to `step`, or all for 0.
   void prune(Index step, Index keep) const;
 

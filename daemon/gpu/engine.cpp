@@ -18,7 +18,7 @@ namespace {
 constexpr double kCoresPerCard = 100;
 
 // What the ranks tell each other of their cards.
-struct Seat {
+struct CardSeat {
   CardId card;
   int capability;
 };
@@ -29,7 +29,7 @@ class GpuEngine final : public Engine {
       : job_(job), machine_(machine), exchange_(exchange) {
     omp_set_num_threads(machine.threads);  // They read the samples.
     together(exchange, [&] { gpu_.emplace(machine.local_rank(exchange.rank())); });
-    seats_ = gather(exchange, Seat{gpu_->card().uuid, gpu_->card().capability});
+    seats_ = gather(exchange, CardSeat{gpu_->card().uuid, gpu_->card().capability});
     traits_.is_gpu = true;
     together(exchange, [&] {
       traits_.precision = choose_precision();
@@ -64,17 +64,17 @@ class GpuEngine final : public Engine {
                                 workload.input_options().most_samples);
   }
 
-  Index sharers_of(const Seat& seat) const {
-    return std::ranges::count(seats_, seat.card, &Seat::card);
+  Index sharers_of(const CardSeat& seat) const {
+    return std::ranges::count(seats_, seat.card, &CardSeat::card);
   }
   Index most_sharers() const {
     Index most = 1;
-    for (const Seat& seat : seats_) most = std::max(most, sharers_of(seat));
+    for (const CardSeat& seat : seats_) most = std::max(most, sharers_of(seat));
     return most;
   }
 
   Precision choose_precision() const {
-    const int oldest = std::ranges::min(seats_, {}, &Seat::capability).capability;
+    const int oldest = std::ranges::min(seats_, {}, &CardSeat::capability).capability;
     if (!job_.precision) return fastest_precision(oldest);
     if (has_precision(oldest, *job_.precision)) return *job_.precision;
     throw BadInput("a GPU of this job is sm_{}, which has no {}. Use --precision={}", oldest,
@@ -83,6 +83,7 @@ class GpuEngine final : public Engine {
 
   std::string choose_exchange() const {
     const Index sharers = most_sharers();
+    if (!job_.sums_over_workers) return "None";
     if (job_.gpu_exchange == "nccl") {
       if (sharers == 1) return "nccl";
       throw BadInput(
@@ -91,18 +92,20 @@ class GpuEngine final : public Engine {
           sharers);
     }
     if (exchange_.size() == 1) return "None";
+    if (!exchange_.ps_members().empty() && !job_.prefers_all_reduce) return "ps";
     if (sharers > 1) {
       log_warning(
           fmt::format("{} ranks share a GPU, so gradients go through the host. One rank for "
                       "each GPU is faster",
                       sharers));
     }
-    return sharers > 1 || job_.gpu_exchange == "host" ? "mpi" : "nccl";
+    return sharers > 1 || job_.gpu_exchange == "host" ? host_exchange_name(job_, exchange_)
+                                                      : "nccl";
   }
 
   std::unique_ptr<Reducer> connect(Exchange::Seconds timeout) const {
     if (traits_.exchange == "None") return make_lone_reducer();
-    if (traits_.exchange == "mpi") return make_staged_reducer(*device_, exchange_);
+    if (traits_.exchange != "nccl") return make_staged_reducer(*device_, exchange_);
     std::string id;
     together(exchange_, [&] {
       if (exchange_.is_chief()) id = gpu_->plugin().make_nccl_id();
@@ -132,7 +135,7 @@ class GpuEngine final : public Engine {
   const Machine& machine_;
   Exchange& exchange_;
   std::optional<Gpu> gpu_;
-  std::vector<Seat> seats_;
+  std::vector<CardSeat> seats_;
   std::unique_ptr<Device> device_;
   std::optional<Link> link_;
   Traits traits_;

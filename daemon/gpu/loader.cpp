@@ -30,7 +30,7 @@ std::string dotted(int version) {
 // Beside the program in a build, and in ../lib in a bundle.
 std::optional<Path> plugin_file(const Generation& generation) {
   std::error_code ignored;
-  const Path folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  const Path folder = Path(own_program()).parent_path();
   for (const Path& place : {folder, folder.parent_path() / "lib"}) {
     const Path file = place / fmt::format("libtrainerd-cuda{}.so", generation.cuda);
     if (std::filesystem::exists(file, ignored)) return file;

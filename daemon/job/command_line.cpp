@@ -20,8 +20,13 @@ using Words = std::vector<std::string>;
 constexpr const char* kFooter = R"(Examples:
   mpirun -np 2 trainerd --model lenet --data_dir mnist --num_epochs 1 --train_dir runs/lenet
   mpirun -np 8 trainerd --model vgg16
+  trainerd --hosts a,b,c --model resnet50 --data_dir /nfs/imagenet --train_dir /nfs/run
 
-`trainerd data` fetches, packs, checks and times data.
+Other commands, each with --help:
+  data                        Fetch, pack, check and time data
+  submit, status, logs, stop  Jobs that run in the background, on this host or others
+  serve                       The daemon that runs them
+  slurm, k8s                  Print a batch script, or manifests
 
 Exit status: 0 done; 1 failed; 2 bad flags or bad input; 75 stopped on request after a checkpoint.)";
 
@@ -29,7 +34,7 @@ std::string type_name(const Flag& flag) {
   const Kind kind = flag.type.kind;
   if (kind == Kind::choice) return join(split(flag.type.choices, ','), "|");
   if (kind == Kind::path) return "PATH";
-  if (kind == Kind::text) return "TEXT";
+  if (kind == Kind::text || kind == Kind::list) return "TEXT";
   return kind == Kind::integer ? "N" : "X";
 }
 
@@ -89,10 +94,11 @@ Words respelled(const Words& words, const Usage& usage) {
       plain.push_back(fmt::format("--{}=false", name.substr(2)));
     } else if (is_boolean(flag)) {
       const std::string value = has_value ? word.substr(equals + 1) : "true";
-      plain.push_back(fmt::format("--{}={}", name, canonical_value(*flag, value)));
+      plain.push_back(fmt::format("--{}={}", flag->name, canonical_value(*flag, value)));
     } else if (flag == nullptr && name != "flagfile") {
       refuse_unknown(name, usage);
-    } else if (!has_value && (i + 1 == words.size() || words[i + 1].starts_with("--"))) {
+    } else if (!has_value &&
+               (i + 1 == words.size() || (words[i + 1].starts_with("--") && name != "sbatch"))) {
       throw BadInput("--{} needs a value", name);
     } else {
       plain.push_back(fmt::format("--{}", flag != nullptr ? flag->name : name));
@@ -151,7 +157,9 @@ class Parser {
       if (value.empty() && flag.type.kind == Kind::path) {
         log_warning(fmt::format("--{} is empty, which is like leaving it out", flag.name));
       }
-      command_.given.set(flag.name, value);
+      const bool grows = flag.type.kind == Kind::list;
+      command_.given.set(
+          flag.name, grows ? fmt::format("{}\n{}", command_.given.text(flag.name), value) : value);
     });
   }
 

@@ -67,6 +67,7 @@ std::string canonical_value(const Flag& flag, std::string_view text) {
     case Kind::path:
       return absolute_path(with_home(text)).string();
     case Kind::text:
+    case Kind::list:
       break;
   }
   return std::string(trim(text));

@@ -15,6 +15,8 @@ constexpr Flag::Type choice(const char* choices) { return {Kind::choice, 0, 0, c
 constexpr Flag::Type kBoolean{Kind::boolean};
 constexpr Flag::Type kText{Kind::text};
 constexpr Flag::Type kPath{Kind::path};
+constexpr Flag::Type kList{Kind::list};
+constexpr Flag::Type kProcesses = integer(0, 1024);
 constexpr Flag::Type kCount = integer(0, 4e9);  // The random generator counts steps in 32 bits.
 constexpr Flag::Type kAmount = real(0, 1e38);
 constexpr Flag::Type kFraction = real(0, 1);
@@ -148,6 +150,38 @@ constexpr auto kMachine = std::to_array<Flag>({
      "Fail when the other workers are silent for this long"},
 });
 
+constexpr auto kExchange = std::to_array<Flag>({
+    {"variable_update", Scope::operation,
+     choice("parameter_server,replicated,independent,distributed_replicated,"
+            "distributed_all_reduce,collective_all_reduce,horovod"),
+     "", "By default all-reduce, unless the job has a ps or no MPI"},
+    {"cross_replica_sync", Scope::operation, kBoolean, "true",
+     "Off, servers apply each worker's gradient as it comes"},
+    {"max_staleness", Scope::operation, integer(0, 64), "2",
+     "Then the most steps that a worker is ahead of the slowest"},
+    {"interface", Scope::operation, kText, "", "The network interfaces to use, such as eth0,ib0"},
+    {"port_range", Scope::operation, kText, "", "The ports to listen on, such as 6000-6100"},
+    {"encrypt_tensors", Scope::operation, kBoolean, "true",
+     "Off, only the headers of trainerd's own messages are encrypted"},
+});
+
+constexpr auto kLaunch = std::to_array<Flag>({
+    {"local_workers", Scope::launch, integer(1, 1024), "", "Start this many workers on each host"},
+    {"num_gpus", Scope::launch, kProcesses, "", "The same: a worker for each of this many GPUs"},
+    {"num_ps", Scope::launch, kProcesses, "0", "Parameter servers. Under mpirun, the last ranks"},
+    {"hosts", Scope::launch, kText, "", "Hosts to reach by SSH, such as a,b or a:4,b:2"},
+    {"hostfile", Scope::launch, kPath, "", "The same in a file, with lines like `a slots=4`"},
+    {"ssh_command", Scope::launch, kText, "", "In place of ssh. It gets a host and a command"},
+    {"daemon_port", Scope::launch, integer(1, 65'535), "",
+     "The port of `trainerd serve`. With it, hosts are reached without SSH"},
+    {"env", Scope::launch, kList, "", "NAME or NAME=VALUE, for the job. It may be repeated"},
+    {"job_name", Scope::launch, choice("ps,worker,controller"), "",
+     "The role of a process started by hand"},
+    {"task_index", Scope::launch, integer(0, 1 << 16), "0", "Its place in its role's list"},
+    {"worker_hosts", Scope::launch, kText, "", "All workers, as HOST:PORT,..."},
+    {"ps_hosts", Scope::launch, kText, "", "All parameter servers, likewise"},
+});
+
 constexpr auto kCommands = std::to_array<Flag>({
     {"mirror", Scope::command, kText, "", "The URL of another folder that has the same files"},
     {"output_dir", Scope::command, kPath, "", "An empty or new folder for the shards"},
@@ -155,9 +189,28 @@ constexpr auto kCommands = std::to_array<Flag>({
      "Shrink larger images to this, as JPEGs"},
     {"shard_size_mb", Scope::command, integer(1, 1 << 20), "256", "The size of a shard, in MiB"},
     {"sheet", Scope::command, kPath, "trainerd-samples.png", "Where the sheet of samples goes"},
+    {"on_demand", Scope::command, kBoolean, "false", "Exit once there is no job and no client"},
+    {"json", Scope::command, kBoolean, "false", "Print JSON"},
+    {"follow", Scope::command, kBoolean, "false",
+     "Or -f. Go on until the job ends, and exit as it does", "f"},
+    {"name", Scope::command, kText, "", "By default trainerd-MODEL"},
+    {"nodes", Scope::command, integer(1, 1 << 16), "1", "How many nodes"},
+    {"time", Scope::command, kText, "4:00:00", "The time limit of each go"},
+    {"partition", Scope::command, kText, "", "SLURM's partition"},
+    {"account", Scope::command, kText, "", "SLURM's account"},
+    {"sbatch", Scope::command, kList, "", "Another #SBATCH option. It may be repeated"},
+    {"preamble", Scope::command, kList, "",
+     "A shell line that comes first, such as `module load cuda`"},
+    {"workers", Scope::command, integer(1, 1024), "1", "How many worker pods"},
+    {"image", Scope::command, kText, "", "A container image that has trainerd"},
+    {"kind", Scope::command, choice("job,tfjob"), "job", "Indexed Jobs, or Kubeflow's TFJob"},
+    {"namespace", Scope::command, kText, "", "By default kubectl's"},
+    {"volume_claim", Scope::command, kText, "", "A claim that exists. By default one is made"},
+    {"volume_size_gb", Scope::command, integer(1, 1 << 20), "200", "The size of that one, in GiB"},
+    {"mount_path", Scope::command, kPath, "", "By default the top folder of --train_dir"},
 });
 
-constexpr std::array<FlagGroup, 8> kGroups{{
+constexpr std::array<FlagGroup, 10> kGroups{{
     {"This command", kCommands},
     {"The job", kJob},
     {"Data", kData},
@@ -166,6 +219,8 @@ constexpr std::array<FlagGroup, 8> kGroups{{
     {"The learning rate", kRate},
     {"Output", kOutput},
     {"The machine", kMachine},
+    {"The exchange", kExchange},
+    {"Launching", kLaunch},
 }};
 
 }  // namespace

@@ -15,12 +15,13 @@ struct Flag {
     free,       // Saved, and may change, even between ranks. Data is known by its content.
     operation,  // Not saved.
     action,     // Not saved, and left out of the `flags` file too.
+    launch,     // The same, and may differ between processes. It says who runs where.
     command,    // Of a command other than training.
   };
 
   struct Type {
-    enum class Kind { boolean, integer, real, text, path, choice };
-    Kind kind;
+    enum class Kind { boolean, integer, real, text, path, choice, list };
+    Kind kind;  // A list grows by a line each time that its flag is given.
     double least = 0;
     double most = 0;
     const char* choices = "";  // With commas between them.

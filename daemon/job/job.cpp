@@ -90,6 +90,9 @@ void check_combinations(const Settings& s) {
   if (s.has("num_epochs") && s.real("num_epochs") == 0)
     throw BadInput("--num_epochs must be above 0");
   if (s.boolean("eval") && !s.has("data_dir")) throw BadInput("--eval needs --data_dir");
+  if (s.boolean("deterministic") && !s.boolean("cross_replica_sync")) {
+    throw BadInput("asynchronous training depends on timing. Leave out --deterministic");
+  }
 }
 
 }  // namespace
@@ -98,33 +101,40 @@ Job Job::from(const Settings& s) {
   check_combinations(s);
   const Index warmup_steps =
       s.has("num_warmup_batches") ? s.integer("num_warmup_batches") : kDefaultWarmupSteps;
-  return {.zoo_entry = &trainerd::zoo_entry(s.text("model")),
-          .train_dir = path_in(s, "train_dir"),
-          .init_weights = path_in(s, "init_weights"),
-          .eval_only = s.boolean("eval"),
-          .allow_changes = s.boolean("allow_changes"),
-          .image_size = s.integer("image_size"),
-          .classes = s.integer("num_classes"),
-          .with_dropout = !s.boolean("disable_dropout"),
-          .batch_size = s.integer("batch_size"),
-          .global_batch_size = s.integer("global_batch_size"),
-          .seed = static_cast<std::uint64_t>(s.integer("seed")),
-          .deterministic = s.boolean("deterministic"),
-          .input = InputOptions::from(s),
-          .optimizer = optimizer_in(s),
-          .schedule = schedule_in(s),
-          .steps = s.integer("num_batches"),
-          .epochs = s.real("num_epochs"),
-          .warmup_steps = s.has("data_dir") ? 0 : warmup_steps,
-          .output = {s.integer("display_every"), s.boolean("print_training_accuracy"),
-                     s.text("loss_type_to_report") == "total_loss", s.text("data_format")},
-          .saving = saving_in(s),
-          .threads = static_cast<int>(s.integer("num_intra_threads")),
-          .precision = precision_in(s),
-          .gpu_exchange = s.text("gpu_exchange"),
-          .records_steps = s.boolean("cuda_graphs"),
-          .overlap_exchange = s.boolean("overlap_exchange"),
-          .exchange_timeout_seconds = s.real("exchange_timeout_secs")};
+  const std::string mode = s.text("variable_update");
+  return {
+      .zoo_entry = &trainerd::zoo_entry(s.text("model")),
+      .train_dir = path_in(s, "train_dir"),
+      .init_weights = path_in(s, "init_weights"),
+      .eval_only = s.boolean("eval"),
+      .allow_changes = s.boolean("allow_changes"),
+      .image_size = s.integer("image_size"),
+      .classes = s.integer("num_classes"),
+      .with_dropout = !s.boolean("disable_dropout"),
+      .batch_size = s.integer("batch_size"),
+      .global_batch_size = s.integer("global_batch_size"),
+      .seed = static_cast<std::uint64_t>(s.integer("seed")),
+      .deterministic = s.boolean("deterministic"),
+      .input = InputOptions::from(s),
+      .optimizer = optimizer_in(s),
+      .schedule = schedule_in(s),
+      .steps = s.integer("num_batches"),
+      .epochs = s.real("num_epochs"),
+      .warmup_steps = s.has("data_dir") ? 0 : warmup_steps,
+      .output = {s.integer("display_every"), s.boolean("print_training_accuracy"),
+                 s.text("loss_type_to_report") == "total_loss", s.text("data_format")},
+      .saving = saving_in(s),
+      .threads = static_cast<int>(s.integer("num_intra_threads")),
+      .precision = precision_in(s),
+      .gpu_exchange = s.text("gpu_exchange"),
+      .records_steps = s.boolean("cuda_graphs"),
+      .overlap_exchange = s.boolean("overlap_exchange"),
+      .exchange_timeout_seconds = s.real("exchange_timeout_secs"),
+      .is_asynchronous = !s.boolean("cross_replica_sync"),
+      .max_staleness = s.integer("max_staleness"),
+      .sums_over_workers =
+          s.boolean("cross_replica_sync") && (mode != "independent" || s.has("data_dir")),
+      .prefers_all_reduce = !is_among(mode, {"", "parameter_server", "distributed_replicated"})};
 }
 
 Index Job::last_step(const Epochs& cut, const Position& at) const {

@@ -54,6 +54,10 @@ struct Job {
   bool records_steps = true;
   bool overlap_exchange = true;
   double exchange_timeout_seconds = 0;
+  bool is_asynchronous = false;
+  Index max_staleness = 0;
+  bool sums_over_workers = true;
+  bool prefers_all_reduce = false;  // Even in a job that has a ps.
 
   // Throws BadInput.
   static Job from(const Settings& settings);

@@ -64,6 +64,12 @@ double Settings::real(std::string_view name) const {
   return parse_number<double>(text(name)).value_or(0);
 }
 
+std::vector<std::string> Settings::list(std::string_view name) const {
+  std::vector<std::string> lines = split(text(name), '\n');
+  std::erase(lines, "");
+  return lines;
+}
+
 Settings Settings::over(const Settings& lower) const {
   Settings merged = *this;
   merged.values_.insert(lower.values_.begin(), lower.values_.end());
@@ -111,7 +117,7 @@ std::string Settings::as_flag_file() const {
   std::string file;
   for (const FlagGroup& group : flag_groups()) {
     for (const Flag& flag : group.flags) {
-      if (!has(flag.name) || flag.scope == Flag::Scope::action) continue;
+      if (!has(flag.name) || flag.scope >= Flag::Scope::action) continue;
       const std::string value = text(flag.name);
       // Flag files have no quoting, and a line break would turn the rest of a path into a flag.
       const bool fits = value.find_first_of("\r\n") == std::string::npos && trim(value) == value;

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/index.h"
 #include "daemon/job/flags.h"
@@ -28,6 +29,7 @@ class Settings {
   Index integer(std::string_view name) const;
   double real(std::string_view name) const;
   bool boolean(std::string_view name) const { return text(name) == "true"; }
+  std::vector<std::string> list(std::string_view name) const;
 
   Settings over(const Settings& lower) const;
   Settings only(const Filter& wanted) const;

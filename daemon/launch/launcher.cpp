@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "base/host.h"
@@ -27,9 +28,8 @@ constexpr std::array<Convention, 4> kConventions{{
     {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
 }};
 
-std::optional<int> number_in(const char* variable) {
-  return parse_number<int>(environment(variable).value_or(""));
-}
+std::string text_in(const char* variable) { return environment(variable).value_or(""); }
+std::optional<int> number_in(const char* variable) { return parse_number<int>(text_in(variable)); }
 
 Path proc(pid_t process, const char* entry) { return fmt::format("/proc/{}/{}", process, entry); }
 
@@ -70,20 +70,43 @@ Launcher Launcher::detect() {
       launcher.process = open_mpi_ancestor();
       launcher.prefix = target_of(proc(launcher.process, "exe")).parent_path().parent_path();
     }
+    if (name == "torchrun") {
+      launcher.first_host = text_in("MASTER_ADDR");
+      launcher.job = fmt::format("{} {} {}", text_in("MASTER_PORT"), text_in("TORCHELASTIC_RUN_ID"),
+                                 text_in("TORCHELASTIC_RESTART_COUNT"));
+    } else if (name == "srun") {
+      launcher.first_host = first_in_slurm_list(text_in("SLURM_STEP_NODELIST"));
+      launcher.job = fmt::format("{} {} {}", text_in("SLURM_JOB_ID"), text_in("SLURM_STEP_ID"),
+                                 text_in("SLURM_RESTART_COUNT"));
+    } else if (name != "mpirun") {
+      launcher.pmi_socket = number_in("PMI_FD").value_or(-1);
+    }
     return launcher;
   }
+  // In this mode Hydra does not tell the size, but the ranks must not become separate jobs.
+  if (environment("PMI_PORT")) return {"Hydra with -pmi-port", number_in("PMI_ID").value_or(0), 2};
   return {};
 }
 
-std::unique_ptr<Exchange> Launcher::connect() const {
-  if (size == 1) return make_lone_exchange();
-  if (!speaks_open_mpi) {
-    throw BadInput(
-        "{} started {} ranks, but they cannot reach each other through it. Use Open "
-        "MPI's mpirun, or srun --mpi=pmix",
-        name, size);
+std::string first_in_slurm_list(std::string_view list) {
+  std::string name;
+  while (!list.empty() && list[0] != ',') {
+    const bool is_group = list[0] == '[';
+    name += is_group ? list.substr(1, list.find_first_of("-,]") - 1) : list.substr(0, 1);
+    list.remove_prefix(is_group ? std::min(list.find(']'), list.size() - 1) + 1 : 1);
   }
-  auto exchange = make_mpi_exchange(prefix);
+  return name;
+}
+
+std::unique_ptr<Exchange> Launcher::join_mpi() {
+  if (size == 1 || !std::exchange(speaks_open_mpi, false)) return nullptr;
+  std::unique_ptr<Exchange> exchange;
+  try {
+    exchange = make_mpi_exchange(prefix);
+  } catch (const BadInput&) {
+    if (first_host.empty()) throw;
+    return nullptr;  // srun offers PMIx whether or not there is an Open MPI.
+  }
   if (exchange->size() != size) {
     throw BadInput(
         "{} started {} ranks, but MPI sees {}. Put the lib folder of the launcher's own "

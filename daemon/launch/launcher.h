@@ -18,14 +18,24 @@ struct Launcher {
   pid_t process = 0;
   Path prefix{};
 
+  // How ranks meet without MPI: through the launcher, or on rank 0's host.
+  int pmi_socket = -1;
+  std::string first_host{};
+  std::string job{};
+
+  Path progress_file{};  // For a daemon to show.
+
   static Launcher detect();
 
-  // Throws BadInput where ranks cannot reach each other, rather than let each train alone.
-  std::unique_ptr<Exchange> connect() const;
+  // Null unless it has started several ranks with Open MPI. Throws BadInput.
+  std::unique_ptr<Exchange> join_mpi();
 
   // True if the user said where ranks may run, as opposed to mpirun's binding them by default.
   bool has_chosen_binding() const;
   bool output_is_terminal() const;
 };
+
+// Of a list like "a[08-10,15],b".
+std::string first_in_slurm_list(std::string_view list);
 
 }  // namespace trainerd

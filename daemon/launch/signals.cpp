@@ -22,6 +22,10 @@ void catch_stop_signals() {
   // A closed pipe or a file size limit is an error of one write, not the end of the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  // A role starts with its signals held, so that an early one does not kill it.
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
 void release_stop_signals() {
@@ -30,5 +34,6 @@ void release_stop_signals() {
 }
 
 bool stop_was_requested() { return requested; }
+void request_stop() { requested = true; }
 
 }  // namespace trainerd

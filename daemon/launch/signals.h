@@ -6,6 +6,7 @@ namespace trainerd {
 // the first, since SLURM sends SIGTERM twice.
 void catch_stop_signals();
 bool stop_was_requested();
+void request_stop();
 // For work that has nothing to save: the signals end the process again, as does one that has come.
 void release_stop_signals();
 

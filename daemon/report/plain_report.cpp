@@ -38,8 +38,9 @@ std::string header(const RunStart& run) {
   line("NUMA bind:", "False");
   line("Data format:", job.output.data_format);
   line("Optimizer:", run.optimizer);
-  line("Variables:", "replicated");
+  line("Variables:", run.variables);
   line("AllReduce:", run.exchange);
+  if (run.shows_sync) line("Sync:", job.is_asynchronous ? "False" : "True");
   return text + "==========\n";
 }
 

@@ -1,5 +1,6 @@
 #include <chrono>
 
+#include "base/checksum.h"
 #include "base/text.h"
 #include "daemon/report/console.h"
 #include "daemon/report/report.h"
@@ -11,7 +12,57 @@ using Clock = std::chrono::steady_clock;
 
 constexpr const char* kClearLine = "\r\x1B[K";
 
-// One line that is drawn again and again. It fits 80 columns.
+// One line that fits 80 columns.
+class Bar {
+ public:
+  explicit Bar(std::chrono::milliseconds period) : period_(period) {}
+
+  // Nothing while the last one is fresh.
+  std::optional<std::string> after(const StepReport& step, Index last_step) {
+    // A plain mean at first, and then a moving one.
+    const double weight = std::max(1 / ++steps_, 0.05);
+    loss_ += weight * (step.base_loss() - loss_);
+    seconds_ += weight * (step.speed.last_seconds() - seconds_);
+    if (Clock::now() < next_draw_ && step.step < last_step) return std::nullopt;
+    next_draw_ = Clock::now() + period_;
+
+    constexpr Index kWidth = 16;
+    const std::string filled(kWidth * step.step / last_step, '=');
+    const double speed = step.speed.mean() > 0 ? step.speed.mean() : step.speed.recent();
+    return fmt::format("[{:<{}}] {}/{}  loss {:.4g}  {:.1f} img/s  {} left", filled, kWidth,
+                       step.step, last_step, loss_, speed,
+                       format_duration(seconds_ * static_cast<double>(last_step - step.step)));
+  }
+
+ private:
+  std::chrono::milliseconds period_;
+  double steps_ = 0;
+  double loss_ = 0;
+  double seconds_ = 0;
+  Clock::time_point next_draw_;
+};
+
+class ProgressFile final : public Report {
+ public:
+  explicit ProgressFile(const Path& path) : file_(File::for_rewriting(path)) {}
+
+  void started(const RunStart& run) override { last_step_ = run.last_step; }
+  void stepped(const StepReport& step) override try {
+    // All are of one length, so that each covers the last.
+    if (const auto line = bar_.after(step, last_step_))
+      file_.write_at(0, bytes_of(fmt::format("{:<127}\n", *line)));
+  } catch (const Failure&) {
+    return;  // A run does not end for want of a picture.
+  }
+  void validated(Index /*step*/, const Evaluation& /*score*/) override {}
+  void finished(const RunEnd& /*end*/) override {}
+
+ private:
+  File file_;
+  Bar bar_{std::chrono::milliseconds(500)};
+  Index last_step_ = 1;
+};
+
 class ProgressBar final : public Report {
  public:
   explicit ProgressBar(const Job& job) : job_(job) {}
@@ -30,19 +81,9 @@ class ProgressBar final : public Report {
   }
 
   void stepped(const StepReport& step) override {
-    // A plain mean at first, and then a moving one.
-    const double weight = std::max(1 / ++steps_, 0.05);
-    loss_ += weight * (step.base_loss() - loss_);
-    seconds_ += weight * (step.speed.last_seconds() - seconds_);
-    if (Clock::now() < next_draw_ && step.step < last_step_) return;
-    next_draw_ = Clock::now() + std::chrono::milliseconds(100);
-
-    constexpr Index kWidth = 16;
-    const std::string filled(kWidth * step.step / last_step_, '=');
-    const double speed = step.speed.mean() > 0 ? step.speed.mean() : step.speed.recent();
-    print_now(fmt::format("{}[{:<{}}] {}/{}  loss {:.4g}  {:.1f} img/s  {} left", kClearLine,
-                          filled, kWidth, step.step, last_step_, loss_, speed,
-                          format_duration(seconds_ * static_cast<double>(last_step_ - step.step))));
+    const std::optional<std::string> line = bar_.after(step, last_step_);
+    if (!line) return;
+    print_now(kClearLine + *line);
     is_drawn_ = true;
   }
 
@@ -60,10 +101,7 @@ class ProgressBar final : public Report {
 
   const Job& job_;
   Index last_step_ = 1;
-  double steps_ = 0;
-  double loss_ = 0;
-  double seconds_ = 0;
-  Clock::time_point next_draw_;
+  Bar bar_{std::chrono::milliseconds(100)};
   bool is_drawn_ = false;
 };
 
@@ -71,6 +109,10 @@ class ProgressBar final : public Report {
 
 std::unique_ptr<Report> make_progress_bar(const Job& job) {
   return std::make_unique<ProgressBar>(job);
+}
+
+std::unique_ptr<Report> make_progress_file(const Path& file) {
+  return std::make_unique<ProgressFile>(file);
 }
 
 }  // namespace trainerd

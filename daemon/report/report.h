@@ -18,6 +18,8 @@ struct RunStart {
   int workers;
   std::string device;
   std::string exchange;
+  std::string variables;
+  bool shows_sync;
   Index step;  // Above 0 when it resumes.
   Index last_step;
   double epochs;
@@ -62,6 +64,8 @@ inline bool is_printed(const Job& job, Index step) {
 // Standard output, in tf_cnn_benchmarks' form or for a terminal.
 std::unique_ptr<Report> make_plain_report(const Job& job);
 std::unique_ptr<Report> make_progress_bar(const Job& job);
+// The bar's line, written over again and again.
+std::unique_ptr<Report> make_progress_file(const Path& file);
 // Both drop what an earlier process recorded past the step that the run resumes from.
 std::unique_ptr<Report> make_metrics_log(const Job& job, const Path& file);
 std::unique_ptr<Report> make_event_log(const Job& job, const Path& folder);

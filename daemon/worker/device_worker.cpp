@@ -70,6 +70,13 @@ class DeviceWorker final : public Worker {
     return job_.optimizer.weight_decay * std::accumulate(sums.begin(), sums.end(), 0.0) / 2;
   }
 
+  std::span<const float> own_sum() override {
+    if (!host_sum_) host_sum_ = device_.allocate_pinned(sum_.values().size_bytes());
+    device_.copy(sum_.values(), host_sum_->as<float>());
+    device_.finish();
+    return host_sum_->as<float>();
+  }
+
  private:
   void tune() {
     std::ranges::fill(sample_weights_.as<float>(), 1);
@@ -218,6 +225,7 @@ class DeviceWorker final : public Worker {
   Pages arena_;
   Mirrored<Treatment> treatments_;
   StepSum sum_;
+  std::optional<Pages> host_sum_;
   Feed feed_;
   std::optional<Position> collected_;  // The step whose samples the feed has ready.
   Mirrored<StepControl> control_;

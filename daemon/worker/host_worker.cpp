@@ -14,7 +14,7 @@ class HostWorker final : public Worker {
         backend_(backend),
         state_(workload.state_bytes()),
         arena_(arena_bytes(plans)),
-        reducer_(make_host_reducer(exchange)),
+        reducer_(job_.sums_over_workers ? make_host_reducer(exchange) : make_lone_reducer()),
         sum_(workload.model, backend, workload.sum_options()),
         planes_(workload.input_options()),
         pixels_(workload.input_options().most_samples * workload.loaded_shape.size()),
@@ -30,6 +30,7 @@ class HostWorker final : public Worker {
     fill(state_.as<float>());
   }
   double decay_loss() override { return optimizer_.decay_loss(state()); }
+  std::span<const float> own_sum() override { return sum_.values(); }
 
  private:
   Outcome sum_step(const Position& at) override {

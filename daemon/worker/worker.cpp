@@ -24,40 +24,54 @@ void Worker::bind(Plans&& plans, const ProgramMemory& memory) {
 Outcome Worker::compute(const Position& at, const std::function<bool()>& wants_stop) {
   for (;; restore_link()) {
     Stopwatch stopwatch;
-    findings_ = {};
-    Outcome own = sum_step(at);
+    Findings findings;
+    Outcome own = compute_own(at, findings);
     own.stop_requested = wants_stop();
-    own.has_findings = !findings_.is_empty();
     own.time.total = stopwatch.lap() + agreement_seconds_;
     own.time.exchange += agreement_seconds_;
-
-    Outcome all;
-    for (const Outcome& other : gather(exchange_, own)) {
-      all.score += other.score;
-      all.is_finite &= other.is_finite;
-      all.stop_requested |= other.stop_requested;
-      all.lost_link |= other.lost_link;
-      all.has_findings |= other.has_findings;
-      all.time += other.time;
-      all.longest_input_seconds = std::max(all.longest_input_seconds, other.time.input);
-    }
+    const std::vector<Outcome> outcomes = gather(exchange_, own);
     agreement_seconds_ = stopwatch.lap();
-    if (all.has_findings) share_findings();
-    all.is_finite &= std::isfinite(all.score.loss);
+    const Outcome all = agree(outcomes, findings);
     if (!all.lost_link) return all;
   }
+}
+
+Outcome Worker::compute_own(const Position& at, Findings& findings) {
+  Outcome own = sum_step(at);
+  findings = std::exchange(findings_, {});
+  own.has_findings = !findings.is_empty();
+  return own;
+}
+
+Outcome Worker::agree(std::span<const Outcome> outcomes, const Findings& own) {
+  Outcome all;
+  for (const Outcome& other : outcomes) {
+    all.score += other.score;
+    all.is_finite &= other.is_finite;
+    all.stop_requested |= other.stop_requested;
+    all.lost_link |= other.lost_link;
+    all.has_findings |= other.has_findings;
+    all.time += other.time;
+    all.longest_input_seconds = std::max(all.longest_input_seconds, other.time.input);
+  }
+  if (all.has_findings) share_findings(own);
+  all.is_finite &= std::isfinite(all.score.loss);
+  return all;
 }
 
 void Worker::commit(const Position& at, double rate) {
   const Index samples = workload_.epochs().batch_at(at).size();
   const Index lone = job_.batch_size == 1 ? samples : Index{samples % job_.batch_size == 1};
-  Commit commit =
-      optimizer_.commit_at(at.step, rate, static_cast<double>(lone) / static_cast<double>(samples));
+  apply(next_commit(at.step, rate, static_cast<double>(lone) / static_cast<double>(samples)));
+}
+
+Commit Worker::next_commit(Index count, double rate, double lone_share) {
+  Commit commit = optimizer_.commit_at(count, rate, lone_share);
   if (loss_scale) {
     commit.gradient_factor = 1 / loss_scale->factor();
     loss_scale = loss_scale->after_calm_step();
   }
-  apply(commit);
+  return commit;
 }
 
 bool Worker::skip(const Outcome& outcome) {
@@ -66,16 +80,15 @@ bool Worker::skip(const Outcome& outcome) {
   return true;
 }
 
-void Worker::share_findings() {
-  const Findings findings = std::exchange(findings_, {});
+void Worker::share_findings(const Findings& own) {
   try {
     together(exchange_, [&] {
-      if (findings.error) throw Error(*findings.error);
+      if (own.error) throw Error(*own.error);
     });
   } catch (const SharedError& error) {
     throw InputFailure(error.status(), error.what());
   }
-  bad_records.add(decode_bad_samples(join(gather_text(exchange_, encode(findings.bad)), "")));
+  bad_records.add(decode_bad_samples(join(gather_text(exchange_, encode(own.bad)), "")));
 }
 
 Evaluation Worker::validate() {
@@ -83,7 +96,7 @@ Evaluation Worker::validate() {
   class_tallies_.assign(2 * job_.classes, 0);
   input_.begin_validation();
   validate_own_slices();
-  share_findings();
+  share_findings(std::exchange(findings_, {}));
 
   Evaluation all;
   for (const Score& other : gather(exchange_, validated_)) all += other;

@@ -52,6 +52,16 @@ class Worker {
   // scale cannot be to blame.
   [[nodiscard]] bool skip(const Outcome& outcome);
 
+  // The parts of `compute` and `commit`, for a job whose servers apply the steps.
+  Outcome compute_own(const Position& at, Findings& findings);
+  // What that came to, on the host.
+  virtual std::span<const float> own_sum() = 0;
+  // A collective, on all workers' outcomes.
+  Outcome agree(std::span<const Outcome> outcomes, const Findings& own);
+  Commit next_commit(Index count, double rate, double lone_share);
+  // This worker's slices of [0, samples).
+  std::vector<Range> own_slices(Index samples) const { return share_.slices_of(samples); }
+
   // With the other workers, counting each validation sample once.
   Evaluation validate();
 
@@ -72,8 +82,6 @@ class Worker {
 
   void bind(Plans&& plans, const ProgramMemory& memory);
   Program& program(Mode mode, Range slice) { return programs_.at({mode, slice.size()}); }
-  // This worker's slices of [0, samples).
-  std::vector<Range> own_slices(Index samples) const { return share_.slices_of(samples); }
   void count_validated(std::span<const Target> targets, std::span<const float> losses,
                        std::span<const std::int32_t> label_ranks);
   float sample_weight(Index batch_size) const;
@@ -88,7 +96,7 @@ class Worker {
   Findings findings_;
 
  private:
-  void share_findings();
+  void share_findings(const Findings& own);
 
   double agreement_seconds_ = 0;  // Of the last step, which could not tell its own.
   Score validated_;

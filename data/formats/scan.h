@@ -19,6 +19,7 @@ struct Label {
   static Label of(std::string_view text);
 
   bool is_missing() const { return !number && name.empty(); }
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated code.
   auto operator<=>(const Label&) const = default;
 };
 

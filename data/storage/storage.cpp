@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
@@ -32,32 +33,21 @@ bool is_absence(int error) {
   return error == ENOENT || error == ENOTDIR || error == ENAMETOOLONG || error == ELOOP;
 }
 
-class Descriptor {
- public:
-  // Without O_NONBLOCK, opening a stray named pipe would wait for a writer.
-  explicit Descriptor(const Path& path)
-      : number_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
+// Without O_NONBLOCK, opening a stray named pipe would wait for a writer.
+Descriptor open_file(const Path& path) {
+  return Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
+
+int fill(const Descriptor& file, Index offset, std::string& bytes) {
+  for (Index filled = 0; filled < std::ssize(bytes);) {
+    const ssize_t count =
+        pread(file.number(), &bytes[filled], bytes.size() - filled, offset + filled);
+    if (count == 0) return kShortRead;
+    if (count < 0 && errno != EINTR) return errno;
+    if (count > 0) filled += count;
   }
-
-  int number() const { return number_; }
-
-  int fill(Index offset, std::string& bytes) const {
-    for (Index filled = 0; filled < std::ssize(bytes);) {
-      const ssize_t count = pread(number_, &bytes[filled], bytes.size() - filled, offset + filled);
-      if (count == 0) return kShortRead;
-      if (count < 0 && errno != EINTR) return errno;
-      if (count > 0) filled += count;
-    }
-    return 0;
-  }
-
- private:
-  int number_;
-};
+  return 0;
+}
 
 }  // namespace
 
@@ -155,8 +145,8 @@ std::vector<FolderEntry> Storage::list(const Path& folder) const {
 std::string Storage::read(const Path& path, Range bytes) const {
   std::string content(bytes.size(), '\0');
   persist(path, [&] {
-    const Descriptor file(path);
-    return file.number() < 0 ? errno : file.fill(bytes.begin, content);
+    const Descriptor file = open_file(path);
+    return file.number() < 0 ? errno : fill(file, bytes.begin, content);
   });
   return content;
 }
@@ -165,12 +155,12 @@ std::optional<std::string> Storage::read_start(const Path& path, Index most_byte
   std::optional<std::string> content;
   persist(path, [&] {
     content.reset();
-    const Descriptor file(path);
+    const Descriptor file = open_file(path);
     if (file.number() < 0) return is_absence(errno) ? 0 : errno;
     struct stat status {};
     if (fstat(file.number(), &status) != 0) return errno;
     if (!S_ISREG(status.st_mode)) return 0;
-    return file.fill(0, content.emplace(std::min<Index>(status.st_size, most_bytes), '\0'));
+    return fill(file, 0, content.emplace(std::min<Index>(status.st_size, most_bytes), '\0'));
   });
   return content;
 }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/late_function.h"
 #include "kernels/cuda/nvjpeg_api.h"
 #include "kernels/cuda/own/kernels.h"
 
@@ -23,18 +24,15 @@ void* find_function(const char* name) {
   return function;
 }
 
-#define FUNCTION(name) \
-  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(find_function(#name))
 struct Library {
-  FUNCTION(nvjpegCreateEx);
-  FUNCTION(nvjpegDestroy);
-  FUNCTION(nvjpegJpegStateCreate);
-  FUNCTION(nvjpegJpegStateDestroy);
-  FUNCTION(nvjpegGetImageInfo);
-  FUNCTION(nvjpegDecodeBatchedInitialize);
-  FUNCTION(nvjpegDecodeBatched);
+  LATE_FUNCTION(nvjpegCreateEx);
+  LATE_FUNCTION(nvjpegDestroy);
+  LATE_FUNCTION(nvjpegJpegStateCreate);
+  LATE_FUNCTION(nvjpegJpegStateDestroy);
+  LATE_FUNCTION(nvjpegGetImageInfo);
+  LATE_FUNCTION(nvjpegDecodeBatchedInitialize);
+  LATE_FUNCTION(nvjpegDecodeBatched);
 };
-#undef FUNCTION
 
 void require(nvjpegStatus_t status, const char* action) {
   if (status == NVJPEG_STATUS_SUCCESS) return;

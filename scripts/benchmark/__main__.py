@@ -11,10 +11,11 @@ from benchmark.compare import HEADER, compare, usable_cores
 from benchmark.loading import report_loading
 from benchmark.measure import RunFailed
 from benchmark.overlap import can_shape_a_link, report_overlap
+from benchmark.servers import report_servers
 
 
 def main() -> int:
-    everything = [*CASES, "overlap", "loader", "latency", "scale"]
+    everything = [*CASES, "overlap", "servers", "loader", "latency", "scale"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -41,6 +42,8 @@ def main() -> int:
         print("Skipped the overlap: it needs network namespaces, `ip` and `tc`.")
     elif "overlap" in parts:
         all_met &= report_overlap(cores, args.rounds)
+    if "servers" in parts:
+        all_met &= report_servers(args.rounds)
     all_met &= report_loading(parts, args.photos, args.rounds)
     return 0 if all_met else 1
 

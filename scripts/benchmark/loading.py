@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmark.measure import ROOT, TRAINERD, RunFailed
+from benchmark.measure import ROOT, TRAINERD, RunFailed, verdict
 from benchmark.shards import record, write_webdataset
 
 LEAST_SPEEDUP = 2.0
@@ -46,11 +46,6 @@ def race(
             f"| {name} | {statistics.median(speeds):.0f} ({min(speeds):.0f} to {max(speeds):.0f}) |"
         )
     return [statistics.median(speeds) for speeds in runs.values()]
-
-
-def verdict(text: str, is_met: bool) -> bool:
-    print(f"\n{text}: {'met' if is_met else 'MISSED'}\n", flush=True)
-    return is_met
 
 
 def report_decoding(photos: Path, rounds: int, variables: Mapping[str, str]) -> bool:

@@ -53,3 +53,8 @@ def measure(commands: Sequence[Sequence[str]]) -> Measurement:
             raise RunFailed(f"{' '.join(commands[0])} failed:\n{log.read()[-2000:]}")
     steps = [later - earlier for earlier, later in pairwise(arrivals)]
     return Measurement(statistics.median(steps), peak_kib / 1024)
+
+
+def verdict(text: str, is_met: bool) -> bool:
+    print(f"\n{text}: {'met' if is_met else 'MISSED'}\n", flush=True)
+    return is_met

@@ -23,6 +23,8 @@ dependencies:
   - libpng
   - libarchive
   - openssl
+  - asio
+  - yaml-cpp
   - libcurl
   - cli11
   - spdlog>=1.14

@@ -71,7 +71,7 @@ enter_environment() {
     export CXX=$prefix/bin/g++ PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
     export CPPFLAGS="-isystem $prefix/include" LDFLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib"
   fi
-  export PATH PYTHONPATH=$root/scripts
+  export PATH PYTHONPATH=$root/scripts TRAINERD_TOOLS=$cache
   FASHION_MNIST_DIR=$(fashion_mnist)
   export FASHION_MNIST_DIR
   [[ ! -d $root/../shared/data ]] || export PUBLIC_DATA_DIR=${PUBLIC_DATA_DIR:-$root/../shared/data}

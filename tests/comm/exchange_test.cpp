@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // MPI starts once in a process, so each test is a job of its own.
-std::unique_ptr<Exchange> join_job() { return Launcher::detect().connect(); }
+std::unique_ptr<Exchange> join_job() { return Launcher::detect().join_mpi(); }
 
 }  // namespace
 

@@ -1,14 +1,16 @@
 import os
 import shlex
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("jobs", "gpu_double")
+pytest.register_assert_rewrite("jobs", "gpu_double", "cluster")
 
+from cluster import can_make_cluster, make_cluster  # noqa: E402
 from idx_data import write_data_set  # noqa: E402
-from jobs import ONE_HOST  # noqa: E402
+from jobs import ONE_HOST, train, weights  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -45,9 +47,10 @@ class ResultsFile:
 
 
 @pytest.fixture(scope="session", autouse=True)
-def index_folder(tmp_path_factory):
-    """Keeps the tests' indexes out of the user's cache."""
-    ONE_HOST["TRAINERD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def own_folders(tmp_path_factory):
+    """Keeps the tests' indexes, tokens and jobs out of the user's folders."""
+    for variable in ("TRAINERD_CACHE", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        ONE_HOST[variable] = str(tmp_path_factory.mktemp("user"))
 
 
 @pytest.fixture(scope="session")
@@ -88,3 +91,42 @@ def gpu(tmp_path_factory):
         step = {"model": "mlp", "batch_size": 1, "num_batches": 1, "num_warmup_batches": 0}
         installation.train(step | {"precision": precision})
     return installation
+
+
+EXACT = {
+    "model": "lenet",
+    "batch_size": 4,
+    "global_batch_size": 16,
+    "num_batches": 15,
+    "deterministic": True,
+}
+
+
+@pytest.fixture
+def exact_job(job):
+    return job | EXACT
+
+
+@pytest.fixture(scope="session")
+def exact(data, tmp_path_factory):
+    """The weights of that job, alone."""
+    folder = tmp_path_factory.mktemp("exact")
+    train(EXACT | {"data_dir": data, "train_dir": folder})
+    return weights(folder)
+
+
+@pytest.fixture(scope="session")
+def cluster(data):
+    if not can_make_cluster():
+        pytest.skip("it takes root, network namespaces and scripts/env/debian-cluster.txt")
+    with make_cluster() as made:
+        shutil.copytree(data, made.top / "shared/data").chmod(0o755)
+        yield made
+
+
+@pytest.fixture
+def cluster_job(cluster):
+    return EXACT | {
+        "data_dir": cluster.top / "shared/data",
+        "train_dir": cluster.new_folder() / "run",
+    }

@@ -8,9 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmark.servers import free_addresses
+
 ROOT = Path(__file__).resolve().parents[2]
 TRAINERD = ROOT / "build" / "trainerd"
-DEADLINE_SECONDS = 600
+DEADLINE_SECONDS = int(os.environ.get("TEST_DEADLINE_SECONDS", 600))
 
 # Keeps Open MPI on shared memory and the loopback, which version 5's launcher needs no help with.
 ONE_HOST = {
@@ -32,8 +34,8 @@ def command(flags, launcher=(), program=TRAINERD):
     return [*map(str, launcher), str(program), *subcommand, *words]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + DEADLINE_SECONDS
+def wait_until(condition, seconds=DEADLINE_SECONDS):
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.005)
@@ -78,6 +80,11 @@ class Run:
 
         wait_until(has_reached)
 
+    def wait_for_standstill(self):
+        count = None
+        while count != (count := len(metrics(self.folder))):
+            time.sleep(0.5)
+
     def worker_pids(self):
         return [worker["pid"] for worker in json.loads((self.folder / "cluster.json").read_text())]
 
@@ -108,6 +115,24 @@ def train(flags, launcher=(), status=0, **options):
     with started(flags, launcher, **options) as run:
         assert run.wait() == status, run.log
         return subprocess.CompletedProcess(run.process.args, status, run.output, run.log)
+
+
+def addresses(count):
+    return ",".join(free_addresses(count))
+
+
+@contextlib.contextmanager
+def by_hand(flags, for_ps=None, for_last_worker=None, **options):
+    """Gives the workers and then the ps, which it starts in the opposite order."""
+    roles = [
+        flags | {"job_name": role, "task_index": index}
+        for role in ("worker", "ps")
+        for index in range(flags.get(f"{role}_hosts", "").count(":"))
+    ]
+    roles[flags["worker_hosts"].count(",")] |= for_last_worker or {}
+    roles = [role | (for_ps or {}) if role["job_name"] == "ps" else role for role in roles]
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(started(role, **options)) for role in reversed(roles)][::-1]
 
 
 def only_error(log):

@@ -76,6 +76,21 @@ def test_deterministic_bits_hold_for_any_ranks_exchange_and_resume(
         assert weights(tmp_path / name) == weights(same_bits["train_dir"]), name
 
 
+def test_gpus_train_through_servers_and_through_nccl_without_mpi(gpu, same_bits, tmp_path):
+    same_bits |= {"model": "mlp", "num_batches": 3}
+    gpu.train(same_bits)
+    for exchange, flags in [("nccl", {}), ("ps", {"num_ps": 1})]:
+        flags |= {"num_gpus": 2, "train_dir": tmp_path / exchange}
+        assert f"AllReduce:   {exchange}\n" in gpu.train(same_bits | flags, cards=TWO_CARDS).stdout
+        assert weights(tmp_path / exchange) == weights(same_bits["train_dir"])
+
+
+def test_asynchronous_gpus_learn_in_fp16(gpu, job):
+    flags = {"num_gpus": 2, "cross_replica_sync": False, "precision": "fp16"}
+    gpu.train(job | flags | {"model": "mlp", "num_epochs": 3}, cards=TWO_CARDS)
+    assert metrics(job["train_dir"], "eval")[-1]["top1"] > 0.9
+
+
 def test_an_overflow_in_fp16_skips_the_step_on_all_ranks(gpu, job):
     job |= {"model": "small_vgg", "image_size": 4, "precision": "fp16"}
     log = gpu.train(job | {"num_batches": 1}, mpirun(2), cards=TWO_CARDS).stderr

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 
 import pytest
 
@@ -61,7 +60,7 @@ def test_a_lost_server_is_named_after_a_checkpoint(job, tmp_path, fault, status,
         run.wait_for_step(2)
         (tmp_path / "switch").write_text(fault)
         if status == 75:
-            wait_for_standstill(job["train_dir"])
+            run.wait_for_standstill()
             run.process.send_signal(signal.SIGUSR1)
         assert run.wait() == status, run.log
         error = only_error(run.log)
@@ -73,12 +72,6 @@ def test_a_lost_server_is_named_after_a_checkpoint(job, tmp_path, fault, status,
     fresh = {"train_dir": tmp_path / "fresh", "num_epochs": None, "global_batch_size": 16}
     train(job | fresh | {"num_batches": step + 2})
     assert weights(job["train_dir"]) == weights(tmp_path / "fresh")
-
-
-def wait_for_standstill(folder):
-    count = None
-    while count != (count := len(metrics(folder))):
-        time.sleep(0.5)
 
 
 def test_a_mount_that_hangs_from_the_start_is_named(job, tmp_path):
@@ -178,7 +171,7 @@ def test_a_cache_keeps_to_its_size_and_makes_room_for_other_data(large, job, tmp
 
     assert "the cache is full" in train(flags | {"data_dir": large}, mpirun(1)).stderr
     assert 0.005 * 2**30 < used() <= 0.0101 * 2**30
-    train(flags | {"data_dir": job["data_dir"]})
+    train(flags | {"data_dir": job["data_dir"], "cache_size_gb": 0.005})
     assert 0 < used() < 2**20
 
 

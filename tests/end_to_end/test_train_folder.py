@@ -16,8 +16,8 @@ from jobs import checkpoint_steps, contents, metrics, mpirun, started, train, we
 FIELDS = {
     "membership": {"workers", "reason"},
     "step": {"loss", "learning_rate", "images_per_sec"},
-    "eval": {"top1", "top5", "loss", "examples"},
-    "done": {"images_per_sec", "bad_records"},
+    "eval": {"top1", "top5", "loss", "examples", "balanced_top1"},
+    "done": {"images_per_sec", "bad_records", "input_share", "compute_share", "exchange_share"},
 }
 
 

@@ -19,6 +19,11 @@ def encoded(mode="RGB", format="JPEG", **options):
     return file.getvalue()
 
 
+def frame(kind, payload=bytes(64), more=b""):
+    header = bytes([8, kind]) + more
+    return struct.pack("<II", len(header), len(payload)) + header + payload
+
+
 def main(top):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -42,6 +47,10 @@ def main(top):
             encoded("P", "PNG"),
         ],
         "table": [b'Title\r\nPath;Label\r\n"a.jpg";"c""t"\r\n', b"a.jpg 1\nb.jpg 2\n", b"n01\n\n"],
+        "frames": [
+            b"".join(frame(kind) * 2 for kind in (1, 2, 3, 4, 5, 0)),
+            frame(6) + frame(6, b"\0", b"\x28\1") + frame(8, more=field(6, bytes(96))) + frame(7),
+        ],
         "idx": [idx, gzip.compress(idx, mtime=0)],
         "safetensors": [struct.pack("<Q", len(header)) + header + bytes(4)],
         "flagfile": [b"# a\r\n--model = lenet\n", "--seed 1\n".encode("utf-16")],

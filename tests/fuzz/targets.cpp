@@ -5,7 +5,10 @@
 
 #include "base/checksum.h"
 #include "base/host.h"
+#include "comm/ps/server.h"
+#include "comm/rpc/frame.h"
 #include "daemon/job/flag_file.h"
+#include "daemon/worker/served_update.h"
 #include "data/augment.h"
 #include "data/formats/idx_file.h"
 #include "data/formats/shard.h"
@@ -84,12 +87,43 @@ void table(std::string_view bytes) {
                        bytes.size() % 2 == 0 ? std::nullopt : std::optional(Path())});
 }
 
+struct Wire final : Channel {
+  void send(std::string /*header*/, Payload payload) override { crc32c(payload.bytes); }
+  void read_into(std::shared_ptr<Receiver> next) override { receiver = std::move(next); }
+  void close() override { receiver = nullptr; }
+  void cut() override { receiver = nullptr; }
+
+  std::shared_ptr<Receiver> receiver;
+};
+
+// Two workers' frames, in turn, through the parser and into a server.
+void frames(std::string_view bytes) try {
+  const std::array wires{std::make_shared<Wire>(), std::make_shared<Wire>()};
+  const Server server({{"a", wires[0]}, {"b", wires[1]}},
+                      {apply_served_update, [] { return false; }});
+  for (int turn = 0; const auto receiver = wires[turn]->receiver; turn = 1 - turn) {
+    const FramePrefix prefix = FramePrefix::parse(bytes);
+    ensure(bytes.starts_with(prefix.bytes()), "a prefix reads back");
+    bytes.remove_prefix(FramePrefix::kBytes);
+    if (std::ssize(bytes) < prefix.header_bytes + prefix.payload_bytes) return;
+    const std::span<std::byte> place =
+        receiver->begin(bytes.substr(0, prefix.header_bytes), prefix.payload_bytes);
+    std::ranges::copy(bytes_of(bytes.substr(prefix.header_bytes, prefix.payload_bytes)),
+                      place.begin());
+    bytes.remove_prefix(prefix.header_bytes + prefix.payload_bytes);
+    if (!receiver->end()) wires[turn]->cut();
+  }
+} catch (const Failure&) {
+  return;
+}
+
 const std::map<std::string, void (*)(std::string_view)> kTargets{
     {"shard", shard},
     {"example", example},
     {"index", index_frame},
     {"image", image},
     {"table", table},
+    {"frames", frames},
     {"idx", [](std::string_view bytes) { read_idx_file(as_file(bytes), 1 << 20); }},
     {"safetensors", [](std::string_view bytes) { const SafetensorsReader file(as_file(bytes)); }},
     {"flagfile", [](std::string_view bytes) { read_flag_file(as_file(bytes)); }},

@@ -1,0 +1,79 @@
+#include "comm/rpc/token.h"
+
+#include <openssl/rand.h>
+#include <sys/stat.h>
+
+#include <array>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/text.h"
+
+namespace trainerd {
+namespace {
+
+// Anyone else's file may have been planted.
+bool is_private(const Path& file) {
+  struct stat status {};
+  return stat(file.c_str(), &status) == 0 && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IRWXG | S_IRWXO)) == 0 && S_ISREG(status.st_mode);
+}
+
+std::string token_in(const Path& file) {
+  return is_private(file) ? std::string(trim(read_text_if_readable(file).value_or(""))) : "";
+}
+
+}  // namespace
+
+std::string random_token() {
+  std::array<unsigned char, 32> bytes{};
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw Failure("there is no source of chance");
+  std::string token;
+  for (const unsigned char byte : bytes) token += fmt::format("{:02x}", byte);
+  return token;
+}
+
+void keep_token(const Path& file, const std::string& token) {
+  std::error_code ignored;
+  if (std::filesystem::exists(file, ignored)) return;
+  std::filesystem::create_directories(file.parent_path(), ignored);
+  std::string draft = file.string() + ".XXXXXX";
+  const Descriptor descriptor(mkstemp(draft.data()));
+  const std::string line = token + "\n";
+  // Of several that come at once, `link` lets one win, on NFS too.
+  const bool is_kept = descriptor &&
+                       write(descriptor.number(), line.data(), line.size()) == std::ssize(line) &&
+                       fsync(descriptor.number()) == 0 &&
+                       (link(draft.c_str(), file.c_str()) == 0 || errno == EEXIST);
+  const std::string reason = system_error_text();
+  if (descriptor) unlink(draft.c_str());
+  if (!is_kept) throw Failure("cannot write {}: {}", file.string(), reason);
+}
+
+Keyring Keyring::of_user() {
+  const std::string given(trim(environment("TRAINERD_TOKEN").value_or("")));
+  if (!given.empty() || config_folder().empty()) return {given};
+  const Path file = Path(config_folder()) / "token";
+  try {
+    keep_token(file, random_token());
+  } catch (const Failure&) {
+    return {};
+  }
+  Keyring keyring{token_in(file)};
+  if (!keyring.own.empty()) return keyring;
+  throw BadInput("{} must hold a token and be yours alone. Run `chmod 600` on it, or remove it",
+                 file.string());
+}
+
+std::vector<std::string> Keyring::tokens() const {
+  std::vector<std::string> all{own};
+  for (const Path& place : places) {
+    all.push_back(token_in(place));
+    for (const Path& file : entries_of(place)) all.push_back(token_in(file));
+  }
+  std::erase(all, "");
+  return all;
+}
+
+}  // namespace trainerd

@@ -1,0 +1,131 @@
+#include "daemon/cluster/watch.h"
+
+#include <thread>
+
+#include "base/host.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "daemon/launch/launcher.h"
+#include "daemon/launch/roles.h"
+#include "daemon/launch/signals.h"
+#include "daemon/report/console.h"
+
+namespace trainerd {
+namespace {
+
+using Record = wire::JobRecord;
+
+class Watch {
+ public:
+  Watch(const std::string& id, NodeLinks& links, const WatchOptions& options)
+      : links_(links),
+        options_(options),
+        hosts_(links.size()),
+        draws_bar_(options.follows && options.shows_logs && Launcher().output_is_terminal()) {
+    for (Host& host : hosts_) {
+      host.call.set_kind(wire::NodeCall::READ);
+      host.call.set_id(id);
+    }
+  }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { draw(""); }
+
+  std::optional<ExitStatus> run() {
+    for (bool has_asked = false;;) {
+      const bool asks =
+          options_.passes_on_stop && stop_was_requested() && !std::exchange(has_asked, true);
+      bool has_news = false;
+      bool has_ended = true;
+      for (std::size_t i = 0; i < links_.size(); ++i) {
+        if (!links_[i]) continue;
+        has_news |= poll(i, asks);
+        has_ended &= hosts_[i].status.has_value();
+      }
+      if (has_news) continue;
+      if (has_ended) break;
+      if (!options_.follows) return std::nullopt;
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+    ExitStatus status = ExitStatus::done;
+    for (const Host& host : hosts_) status = worse(status, host.status.value_or(ExitStatus::done));
+    return status;
+  }
+
+ private:
+  struct Host {
+    wire::NodeCall call;
+    std::optional<ExitStatus> status;
+    std::string waits_for;
+  };
+
+  // Returns whether there was more to read.
+  bool poll(std::size_t i, bool asks_to_stop) {
+    Host& host = hosts_[i];
+    const std::optional<wire::NodeAnswer> answer = ask(i, asks_to_stop);
+    if (!answer) return false;
+    const Record& record = answer->jobs(0);
+    if (record.state() == Record::ENDED)
+      host.status = static_cast<ExitStatus>(record.exit_status());
+    if (!options_.shows_logs) return false;
+    host.call.set_output_offset(host.call.output_offset() + std::ssize(answer->output()));
+    host.call.set_log_offset(host.call.log_offset() + std::ssize(answer->log()));
+    const bool has_news = !answer->output().empty() || !answer->log().empty();
+    if (has_news) draw("");
+    std::fputs(answer->log().c_str(), stderr);
+    show(answer->output());
+    if (record.state() == Record::QUEUED &&
+        std::exchange(host.waits_for, record.progress()) != record.progress()) {
+      log_info(fmt::format("on {} the job {}", links_[i]->name(), printable(record.progress())));
+    }
+    if (i == 0 && record.state() == Record::RUNNING) draw(printable(record.progress()));
+    return has_news;
+  }
+
+  // A job outlives a connection, so one that breaks is made again.
+  std::optional<wire::NodeAnswer> ask(std::size_t i, bool asks_to_stop) {
+    const std::string& id = hosts_[i].call.id();
+    for (bool has_failed = false;; has_failed = true) {
+      try {
+        if (has_failed) links_[i]->reconnect();
+        if (asks_to_stop) links_[i]->ask(wire::NodeCall::STOP, id);
+        return links_[i]->ask(hosts_[i].call);
+      } catch (const Error& error) {
+        if (!has_failed) continue;
+        draw("");
+        if (i == 0)
+          throw Failure("{}. The job may go on: see `trainerd logs -f {}`", error.what(), id);
+        log_warning(error.what());
+        links_[i].reset();
+        return std::nullopt;
+      }
+    }
+  }
+
+  // On a terminal the bar stands for all lines but the results.
+  void show(const std::string& output) const {
+    if (!draws_bar_) return print_now(output);
+    for (const std::string& line : split(output, '\n')) {
+      if (line.find("ccuracy ") != line.npos || line.starts_with("total ")) print_now(line + "\n");
+    }
+  }
+
+  void draw(const std::string& bar) {
+    if (draws_bar_ && std::exchange(drawn_, bar) != bar) print_now("\r\x1B[K" + bar);
+  }
+
+  NodeLinks& links_;
+  WatchOptions options_;
+  std::vector<Host> hosts_;
+  bool draws_bar_;
+  std::string drawn_;
+};
+
+}  // namespace
+
+std::optional<ExitStatus> watch_job(const std::string& id, NodeLinks& links,
+                                    const WatchOptions& options) {
+  return Watch(id, links, options).run();
+}
+
+}  // namespace trainerd

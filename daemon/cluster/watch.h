@@ -1,0 +1,18 @@
+#pragma once
+
+#include "daemon/cluster/node_link.h"
+
+namespace trainerd {
+
+struct WatchOptions {
+  bool follows = true;
+  bool shows_logs = true;
+  bool passes_on_stop = false;  // Otherwise a signal ends only the watching.
+};
+
+// Shows all hosts' output and logs as one. The first link is to worker 0's host, and any other may
+// be null. Returns the job's status once it has ended.
+std::optional<ExitStatus> watch_job(const std::string& id, NodeLinks& links,
+                                    const WatchOptions& options);
+
+}  // namespace trainerd

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "comm/ps/meeting.h"
+#include "daemon/launch/by_hand.h"
+#include "daemon/launch/launcher.h"
+
+namespace trainerd {
+
+// Takes a process from whatever launched it to its place in a job. After this there is one code
+// path.
+class Joining {
+ public:
+  explicit Joining(Launcher& launcher);
+
+  // Runs `work` so that an error in it is reported once. For that it joins the launcher's MPI.
+  void agree(const std::function<void()>& work);
+  // Nothing for a worker, which then has an exchange. Any other process does its whole part here:
+  // a ps serves, and one that starts the others waits for them.
+  std::optional<ExitStatus> join(const Settings& given, const std::vector<std::string>& words);
+  // For a command that is no job, and only shares work among a launcher's ranks.
+  void join_as_ranks();
+
+  Exchange& exchange() const { return *exchange_; }
+  // Tells the user, unless another process will, and the peers.
+  ExitStatus report(const std::exception& exception);
+  void leave(ExitStatus status);
+
+ private:
+  std::optional<ExitStatus> join_by_hand(const NamedCluster& cluster, const Settings& given,
+                                         const std::vector<std::string>& words);
+  std::optional<ExitStatus> join_ranks(const Settings& given);
+  std::optional<ExitStatus> take_seat(MeetingOptions options);
+
+  Launcher& launcher_;
+  std::optional<Seat> seat_;
+  std::unique_ptr<Exchange> exchange_;
+};
+
+}  // namespace trainerd

@@ -1,0 +1,6 @@
+# Another MPI's launcher, for the tests.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - mpich

@@ -1,0 +1,63 @@
+"""The daemon of one host, with a double for nvidia-smi."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, TRAINERD, wait_until
+
+NVIDIA_SMI = """#!/bin/sh
+case $1 in
+  --query-gpu=index,uuid,memory.used) printf '0, GPU-a, 3\\n1, GPU-b, 30000\\n2, GPU-c, 3\\n' ;;
+  --query-compute-apps=gpu_uuid) cat "$0.in-use" ;;
+esac
+"""
+
+
+@pytest.fixture
+def trainerd(tmp_path):
+    variables = {"XDG_STATE_HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    def run(*words, status=0):
+        result = subprocess.run(
+            [TRAINERD, *words],
+            env=os.environ | ONE_HOST | variables,
+            capture_output=True,
+            text=True,
+            timeout=DEADLINE_SECONDS,
+        )
+        assert status in (None, result.returncode), result.stderr
+        return result
+
+    return run
+
+
+def test_a_job_waits_for_gpus_that_nobody_uses(trainerd, tmp_path):
+    (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (in_use := tmp_path / "nvidia-smi.in-use").write_text("GPU-a\n")
+    assert "has 3 GPUs" in trainerd("submit", "--model=mlp", "--num_gpus=4", status=2).stderr
+    job = trainerd("submit", "--model=mlp", "--num_gpus=2", "--num_batches=1000000").stdout.strip()
+    try:
+        wait_until(lambda: "waits for 2 GPUs, and only 1 free" in trainerd("status").stdout)
+        in_use.write_text("")
+        wait_until(lambda: json.loads(trainerd("status", "--json").stdout)[0]["state"] != "queued")
+        record = (tmp_path / "trainerd" / socket.gethostname() / f"jobs/{job}/job").read_bytes()
+        assert b"GPU-a" in record and b"GPU-c" in record and b"GPU-b" not in record
+    finally:
+        trainerd("stop", job)
+
+
+def test_a_job_list_of_the_first_release_still_opens(trainerd, tmp_path):
+    folder = tmp_path / "trainerd" / socket.gethostname() / "jobs"
+    for name in ("0123abcd", "damaged"):
+        (folder / name).mkdir(parents=True)
+    shutil.copy(ROOT / "tests/samples/job-v1", folder / "0123abcd/job")
+    (folder / "damaged/job").write_bytes(b"\xff")
+    (job,) = json.loads(trainerd("status", "--json").stdout)
+    assert (job["state"], job["flags"]["model"], job["hosts"][0]["workers"]) == ("done", "mlp", 1)
+    assert "there is no job 77" in trainerd("logs", "77", status=2).stderr
