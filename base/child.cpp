@@ -17,9 +17,10 @@
 namespace trainerd {
 namespace {
 
-std::vector<std::string> environment_with(const std::map<std::string, std::string>& variables) {
+std::vector<std::string> environment_for(const ChildOptions& options) {
+  const std::map<std::string, std::string>& variables = options.variables;
   std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
+  for (char** entry = environ; *entry != nullptr && !options.has_only_variables; ++entry) {
     const std::string text = *entry;
     if (!variables.contains(text.substr(0, text.find('=')))) entries.push_back(text);
   }
@@ -50,7 +51,7 @@ void prepare(const ChildOptions& options, pid_t parent,
 Child::Child(const ChildOptions& options) : outlives_us_(options.outlives_us) {
   constexpr int kPastAllTargets = 10;
   std::vector<std::string> words = options.words;
-  std::vector<std::string> variables = environment_with(options.variables);
+  std::vector<std::string> variables = environment_for(options);
   const std::vector<char*> arguments = pointers_to(words);
   const std::vector<char*> environment = pointers_to(variables);
   std::vector<std::pair<int, Descriptor>> moves;

@@ -16,8 +16,9 @@ struct ChildOptions {
   std::map<std::string, std::string> variables{};  // On top of ours.
   std::map<int, int> descriptors{};                // Its numbers, and ours that they stand for.
   bool has_own_session = false;                    // Out of reach of the terminal's signals.
-  bool outlives_us = false;    // Otherwise it is killed when the thread that started it ends.
-  bool holds_signals = false;  // They wait until it has set its handlers.
+  bool outlives_us = false;         // Otherwise it is killed when the thread that started it ends.
+  bool has_only_variables = false;  // It inherits none of ours.
+  bool holds_signals = false;       // They wait until it has set its handlers.
 };
 
 // A process that we started.

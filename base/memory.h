@@ -33,6 +33,10 @@ class Pages {
   std::unique_ptr<void, Deleter> data_;
 };
 
+// For a process that will mostly sleep. Gives back its free heap, and the code that only its
+// libraries' constructors ran. What it needs again comes back from the page cache.
+void shed_start_up_memory();
+
 template <class T>
 std::span<T> part(std::span<T> values, Range range) {
   return values.subspan(range.begin, range.size());

@@ -87,7 +87,7 @@ class Exchange {
   virtual void abort() noexcept = 0;
 
   // Tells the servers how this worker ends. No collective may follow.
-  virtual void leave(Ending /*ending*/) {}
+  virtual void leave(const Ending& /*ending*/) {}
   // Null unless the exchange goes through servers.
   virtual Store* store() { return nullptr; }
   virtual std::vector<Member> ps_members() const { return {}; }

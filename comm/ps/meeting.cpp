@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
-#include "base/version.h"
 #include "comm/ps/messages.h"
 
 namespace trainerd {
@@ -18,6 +17,7 @@ using wire::Roster;
 
 constexpr double kGreetingSeconds = 5;
 constexpr double kJoiningSeconds = 20;  // All are known to be up by then.
+constexpr double kRefusalSeconds = 5;
 constexpr double kFarewellSeconds = 1;
 
 std::string role_of(const Hello& member) {
@@ -88,7 +88,7 @@ class Meeting {
       : options_(std::move(options)),
         seat_(options_.seat),
         party_(std::make_unique<Party>(options_)) {
-    own_.set_version(kVersion);
+    own_.set_version(options_.version);
     own_.set_is_ps(seat_.is_ps);
     own_.set_index(seat_.index);
     own_.set_host(host_name());
@@ -146,11 +146,12 @@ class Meeting {
   // Called while waiting.
   void be_patient(const std::string& for_what) {
     if (options_.hooks.wants_stop()) {
-      throw Error(ExitStatus::stopped, "stopped on request, while waiting for " + for_what);
+      throw Error(ExitStatus::stopped, "stopped while waiting for " + for_what);
     }
     if (waited_.seconds() > options_.patience_seconds) {
       throw Failure(
-          "gave up after {:.0f} s of waiting for {}. Check that all run, and that no "
+          "gave up after {:.0f} s of waiting for {}. Check that all run, with one token, and that "
+          "no "
           "firewall is in the way: see --interface and --port_range",
           waited_.seconds(), for_what);
     }
@@ -272,9 +273,15 @@ class Meeting {
     } catch (const Refused& refused) {
       fault = fmt::format("{}. Give all hosts one $TRAINERD_TOKEN, home folder or --train_dir",
                           refused.what());
-      // A token may yet appear in the train folder.
-      if (seat_.is_by_hand && options_.keyring.places.empty())
+      // A token may yet appear in the train folder. And unless a person gave the address, another
+      // job may be answering there while worker 0 starts.
+      const bool is_lasting = waited_.seconds() > kRefusalSeconds && !own_.is_joining();
+      if (options_.keyring.places.empty() && (seat_.is_by_hand || is_lasting)) {
         throw BadInput("{} at {}", name, fault);
+      }
+      if (is_lasting && logs_only_errors() && !std::exchange(has_told_refusal_, true)) {
+        log_warning_from_any_rank(fmt::format("{} at {}", name, fault));
+      }
     } catch (const Failure& failure) {
       fault = failure.what();
     }
@@ -316,6 +323,7 @@ class Meeting {
   Address lobby_address_;
   Stopwatch waited_;
   double next_notice_ = 2;
+  bool has_told_refusal_ = false;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/version.h"
 #include "comm/ps/seat.h"
 #include "comm/ps/server.h"
 #include "comm/rpc/line.h"
@@ -16,6 +17,7 @@ struct MeetingOptions {
   std::vector<std::string> terms{};  // What all must agree on: a name, a space and a value.
   double patience_seconds = 60;
   ServerHooks hooks{};
+  std::string version = kVersion;
   bool is_finished = false;  // Worker 0 only tells that to those who are waiting.
 };
 

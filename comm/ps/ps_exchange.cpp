@@ -79,15 +79,15 @@ class PsExchange final : public Exchange, public Store {
     });
   }
 
-  void leave(Ending ending) override {
+  void leave(const Ending& ending) override {
     if (std::exchange(has_left_, true)) return;
     std::unique_lock lock(mutex_);
     const bool is_sound = open_.empty() && !failure_;
     lock.unlock();
     if (is_sound) {
-      ending.worker = rank();
       wire::Request request;
       *request.mutable_ending() = message_of(ending);
+      request.mutable_ending()->set_worker(rank());
       for (const Server::Client& server : servers_) {
         server.channel->send(request.SerializeAsString(), {});
         server.channel->close();

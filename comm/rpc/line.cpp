@@ -51,7 +51,9 @@ std::optional<std::string> Line::next_header(double seconds) {
 
 Line dial(Network& network, const Callee& callee, double seconds) {
   constexpr double kHandshakeSeconds = 5;
+  constexpr std::size_t kMostNamed = 3;
   std::vector<std::string> faults;
+  bool was_refused = false;
   for (const Address& address : callee.addresses) {
     try {
       for (const std::string& token : callee.keyring.tokens()) {
@@ -62,14 +64,14 @@ Line dial(Network& network, const Callee& callee, double seconds) {
           continue;
         }
       }
-      if (callee.addresses.size() == 1) throw Refused("{} refuses our token", address.text());
-      faults.push_back(address.text() + " refuses our token");
-    } catch (const Refused&) {
-      throw;
+      was_refused = true;
+      faults.insert(faults.begin(), address.text() + " refuses our token");
     } catch (const Failure& failure) {
       faults.push_back(fmt::format("{}: {}", address.text(), failure.what()));
     }
   }
+  faults.resize(std::min(faults.size(), kMostNamed));
+  if (was_refused) throw Refused("{}", join(faults, "; "));
   throw Failure("{}", faults.empty() ? "it has no address" : join(faults, "; "));
 }
 

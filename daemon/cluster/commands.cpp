@@ -88,9 +88,11 @@ ExitStatus stop(const Settings& given, const std::string& id) {
   NodeLinks links = links_to(client, job.spec(), false);
   std::erase(links, nullptr);
   if (links.empty()) throw Failure("none of the hosts of job {} can be reached", job.spec().id());
-  for (const std::unique_ptr<NodeLink>& link : links)
+  for (const std::unique_ptr<NodeLink>& link : links) {
     link->ask(wire::NodeCall::STOP, job.spec().id());
-  const std::optional<ExitStatus> status = watch_job(job.spec().id(), links, {.shows_logs = false});
+    if (given.boolean("force")) link->ask(wire::NodeCall::KILL, job.spec().id());
+  }
+  const std::optional<ExitStatus> status = watch_job(job.spec().id(), links, {.awaits_stop = true});
   job.set_state(Record::ENDED);
   job.set_exit_status(static_cast<int>(status.value_or(ExitStatus::failed)));
   print_now(fmt::format("{} {}\n", job.spec().id(), state_of(job)));
@@ -134,7 +136,7 @@ std::vector<ClusterCommand> commands() {
       {"logs", "Prints a job's output and logs from all its hosts. By default, the newest job's.",
        "trainerd logs -f 3fa2c91b", to_hosts({"follow"}), false, true, show_logs},
       {"stop", "Has a job save a checkpoint and end, and waits for that.", "trainerd stop 3fa2c91b",
-       to_hosts({}), false, true, stop},
+       to_hosts({"force"}), false, true, stop},
       {"slurm",
        "Prints a batch script that saves before its time limit, requeues itself and resumes.",
        "trainerd slurm --nodes 2 --time 8:00:00 --model resnet50 --data_dir D --train_dir R | "

@@ -104,11 +104,18 @@ class Manifests {
       log_warning(fmt::format("--{} is outside the volume at {}, so it must be in the image", flag,
                               mount_.string()));
     }
-    if (mount_.empty() || workers_ == 1) return;
+    if (is_among(mount_.native(),
+                 {"/", "/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sys", "/usr", "/var"})) {
+      throw BadInput("a volume at {} would hide the image's own. Give --mount_path",
+                     mount_.string());
+    }
+    if (mount_.empty() || mounters() == 1) return;
     log_warning(fmt::format("{} pods mount the claim {}, so it must be ReadWriteMany, as NFS is",
-                            workers_, claim_name()));
+                            mounters(), claim_name()));
   }
 
+  // A ps that is started again sees in the train folder that the job has finished.
+  Index mounters() const { return workers_ + (given_.has("train_dir") ? ps_ : 0); }
   std::string claim_name() const {
     return given_.has("volume_claim") ? given_.text("volume_claim") : name_;
   }
@@ -124,7 +131,7 @@ class Manifests {
   }
 
   Json claim() const {
-    Json spec{{"accessModes", Json::array({workers_ > 1 ? "ReadWriteMany" : "ReadWriteOnce"})}};
+    Json spec{{"accessModes", Json::array({mounters() > 1 ? "ReadWriteMany" : "ReadWriteOnce"})}};
     spec["resources"]["requests"]["storage"] = given_.text("volume_size_gb") + "Gi";
     return document("v1", "PersistentVolumeClaim", name_, spec);
   }
@@ -181,8 +188,9 @@ class Manifests {
     if (role == "worker") {
       mount("shared-memory", "/dev/shm", "emptyDir",
             {{"medium", "Memory"}, {"sizeLimit", fmt::format("{}Mi", kSharedMemoryMib)}});
-      if (!mount_.empty())
-        mount("data", mount_, "persistentVolumeClaim", {{"claimName", claim_name()}});
+    }
+    if (!mount_.empty() && (role == "worker" || given_.has("train_dir"))) {
+      mount("data", mount_, "persistentVolumeClaim", {{"claimName", claim_name()}});
     }
     spec["containers"] = Json::array({container});
     return {{"metadata", {{"labels", labels()}}}, {"spec", spec}};

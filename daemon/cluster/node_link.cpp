@@ -33,7 +33,7 @@ void NodeLink::reconnect() try { connect(); } catch (const Error& error) {
 void NodeLink::connect() {
   line_.reset();
   const auto call = [&](std::vector<Address> addresses, double seconds) {
-    line_ = dial(client_.network, {std::move(addresses), client_.keyring, kNodePurpose}, seconds);
+    greet(dial(client_.network, {std::move(addresses), client_.keyring, kNodePurpose}, seconds));
   };
   if (client_.given.has("daemon_port")) {
     const std::string host = name().substr(name().find('@') + 1);
@@ -52,18 +52,26 @@ void NodeLink::connect() {
   const TunnelOptions options{is_here ? "" : name(), target_.ssh_command,
                               ports.first > 0 ? fmt::format("{}-{}", ports.first, ports.last) : "",
                               target_.is_for_job, client_.keyring.own};
-  // An idle daemon may leave just as the tunnel reaches it.
-  for (int attempts_left = 2; !line_; --attempts_left) {
+  for (bool is_last = false; !line_; is_last = true) {
     tunnel_ = std::make_unique<Tunnel>(options);
     try {
-      line_.emplace(client_.network.secure(
-          tunnel_->take_socket(), key_for(options.token, kNodePurpose), kHandshakeSeconds));
+      greet(Line(client_.network.secure(tunnel_->take_socket(),
+                                        key_for(options.token, kNodePurpose), kHandshakeSeconds)));
     } catch (const WrongKey&) {
       throw Failure("its daemon refuses our token");
     } catch (const Failure&) {
-      if (attempts_left == 1) throw;
+      if (is_last) throw;
     }
   }
+}
+
+// An idle daemon may leave just as we reach it, but not once it has answered.
+void NodeLink::greet(Line line) {
+  wire::NodeCall call;
+  call.set_kind(wire::NodeCall::GREET);
+  line.send(call);
+  if (!line.receive<wire::NodeAnswer>(kAnswerSeconds)) throw Failure("its daemon does not answer");
+  line_ = std::move(line);
 }
 
 wire::NodeAnswer NodeLink::ask(const wire::NodeCall& call) {

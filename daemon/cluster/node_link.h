@@ -35,6 +35,7 @@ class NodeLink {
 
  private:
   void connect();
+  void greet(Line line);
 
   Client& client_;
   Target target_;

@@ -43,8 +43,7 @@ class Survey {
   std::vector<Record> result(bool asks_chiefs) {
     std::vector<Record> records;
     for (auto& [id, entry] : jobs_) {
-      if (asks_chiefs && !entry.is_current && entry.record.state() != Record::ENDED)
-        refresh(entry.record);
+      if (asks_chiefs && entry.record.state() != Record::ENDED) refresh(entry);
       if (entry.is_to_settle && entry.record.state() == Record::ENDED) {
         write_record(submitted_folder() / id, entry.record);
       }
@@ -68,23 +67,41 @@ class Survey {
     bool is_to_settle = false;
   };
 
-  void refresh(Record& record) {
-    const NodeLink::Target target = target_of(record.spec(), 0);
-    const auto [chief, is_new] = chiefs_.try_emplace(target.name);
+  std::optional<Record> as_seen_by(const wire::JobSpec& spec, int share) {
+    const NodeLink::Target target = target_of(spec, share);
+    const auto [list, is_new] = lists_.try_emplace(target.name);
     try {
-      if (is_new) chief->second = NodeLink(client_, target).ask(wire::NodeCall::LIST);
+      if (is_new) list->second = NodeLink(client_, target).ask(wire::NodeCall::LIST);
     } catch (const Error& error) {
       log_warning(error.what());
     }
-    record.set_state(kUnknown);
-    for (const Record& current : chief->second.jobs()) {
-      if (current.spec().id() == record.spec().id()) record = current;
+    for (const Record& record : list->second.jobs()) {
+      if (record.spec().id() == spec.id()) return record;
+    }
+    return std::nullopt;
+  }
+
+  void refresh(Entry& entry) {
+    Record& record = entry.record;
+    if (!entry.is_current) {
+      record.set_state(kUnknown);
+      record = as_seen_by(record.spec(), 0).value_or(record);
+    }
+    // Until its first step, a job may be queued on another of its hosts.
+    for (int i = 1; i < record.spec().shares_size() && record.state() == Record::RUNNING &&
+                    record.progress().empty();
+         ++i) {
+      const std::optional<Record> part = as_seen_by(record.spec(), i);
+      if (!part || part->state() != Record::QUEUED) continue;
+      record.set_state(Record::QUEUED);
+      record.set_progress(
+          fmt::format("on {} {}", record.spec().shares(i).name(), part->progress()));
     }
   }
 
   Client& client_;
   std::map<std::string, Entry> jobs_;
-  std::map<std::string, wire::NodeAnswer> chiefs_;
+  std::map<std::string, wire::NodeAnswer> lists_;
 };
 
 std::string hosts_of(const Record& job) {

@@ -41,7 +41,7 @@ wire::Share share_for(const HostEntry& host, const Description& node, const Sett
   const bool uses_gpus = device != "cpu" && node.gpus() > 0;
   const Index fewest_gpus =
       device == "cpu" ? 0 : std::max<Index>(given.integer("num_gpus"), device == "gpu" ? 1 : 0);
-  if (fewest_gpus > node.gpus() && (uses_gpus || device == "gpu")) {
+  if (fewest_gpus > node.gpus()) {
     throw BadInput("{} has {}, as far as nvidia-smi tells, and the job needs {}", host.name,
                    count_of(node.gpus(), "GPU"), fewest_gpus);
   }
@@ -125,6 +125,9 @@ void commit(SubmittedJob& job, Index order) {
 
 SubmittedJob submit_job(Client& client) {
   check_job_flags(client.given);
+  if (environment("CUDA_VISIBLE_DEVICES") && client.given.text("device") != "cpu") {
+    log_warning("$CUDA_VISIBLE_DEVICES does not apply, since the daemons choose free GPUs");
+  }
   std::vector<HostEntry> hosts = hosts_in(client.given);
   if (hosts.empty()) hosts.push_back({host_name()});
   SubmittedJob job{describe_job(client.given), {}};

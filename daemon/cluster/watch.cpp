@@ -21,7 +21,7 @@ class Watch {
       : links_(links),
         options_(options),
         hosts_(links.size()),
-        draws_bar_(options.follows && options.shows_logs && Launcher().output_is_terminal()) {
+        draws_bar_(options.follows && !options.awaits_stop && Launcher().output_is_terminal()) {
     for (Host& host : hosts_) {
       host.call.set_kind(wire::NodeCall::READ);
       host.call.set_id(id);
@@ -35,6 +35,7 @@ class Watch {
     for (bool has_asked = false;;) {
       const bool asks =
           options_.passes_on_stop && stop_was_requested() && !std::exchange(has_asked, true);
+      if (has_asked || options_.awaits_stop) advise_if_stuck();
       bool has_news = false;
       bool has_ended = true;
       for (std::size_t i = 0; i < links_.size(); ++i) {
@@ -59,6 +60,16 @@ class Watch {
     std::string waits_for;
   };
 
+  void advise_if_stuck() {
+    constexpr double kPatienceSeconds = 10;
+    if (!since_stop_) since_stop_.emplace();
+    if (since_stop_->seconds() < kPatienceSeconds || std::exchange(has_advised_, true)) return;
+    draw("");
+    log_info(fmt::format(
+        "waiting for the job to finish its step and save. `trainerd stop --force {}` kills it",
+        hosts_[0].call.id()));
+  }
+
   // Returns whether there was more to read.
   bool poll(std::size_t i, bool asks_to_stop) {
     Host& host = hosts_[i];
@@ -67,7 +78,7 @@ class Watch {
     const Record& record = answer->jobs(0);
     if (record.state() == Record::ENDED)
       host.status = static_cast<ExitStatus>(record.exit_status());
-    if (!options_.shows_logs) return false;
+    if (options_.awaits_stop) return false;
     host.call.set_output_offset(host.call.output_offset() + std::ssize(answer->output()));
     host.call.set_log_offset(host.call.log_offset() + std::ssize(answer->log()));
     const bool has_news = !answer->output().empty() || !answer->log().empty();
@@ -119,6 +130,8 @@ class Watch {
   std::vector<Host> hosts_;
   bool draws_bar_;
   std::string drawn_;
+  std::optional<Stopwatch> since_stop_;
+  bool has_advised_ = false;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@ namespace trainerd {
 
 struct WatchOptions {
   bool follows = true;
-  bool shows_logs = true;
+  bool awaits_stop = false;     // It then shows no output.
   bool passes_on_stop = false;  // Otherwise a signal ends only the watching.
 };
 

@@ -190,6 +190,7 @@ constexpr auto kCommands = std::to_array<Flag>({
     {"shard_size_mb", Scope::command, integer(1, 1 << 20), "256", "The size of a shard, in MiB"},
     {"sheet", Scope::command, kPath, "trainerd-samples.png", "Where the sheet of samples goes"},
     {"on_demand", Scope::command, kBoolean, "false", "Exit once there is no job and no client"},
+    {"force", Scope::command, kBoolean, "false", "Kill its processes, with no new checkpoint"},
     {"json", Scope::command, kBoolean, "false", "Print JSON"},
     {"follow", Scope::command, kBoolean, "false",
      "Or -f. Go on until the job ends, and exit as it does", "f"},

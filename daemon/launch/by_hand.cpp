@@ -36,8 +36,9 @@ NamedCluster checked(NamedCluster cluster, const char* where) {
 
 std::optional<NamedCluster> NamedCluster::in_flags(const Settings& given) {
   if (!given.has("job_name")) {
-    if (!given.has("worker_hosts") && !given.has("ps_hosts")) return std::nullopt;
-    throw BadInput("--worker_hosts and --ps_hosts need --job_name and --task_index");
+    if (!given.has("worker_hosts") && !given.has("ps_hosts") && given.integer("task_index") == 0)
+      return std::nullopt;
+    throw BadInput("--worker_hosts, --ps_hosts and --task_index need --job_name");
   }
   return checked(
       {given.text("job_name"), static_cast<int>(given.integer("task_index")),

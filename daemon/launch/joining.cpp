@@ -19,6 +19,7 @@
 namespace trainerd {
 namespace {
 
+constexpr double kLaunchSeconds = 120;  // A launcher starts all its ranks at once.
 constexpr double kQueueSeconds = 30 * 24 * 3600;
 
 MeetingOptions options_for(Seat seat, const Settings& given) {
@@ -167,6 +168,9 @@ std::optional<ExitStatus> Joining::join(const Settings& given,
   }
   std::optional<NamedCluster> cluster;
   agree([&] { cluster = named_cluster(launcher_, given); });
+  for (const char* flag : {"env", "ssh_command", "daemon_port"}) {
+    if (given.has(flag)) log_warning(fmt::format("--{} does nothing without --hosts", flag));
+  }
   if (cluster) return join_by_hand(*cluster, given, words);
   const int workers = std::max(local_workers_in(given), 1);
   const auto ps_count = static_cast<int>(given.integer("num_ps"));
@@ -229,6 +233,7 @@ std::optional<ExitStatus> Joining::join_ranks(const Settings& given) {
           launcher_.name);
     }
     options = options_for(seat_of_rank(launcher_, ps_count), given);
+    options.patience_seconds = std::min(options.patience_seconds, kLaunchSeconds);
   });
   if (exchange_) {
     require_same(*exchange_, "--num_ps and way to exchange",

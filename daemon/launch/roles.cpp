@@ -77,10 +77,14 @@ void Roles::request_stop() {
   for (Role& role : roles_) role.child.signal(SIGUSR1);
 }
 
+void Roles::kill() {
+  for (Role& role : roles_) role.child.signal(SIGKILL);
+}
+
 std::optional<ExitStatus> Roles::poll(const std::function<void(const std::string&)>& tell) {
+  if (since_first_end_ && since_first_end_->seconds() > kGraceSeconds) kill();
   bool have_all_ended = true;
   for (Role& role : roles_) {
-    if (since_first_end_ && since_first_end_->seconds() > kGraceSeconds) role.child.signal(SIGKILL);
     const std::optional<int> status = role.child.status();
     have_all_ended = have_all_ended && status;
     if (!status || std::exchange(role.has_ended, true)) continue;

@@ -42,6 +42,7 @@ class Roles {
 
   // They save a checkpoint first.
   void request_stop();
+  void kill();
   // Call it often. Nothing until all have ended. `tell` gets a line for each that was killed.
   std::optional<ExitStatus> poll(const std::function<void(const std::string&)>& tell);
   const std::list<Role>& all() const { return roles_; }

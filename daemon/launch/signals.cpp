@@ -1,8 +1,11 @@
 #include "daemon/launch/signals.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <thread>
 
 namespace trainerd {
 namespace {
@@ -22,15 +25,22 @@ void catch_stop_signals() {
   // A closed pipe or a file size limit is an error of one write, not the end of the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // A role starts with its signals held, so that an early one does not kill it.
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+
+  // oneDNN's matrix kernels move their stack into the heap, where a handler's frame would overwrite
+  // other data. So one idle thread takes the signals, and all others inherit a mask against them.
+  sigset_t held;
+  sigemptyset(&held);
+  for (const int signal : kStopSignals) sigaddset(&held, signal);
+  pthread_sigmask(SIG_SETMASK, &held, nullptr);
+  std::thread([held] {
+    pthread_sigmask(SIG_UNBLOCK, &held, nullptr);
+    while (true) pause();
+  }).detach();
 }
 
 void release_stop_signals() {
   for (const int signal : kStopSignals) std::signal(signal, SIG_DFL);
-  if (requested) std::raise(SIGTERM);
+  if (requested) kill(getpid(), SIGTERM);
 }
 
 bool stop_was_requested() { return requested; }

@@ -3,7 +3,7 @@
 namespace trainerd {
 
 // Turns SIGUSR1, SIGUSR2, SIGTERM and SIGINT into a request to stop. A second one asks no more than
-// the first, since SLURM sends SIGTERM twice.
+// the first, since SLURM sends SIGTERM twice. Call it before any thread is started.
 void catch_stop_signals();
 bool stop_was_requested();
 void request_stop();

@@ -99,12 +99,18 @@ Record NodeJobs::commit(const std::string& id, Index order) {
   return shown(job);
 }
 
-Record NodeJobs::stop(const std::string& id) {
+Record NodeJobs::stop(const std::string& id, ExitStatus cause) {
   const std::lock_guard lock(mutex_);
   Job& job = job_called(id);
+  job.cause = worse(job.cause, cause);
   if (job.roles) job.roles->request_stop();
   if (job.record.state() < Record::RUNNING) end(job, ExitStatus::stopped);
   return shown(job);
+}
+
+void NodeJobs::kill(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (const Job& job = job_called(id); job.roles) job.roles->kill();
 }
 
 Record NodeJobs::find(const std::string& id) {
@@ -138,7 +144,7 @@ bool NodeJobs::is_idle() {
          });
 }
 
-std::vector<wire::JobSpec> NodeJobs::advance() {
+std::vector<Record> NodeJobs::advance() {
   std::optional<std::vector<NodeCard>> cards;
   if (std::exchange(wants_cards_, false) &&
       (!since_survey_ || since_survey_->seconds() > kSurveySeconds)) {
@@ -278,12 +284,13 @@ void NodeJobs::start(Job& job) {
 
 void NodeJobs::end(Job& job, ExitStatus status, const std::string& error) {
   if (!error.empty()) tell(job, fmt::format("error: on {}: {}", host_name(), error));
+  if (status == ExitStatus::stopped) status = worse(status, job.cause);
   if (!job.roles) job.record.clear_progress();
   job = {shown(job)};
   job.record.set_state(Record::ENDED);
   job.record.set_exit_status(static_cast<int>(status));
   save(job);
-  if (status != ExitStatus::done) ended_badly_.push_back(job.record.spec());
+  if (status != ExitStatus::done) ended_badly_.push_back(job.record);
   log_info(fmt::format("job {} has ended with status {}", job.record.spec().id(),
                        job.record.exit_status()));
 }

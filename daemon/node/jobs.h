@@ -22,7 +22,9 @@ class NodeJobs {
   // These throw Error.
   wire::JobRecord prepare(const wire::JobSpec& spec, const std::string& lobby);
   wire::JobRecord commit(const std::string& id, Index order);
-  wire::JobRecord stop(const std::string& id);
+  // If the job has failed elsewhere, that `cause` becomes its status here too.
+  wire::JobRecord stop(const std::string& id, ExitStatus cause);
+  void kill(const std::string& id);
   wire::JobRecord find(const std::string& id);
   // If it was only prepared.
   void forget(const std::string& id);
@@ -35,7 +37,7 @@ class NodeJobs {
 
   // Starts what fits and notes what has ended. Returns the jobs that have ended badly since the
   // last call, whose other hosts should hear of it.
-  std::vector<wire::JobSpec> advance();
+  std::vector<wire::JobRecord> advance();
   // Running jobs save and end, and no other starts. Returns whether any still runs.
   bool wind_down();
 
@@ -44,6 +46,7 @@ class NodeJobs {
     wire::JobRecord record;
     Descriptor listener{};
     std::unique_ptr<Roles> roles{};
+    ExitStatus cause = ExitStatus::done;
   };
 
   Job& job_called(const std::string& id);
@@ -62,7 +65,7 @@ class NodeJobs {
   std::mutex mutex_;
   std::map<std::string, Job> jobs_;
   Index last_order_ = 0;
-  std::vector<wire::JobSpec> ended_badly_;
+  std::vector<wire::JobRecord> ended_badly_;
   bool is_winding_down_ = false;
   bool wants_cards_ = false;
   std::optional<Stopwatch> since_survey_;

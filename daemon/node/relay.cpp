@@ -29,14 +29,26 @@ std::string read_token() {
   return std::string(trim(token));
 }
 
+// Later jobs must not inherit what one submitter had set.
+std::map<std::string, std::string> lasting_variables() {
+  std::map<std::string, std::string> variables;
+  for (const char* name : {"HOME", "USER", "PATH", "LD_LIBRARY_PATH", "TMPDIR", "TRAINERD_CACHE",
+                           "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"}) {
+    if (const std::optional<std::string> value = environment(name)) variables[name] = *value;
+  }
+  return variables;
+}
+
 std::unique_ptr<Child> start_daemon(const std::string& port_range, const Path& log_path) {
   const File log = File::for_rewriting(log_path);
   const File nothing = File::for_reading("/dev/null");
   return std::make_unique<Child>(ChildOptions{
       .words = {own_program(), "serve", "--on_demand", "--port_range=" + port_range},
+      .variables = lasting_variables(),
       .descriptors = {{0, nothing.descriptor()}, {1, log.descriptor()}, {2, log.descriptor()}},
       .has_own_session = true,
-      .outlives_us = true});
+      .outlives_us = true,
+      .has_only_variables = true});
 }
 
 // Another may start it at the same moment, and one that is idle may just be leaving.

@@ -6,6 +6,7 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "comm/rpc/line.h"
 #include "daemon/launch/signals.h"
@@ -62,7 +63,8 @@ void check_shape(const wire::JobSpec& spec) {
     throw BadInput("a job cannot have the flag --{}", printable(flag.name()));
   }
   for (const wire::Pair& variable : spec.variables()) {
-    if (is_name(variable.name()) && !is_among(variable.name(), {"LD_PRELOAD", "LD_AUDIT"}))
+    if (is_name(variable.name()) &&
+        !is_among(variable.name(), {"LD_PRELOAD", "LD_AUDIT", "CUDA_VISIBLE_DEVICES"}))
       continue;
     throw BadInput("a job cannot set ${}", printable(variable.name()));
   }
@@ -72,6 +74,16 @@ void check_files(const wire::JobSpec& spec) {
   const std::string data = flag_in(spec, "data_dir");
   if (data.empty() || own_share(spec).workers() == 0 || access(data.c_str(), R_OK) == 0) return;
   throw BadInput("cannot read the data folder {}: {}", data, system_error_text());
+}
+
+void check_ports(const wire::JobSpec& spec) {
+  const PortRange ports = PortRange::parse(flag_in(spec, "port_range"));
+  const bool has_ps = std::any_of(spec.shares().begin(), spec.shares().end(),
+                                  [](const wire::Share& share) { return share.ps() > 0; });
+  const int count =
+      has_ps ? own_share(spec).ps() + (spec.own_share() == 0 ? 1 : 0) : own_share(spec).workers();
+  std::vector<Descriptor> sockets(ports.first > 0 ? count : 0);
+  for (Descriptor& socket : sockets) socket = listen_on("", ports);
 }
 
 // Whole lines, unless no more will come.
@@ -112,8 +124,8 @@ class Daemon {
         tasks_.push_back(std::async(std::launch::async, [=, this] { attend(Line(caller)); }));
         patience = kIdleSeconds;
       }
-      for (const wire::JobSpec& spec : jobs_.advance()) {
-        tasks_.push_back(std::async(std::launch::async, [=, this] { tell_other_hosts(spec); }));
+      for (const wire::JobRecord& job : jobs_.advance()) {
+        tasks_.push_back(std::async(std::launch::async, [=, this] { tell_other_hosts(job); }));
       }
       tasks_.remove_if([](const std::future<void>& task) {
         return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
@@ -151,13 +163,18 @@ class Daemon {
       case Call::PREPARE:
         check_shape(call.spec());
         check_files(call.spec());
+        check_ports(call.spec());
         *answer.add_jobs() = jobs_.prepare(call.spec(), find_lobby(call.spec()));
         return;
       case Call::COMMIT:
         *answer.add_jobs() = jobs_.commit(call.id(), call.order());
         return;
       case Call::STOP:
-        *answer.add_jobs() = jobs_.stop(call.id());
+        *answer.add_jobs() = jobs_.stop(call.id(), static_cast<ExitStatus>(call.cause()));
+        return;
+      case Call::KILL:
+        return jobs_.kill(call.id());
+      case Call::GREET:
         return;
       case Call::LIST:
         for (const wire::JobRecord& record : jobs_.list()) *answer.add_jobs() = record;
@@ -198,10 +215,12 @@ class Daemon {
   }
 
   // Their roles may be queued, or still waiting for ours. The first host passes it on.
-  void tell_other_hosts(const wire::JobSpec& spec) {
+  void tell_other_hosts(const wire::JobRecord& job) {
+    const wire::JobSpec& spec = job.spec();
     Call call;
     call.set_kind(Call::STOP);
     call.set_id(spec.id());
+    call.set_cause(job.exit_status());
     const Range others = spec.own_share() == 0 ? Range{1, spec.shares_size()} : Range{0, 1};
     for (Index i = others.begin; i < others.end; ++i) {
       try {
@@ -229,6 +248,7 @@ class Daemon {
 
 void serve_node(const Settings& given) {
   Daemon daemon(given);
+  shed_start_up_memory();
   daemon.run(given.boolean("on_demand"));
   std::_Exit(0);  // A client's thread may hang on a disk, and all is saved.
 }

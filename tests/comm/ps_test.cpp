@@ -94,6 +94,22 @@ TEST_CASE("collectives go through servers of their own or on the workers") {
   }
 }
 
+TEST_CASE("a peer of another version is refused and the job waits on") {
+  Descriptor listener = listen_on("127.0.0.1", {});
+  const Address lobby = own_end_of(listener.number());
+  const auto come = [&](int index, const char* version) {
+    return meet({.seat = {.job = "job", .index = index, .workers = 2, .lobby = {lobby}},
+                 .keyring = {"token"},
+                 .listener = index == 0 ? std::move(listener) : Descriptor(),
+                 .hooks = {nullptr, [] { return false; }},
+                 .version = version});
+  };
+  std::future<std::unique_ptr<Party>> chief = std::async(std::launch::async, come, 0, "1");
+  CHECK_SAYS(message_of([&] { come(1, "2"); }), "has version '2', but worker 0");
+  const std::unique_ptr<Party> second = come(1, "1");
+  CHECK(chief.get()->servers.size() == 2);
+}
+
 TEST_CASE("one large tensor is spread over all servers") {
   const std::vector<std::string> results = run_job({1, 4}, [](Exchange& exchange) {
     std::vector<float> values(1 << 20);

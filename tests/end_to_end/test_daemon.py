@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, TRAINERD, wait_until
+from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, TRAINERD, metrics, wait_until
 
 NVIDIA_SMI = """#!/bin/sh
 case $1 in
@@ -22,10 +24,10 @@ esac
 def trainerd(tmp_path):
     variables = {"XDG_STATE_HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
 
-    def run(*words, status=0):
+    def run(*words, status=0, **more):
         result = subprocess.run(
             [TRAINERD, *words],
-            env=os.environ | ONE_HOST | variables,
+            env=os.environ | ONE_HOST | variables | more,
             capture_output=True,
             text=True,
             timeout=DEADLINE_SECONDS,
@@ -50,6 +52,19 @@ def test_a_job_waits_for_gpus_that_nobody_uses(trainerd, tmp_path):
         assert b"GPU-a" in record and b"GPU-c" in record and b"GPU-b" not in record
     finally:
         trainerd("stop", job)
+
+
+def test_a_job_has_only_its_own_variables_and_a_stuck_one_can_be_killed(trainerd, tmp_path):
+    flags = ["--model=mlp", "--device=cpu", "--num_batches=1000000", f"--train_dir={tmp_path}/run"]
+    job = trainerd("submit", *flags, "--env=KEPT", KEPT="1", STRAY="1").stdout.strip()
+    try:
+        wait_until(lambda: metrics(tmp_path / "run", "step"))
+        pid = json.loads((tmp_path / "run/cluster.json").read_text())[0]["pid"]
+        variables = Path(f"/proc/{pid}/environ").read_text().split("\0")
+        assert "KEPT=1" in variables and "STRAY=1" not in variables
+        os.kill(pid, signal.SIGSTOP)
+    finally:
+        assert trainerd("stop", "--force", job).stdout == f"{job} failed\n"
 
 
 def test_a_job_list_of_the_first_release_still_opens(trainerd, tmp_path):

@@ -98,7 +98,7 @@ def test_jobs_queue_outlive_their_client_and_answer_from_any_node(cluster, clust
     second = submit(cluster, {"model": "mlp", "num_batches": 2, "hosts": "n3,n2"})
     third = submit(cluster, {"model": "mlp", "num_batches": 2, "hosts": "n1"})
     assert states(cluster, host="n2")[first] == "running"
-    assert states(cluster, "--hosts=n1", host="n3")[third] == "queued"
+    assert states(cluster, "--hosts=n1", host="n3")[third] == states(cluster)[second] == "queued"
     assert "/1000000  loss" in cluster.trainerd("status", first).stdout
     assert "Model:       lenet5" in cluster.trainerd("logs", first, host="n2").stdout
     assert cluster.trainerd("stop", third).stdout == f"{third} stopped\n"
@@ -117,6 +117,19 @@ def test_roles_die_with_their_daemon_and_its_queue_does_not(cluster, cluster_job
     cluster.wait_until_quiet()
     assert "the daemon died" in cluster.trainerd("logs", "-f", first, status=1).stderr
     assert "total images/sec" in cluster.trainerd("logs", "-f", second).stdout
+
+
+def test_a_job_that_fails_on_one_host_has_failed_on_all(cluster, cluster_job):
+    blocker = submit(cluster, cluster_job | ENDLESS | {"hosts": "n1", "num_intra_threads": None})
+    job = submit(cluster, {"model": "mlp", "hosts": "n1,n2"})
+
+    def role_on_n2():
+        return [pid for pid, words in cluster.processes().items() if "--model=mlp" in words]
+
+    cluster.kill(wait_until(role_on_n2)[0])
+    wait_until(lambda: states(cluster)[job] != "queued")
+    assert states(cluster)[job] == "failed"
+    cluster.trainerd("stop", blocker)
 
 
 def test_daemons_that_the_user_runs_need_no_ssh(cluster, cluster_job, exact):
@@ -154,7 +167,8 @@ def test_a_bad_host_is_named_with_its_cause(cluster, cluster_job):
         ({"hosts": "n1", "port_range": 6818}, ["n1", "Address already in use"]),
         ({"hosts": "n1,n2", "interface": "ib0"}, ["n1 has no interface ib0"]),
         ({"hosts": "n1,n2", "interface": "docker0"}, ["on n2: cannot reach n1"]),
-        ({"hosts": "n1", "device": "gpu"}, ["n1 has 0 GPUs"]),
+        ({"hosts": "n1,n2:3", "port_range": "6000-6001"}, ["on n2", "any port from 6000"]),
+        ({"hosts": "n1", "device": "auto", "num_gpus": 2}, ["n1 has 0 GPUs"]),
         ({"hosts": "n1", "env": "LD_PRELOAD=x"}, ["cannot set $LD_PRELOAD"]),
     ]:
         error = only_error(cluster.train(cluster_job | flags, status=2).stderr)

@@ -106,6 +106,8 @@ def test_gpus_go_to_workers_and_the_token_stays_a_reference(cluster, kubectl):
     assert [mount["mountPath"] for mount in worker["volumeMounts"]] == ["/dev/shm", "/data"]
     assert worker["env"][0]["valueFrom"] == {"secretKeyRef": {"name": "no-token", "key": "token"}}
     accepted(kubectl, printed.stdout.replace("subdomain", "subdomian"), status=1)
+    hiding = cluster.trainerd("k8s", *flags, "--train_dir=/usr/local/run", status=2)
+    assert "Give --mount_path" in hiding.stderr
 
 
 def test_a_tfjob_has_sound_pods(cluster, kubectl):

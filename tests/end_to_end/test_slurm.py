@@ -39,6 +39,13 @@ def test_srun_gives_the_same_bytes(cluster, cluster_job, exact, mpi, exchange):
     assert weights(cluster_job["train_dir"]) == exact
 
 
+def test_ranks_with_no_token_in_common_say_so(cluster):
+    srun = [*cluster.on(), "srun", "--nodes=2", "--mpi=none", "--kill-on-bad-exit"]
+    with cluster.started({"model": "mlp"}, srun) as run:
+        assert run.wait() != 0
+        assert "refuses our token" in run.log
+
+
 def test_mpirun_in_a_batch_script(cluster, cluster_job, exact):
     words = " ".join(command(cluster_job | {"num_ps": 1}, program=cluster.program))
     options = "--mca btl_tcp_if_include eth0 --mca oob_tcp_if_include eth0 --bind-to none"

@@ -3,11 +3,22 @@
 import os
 import re
 import signal
+import time
 
 import pytest
 
 from idx_data import write_data_set
-from jobs import checkpoint_steps, metrics, mpirun, only_error, started, train, wait_until, weights
+from jobs import (
+    ONE_HOST,
+    checkpoint_steps,
+    metrics,
+    mpirun,
+    only_error,
+    started,
+    train,
+    wait_until,
+    weights,
+)
 
 ENDLESS = {"num_epochs": 100_000, "display_every": 1, "deterministic": True}
 
@@ -73,3 +84,15 @@ def test_a_signal_ends_an_evaluation_at_once(job, tmp_path):
         wait_until(lambda: "Successfully loaded" in run.output)
         run.process.terminate()
         assert run.wait() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_signals_that_land_within_a_matrix_product_damage_nothing(tmp_path, attempt):
+    job = {"model": "mlp", "batch_size": 2048, "num_batches": 10**6, "num_intra_threads": 2}
+    flags = job | {"train_dir": tmp_path, "display_every": 1}
+    with started(flags, env=ONE_HOST | {"DNNL_MAX_CPU_ISA": "AVX2"}) as run:
+        run.wait_for_step(2)
+        while run.process.poll() is None:
+            run.process.send_signal(signal.SIGUSR1)
+            time.sleep(0.0001)
+        assert run.wait() == 75, run.log
