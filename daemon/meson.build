@@ -50,7 +50,6 @@ daemon = declare_dependency(
     'gpu/gpu.cpp',
     'gpu/libraries.cpp',
     'gpu/loader.cpp',
-    'gpu/plugin.cpp',
     'job/command_line.cpp',
     'job/flag_file.cpp',
     'job/flag_value.cpp',
