@@ -22,7 +22,10 @@ constexpr Index kClasses = 10;
 constexpr Index kSide = 8;
 
 Exchange& job_exchange() {
-  static const std::unique_ptr<Exchange> exchange = Launcher::detect().connect();
+  static const std::unique_ptr<Exchange> exchange = [] {
+    std::unique_ptr<Exchange> ranks = Launcher::detect().join_mpi();
+    return ranks ? std::move(ranks) : make_lone_exchange();
+  }();
   return *exchange;
 }
 
