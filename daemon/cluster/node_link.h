@@ -9,7 +9,7 @@ namespace trainerd {
 
 // What all of a command's links share. It must outlast them.
 struct Client {
-  explicit Client(const Settings& given);
+  explicit Client(const Settings& settings);
 
   Settings given;
   Keyring keyring;
