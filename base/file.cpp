@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/checksum.h"
+#include "base/disk_full.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -72,7 +73,9 @@ File::~File() {
 }
 
 void File::fail(const char* action) const {
+  const bool is_full = errno == ENOSPC || errno == EDQUOT;
   const std::string reason = system_error_text();
+  if (is_full) throw DiskFull("cannot {} {}: {}", action, path_.string(), reason);
   throw Failure("cannot {} {}: {}", action, path_.string(), reason);
 }
 

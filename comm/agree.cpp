@@ -27,16 +27,16 @@ std::vector<std::string> gather_text(Exchange& exchange, std::string_view own) {
   return texts;
 }
 
-std::string text_from_chief(Exchange& exchange, std::string text) {
-  text.resize(from_chief(exchange, text.size()));
-  bytes_from_chief(exchange, std::as_writable_bytes(std::span(text)));
+std::string text_from_rank(Exchange& exchange, int root, std::string text) {
+  text.resize(from_rank(exchange, root, text.size()));
+  bytes_from_rank(exchange, root, std::as_writable_bytes(std::span(text)));
   return text;
 }
 
-void bytes_from_chief(Exchange& exchange, std::span<std::byte> bytes) {
+void bytes_from_rank(Exchange& exchange, int root, std::span<std::byte> bytes) {
   constexpr Index kPieceBytes = Index{16} << 20;
   for (Index i = 0; i * kPieceBytes < std::ssize(bytes); ++i) {
-    exchange.run(Broadcast{part(bytes, piece(i, kPieceBytes, std::ssize(bytes)))});
+    exchange.run(Broadcast{part(bytes, piece(i, kPieceBytes, std::ssize(bytes))), root});
   }
 }
 
@@ -45,6 +45,8 @@ void together(Exchange& exchange, const std::function<void()>& work) {
   std::string message;
   try {
     work();
+  } catch (const PeerFailure&) {
+    throw;
   } catch (const Error& error) {
     status = error.status();
     message = error.what();

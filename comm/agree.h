@@ -23,16 +23,23 @@ requires std::is_trivially_copyable_v<Plain> std::vector<Plain> gather(Exchange&
 
 std::vector<std::string> gather_text(Exchange& exchange, std::string_view own);
 
-// The chief's value.
 template <class Plain>
-requires std::is_trivially_copyable_v<Plain> Plain from_chief(Exchange& exchange, Plain value) {
-  exchange.run(Broadcast{std::as_writable_bytes(std::span(&value, 1))});
+requires std::is_trivially_copyable_v<Plain> Plain from_rank(Exchange& exchange, int root,
+                                                             Plain value) {
+  exchange.run(Broadcast{std::as_writable_bytes(std::span(&value, 1)), root});
   return value;
 }
-
-std::string text_from_chief(Exchange& exchange, std::string text);
+std::string text_from_rank(Exchange& exchange, int root, std::string text);
 // Of any length.
-void bytes_from_chief(Exchange& exchange, std::span<std::byte> bytes);
+void bytes_from_rank(Exchange& exchange, int root, std::span<std::byte> bytes);
+
+template <class Plain>
+Plain from_chief(Exchange& exchange, Plain value) {
+  return from_rank(exchange, 0, value);
+}
+inline std::string text_from_chief(Exchange& exchange, std::string text) {
+  return text_from_rank(exchange, 0, std::move(text));
+}
 
 // An error that every worker holds at the same point, so the chief alone reports it.
 class SharedError : public Error {

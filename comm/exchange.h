@@ -7,10 +7,9 @@
 #include <span>
 #include <variant>
 
-#include <vector>
-
 #include "base/error.h"
 #include "base/index.h"
+#include "comm/activity.h"
 
 namespace trainerd {
 
@@ -37,23 +36,23 @@ struct Broadcast {
 
 using Collective = std::variant<Sum, AllGather, AllToAll, Broadcast>;
 
+class Group;
 class Store;
-
-// One of a job's processes.
-struct Member {
-  std::string host;
-  Index pid;
-};
 
 // Why a job ends.
 struct Ending {
   ExitStatus status;
   std::string reason{};
-  int worker = -1;            // That caused it, if one did.
-  bool was_reported = false;  // By that worker.
+  bool was_reported = false;  // By another process.
 };
 
-// Another process has ended the job.
+// The job goes on, but not in this generation. It is no Error, so it passes all who handle those.
+class Regrouping : public std::exception {
+ public:
+  const char* what() const noexcept override { return "the job's processes have changed"; }
+};
+
+// The job has ended, other than by an error of this process.
 class PeerFailure : public Error {
  public:
   explicit PeerFailure(const Ending& cause) : Error(cause.status, cause.reason), ending(cause) {}
@@ -78,22 +77,29 @@ class Exchange {
   // The buffers belong to the exchange until `wait` for this or a later ticket has returned or
   // thrown, or until `abort` has returned.
   [[nodiscard]] virtual Ticket start(const Collective& collective) = 0;
-  // Throws Failure or PeerFailure, and aborts, when the timeout passes or the collective cannot
-  // finish.
+  // Throws Regrouping, PeerFailure or Failure, and aborts, if the collective cannot finish.
   virtual void wait(Ticket ticket) = 0;
+  // For a worker that is alive, and for one that sends no heartbeat.
   virtual void set_timeout(Seconds timeout) = 0;
+  virtual void set_peer_timeout(Seconds /*timeout*/) {}
+  // Whether no more collectives can finish. `check` then throws as `wait` does.
+  virtual bool is_interrupted() { return false; }
+  virtual void check() {}
 
-  // Gives up all collectives for good. Any thread may call it.
+  // Gives up all collectives: for good, or in a group for this generation.
   virtual void abort() noexcept = 0;
 
-  // Tells the servers how this worker ends. No collective may follow.
+  // A collective, for an end that all workers have come to. No other may follow.
   virtual void leave(const Ending& /*ending*/) {}
   // Null unless the exchange goes through servers.
   virtual Store* store() { return nullptr; }
-  virtual std::vector<Member> ps_members() const { return {}; }
+  // Null where the workers are fixed.
+  virtual Group* group() { return nullptr; }
 
   void run(const Collective& collective) { wait(start(collective)); }
   bool is_chief() const { return rank() == 0; }
+
+  Activity activity;
 };
 
 // For a job of one worker.

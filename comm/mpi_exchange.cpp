@@ -9,13 +9,15 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "comm/open_mpi.h"
+#include "comm/mpi_watch.h"
 
 namespace trainerd {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
+
+constexpr double kNamingSeconds = 2;
 
 std::chrono::nanoseconds thread_cpu_time() {
   timespec now{};
@@ -55,12 +57,13 @@ class MpiExchange final : public Exchange {
 
   ~MpiExchange() override {
     std::unique_lock lock(mutex_);
-    const bool is_sound = !aborted_ && queue_.empty();
+    is_closing_ = true;
+    if (!queue_.empty()) fail({ExitStatus::failed, "the exchange was closed"});
+    changed_.notify_all();
     lock.unlock();
-    stop("the exchange was closed");
     thread_.join();
     try {
-      if (is_sound) mpi_.finalize();
+      if (!aborted_) mpi_.finalize();
     } catch (const Failure& failure) {
       log_warning(failure.what());
     }
@@ -68,8 +71,13 @@ class MpiExchange final : public Exchange {
 
   int rank() const override { return mpi_.rank(); }
   int size() const override { return mpi_.size(); }
-  void set_timeout(Seconds timeout) override { timeout_ = timeout; }
+  void set_timeout(Seconds timeout) override { timeout_ = timeout.count(); }
+  void set_peer_timeout(Seconds timeout) override { peer_timeout_ = timeout.count(); }
   void abort() noexcept override { stop("the exchange was aborted"); }
+  bool is_interrupted() override { return aborted_; }
+  void check() override {
+    if (aborted_) give_up("");
+  }
 
   Ticket start(const Collective& collective) override {
     const std::lock_guard lock(mutex_);
@@ -82,69 +90,95 @@ class MpiExchange final : public Exchange {
     std::unique_lock lock(mutex_);
     is_awaited_ = true;
     // The timeout counts from the last collective that finished: a long queue is not a silent peer.
+    // The watch has a moment more, since it can say who is to blame.
+    const Seconds timeout(timeout_ + (peer_timeout_ > 0 ? kNamingSeconds : 0));
     for (Ticket seen = -1; finished_ < ticket && finished_ != seen;) {
       seen = finished_;
-      changed_.wait_for(lock, timeout_, [&] { return finished_ != seen || aborted_; });
+      activity.set_waiting(true);
+      changed_.wait_for(lock, timeout, [&] { return finished_ != seen || aborted_; });
     }
+    activity.set_waiting(false);
     is_awaited_ = false;
     if (finished_ >= ticket) return;
     lock.unlock();
-    stop(
+    give_up(
         fmt::format("the other ranks have not answered for {} s. One may be dead or frozen. If it "
                     "is only slow, raise --exchange_timeout_secs",
-                    timeout_.count()));
-    throw Failure("{}", reason_);
+                    timeout_.load()));
   }
 
  private:
+  [[noreturn]] void give_up(const std::string& reason) {
+    stop(reason);
+    throw PeerFailure(ending_);
+  }
+
+  // Under the lock.
+  void fail(const Ending& ending) {
+    if (!aborted_) ending_ = ending;
+    aborted_ = true;
+    changed_.notify_all();
+  }
+
   // Returns once the thread has let go of all buffers.
   void stop(const std::string& reason) {
     std::unique_lock lock(mutex_);
-    if (!aborted_) reason_ = reason;
-    aborted_ = true;
-    changed_.notify_all();
+    fail({ExitStatus::failed, reason});
     changed_.wait(lock, [&] { return !is_serving_; });
   }
 
   void serve() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      changed_.wait(lock, [&] { return aborted_ || !queue_.empty(); });
-      if (aborted_) break;
-      const Collective collective = queue_.front();
-      lock.unlock();
-      const std::string error = see_through(collective);
-      lock.lock();
-      if (!error.empty() && !aborted_.exchange(true)) reason_ = error;
-      if (aborted_) break;
-      queue_.pop_front();
-      ++finished_;
-      changed_.notify_all();
+    try {
+      while (!aborted_ && serve_next()) watch();
+      if (!aborted_) watch_.close("");
+      for (; !aborted_ && !watch_.have_all_closed(); watch()) std::this_thread::sleep_for(2ms);
+    } catch (const std::exception& error) {
+      const std::lock_guard lock(mutex_);
+      fail({ExitStatus::failed, error.what()});
     }
+    const std::lock_guard lock(mutex_);
     is_serving_ = false;
     changed_.notify_all();
   }
 
-  // Returns the error, if there was one.
-  std::string see_through(const Collective& collective) {
-    try {
-      OpenMpi::Request request = mpi_.start(collective);
-      for (Pacer pacer; !aborted_ && !mpi_.is_finished(request);) pacer.pause(is_awaited_);
-      return {};
-    } catch (const std::exception& error) {
-      return error.what();
-    }
+  // False once there will be no more.
+  bool serve_next() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, 50ms, [&] { return aborted_ || is_closing_ || !queue_.empty(); });
+    if (aborted_ || queue_.empty()) return !is_closing_;
+    const Collective collective = queue_.front();
+    lock.unlock();
+    OpenMpi::Request request = mpi_.start(collective);
+    for (Pacer pacer; !aborted_ && !mpi_.is_finished(request); watch()) pacer.pause(is_awaited_);
+    lock.lock();
+    if (aborted_) return false;
+    queue_.pop_front();
+    ++finished_;
+    changed_.notify_all();
+    return true;
+  }
+
+  void watch() {
+    const std::optional<Ending> ending = watch_.poll(peer_timeout_, timeout_);
+    if (!ending) return;
+    // Not every launcher ends the other ranks.
+    if (!ending->was_reported || rank() == 0) watch_.close(ending->reason);
+    const std::lock_guard lock(mutex_);
+    fail(*ending);
   }
 
   OpenMpi mpi_;
-  Seconds timeout_ = 30min;
+  MpiWatch watch_{mpi_, activity};
+  std::atomic<double> timeout_ = 1800;
+  std::atomic<double> peer_timeout_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Collective> queue_;
   Ticket finished_ = 0;
+  bool is_closing_ = false;
   bool is_serving_ = true;
-  std::string reason_;  // Fixed once aborted.
+  Ending ending_{};  // Fixed once aborted.
   std::atomic<bool> aborted_ = false;
   std::atomic<bool> is_awaited_ = false;
   std::thread thread_;

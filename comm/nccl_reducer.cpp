@@ -125,6 +125,7 @@ class NcclReducer final : public Reducer {
     const ncclResult_t asked = ncclCommGetAsyncError(communicator_, &state);
     if (asked != ncclSuccess) state = asked;
     if (state != ncclSuccess && state != ncclInProgress) fail(action, describe(state));
+    if (options_.is_given_up()) throw LinkFailure("NCCL could not {}: a worker has gone", action);
     return state == ncclSuccess;
   }
 

@@ -15,6 +15,8 @@ namespace {
 constexpr const char* kLibraryName = "libmpi.so.40";
 constexpr int kThreadSerialized = 2;
 constexpr std::uintptr_t kInPlace = 1;
+constexpr int kAnySource = -1;
+constexpr int kTag = 1;
 constexpr std::size_t kMostErrorLength = 256;
 
 void* load_library(const Path& prefix) {
@@ -102,6 +104,22 @@ bool OpenMpi::is_finished(Request& request) {
   int finished = 0;
   call("MPI_Test", &request, &finished, Handle());
   return finished != 0;
+}
+
+OpenMpi::Request OpenMpi::send(std::span<const std::byte> message, int rank) {
+  Request request = nullptr;
+  call("MPI_Isend", message.data(), count_of(message.size()), symbol("ompi_mpi_byte"), rank, kTag,
+       world_, &request);
+  return request;
+}
+
+bool OpenMpi::try_receive(std::span<std::byte> message) {
+  int has_come = 0;
+  call("MPI_Iprobe", kAnySource, kTag, world_, &has_come, Handle());
+  if (has_come == 0) return false;
+  call("MPI_Recv", message.data(), count_of(message.size()), symbol("ompi_mpi_byte"), kAnySource,
+       kTag, world_, Handle());
+  return true;
 }
 
 void OpenMpi::finalize() { call("MPI_Finalize"); }

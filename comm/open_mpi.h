@@ -23,6 +23,9 @@ class OpenMpi {
   Request start(const Collective& collective);
   // Also moves the collective along: MPI makes no progress unattended.
   bool is_finished(Request& request);
+  // A small message, apart from the collectives. All are of one length.
+  Request send(std::span<const std::byte> message, int rank);
+  bool try_receive(std::span<std::byte> message);
   // Waits for all other ranks to do the same.
   void finalize();
 

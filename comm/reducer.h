@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/error.h"
 #include "comm/exchange.h"
 
@@ -36,6 +38,7 @@ struct LinkOptions {
   int rank = 0;
   int size = 1;
   Exchange::Seconds timeout{};
+  std::function<bool()> is_given_up = [] { return false; };  // It then waits no longer.
 };
 
 // For a job of one worker, whose buckets are their own sums.

@@ -7,22 +7,25 @@
 #include "daemon/launch/joining.h"
 #include "daemon/launch/signals.h"
 #include "daemon/report/console.h"
-#include "daemon/training.h"
+#include "daemon/run/evaluation.h"
+#include "daemon/run/recovery.h"
 
 namespace trainerd {
 namespace {
 
 using Words = std::vector<std::string>;
 
-ExitStatus work(const Launcher& launcher, Exchange& exchange, const Settings& given) {
-  if (given.boolean("eval") || given.boolean("check_gpu")) release_stop_signals();
+ExitStatus work(const Launcher& launcher, Joining& joining, const Settings& given) {
+  if (!given.boolean("eval") && !given.boolean("check_gpu")) return train(launcher, joining, given);
+  release_stop_signals();
+  Exchange& exchange = joining.exchange();
   if (given.boolean("check_gpu")) {
-    const int local_rank = Machine::survey(launcher, exchange, 0).local_rank(exchange.rank());
+    const int local_rank = Machine::survey(launcher, exchange, 0).local_rank;
     together(exchange, [&] { check_gpu(given, local_rank); });
     return ExitStatus::done;
   }
-  Setup setup(launcher, exchange, given);
-  if (!setup.job.eval_only) return train(setup);
+  std::unique_ptr<TrainFolder> folder;
+  Setup setup(launcher, exchange, given, folder);
   evaluate(setup);
   return ExitStatus::done;
 }
@@ -41,7 +44,7 @@ ExitStatus run_job(const Launcher& launcher, Joining& joining, const Words& word
   }
   if (names_hosts(command.given)) return run_on_hosts(command.given);
   if (const std::optional<ExitStatus> status = joining.join(command.given, words)) return *status;
-  return work(launcher, joining.exchange(), command.given);
+  return work(launcher, joining, command.given);
 }
 
 ExitStatus run_command(const Launcher& launcher, Joining& joining, const Words& words) {

@@ -3,17 +3,21 @@
 #include <chrono>
 
 #include "base/checksum.h"
+#include "base/host.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "comm/agree.h"
+#include "comm/rpc/token.h"
 #include "daemon/folder/class_metadata.h"
+#include "daemon/folder/job_mark.h"
 #include "daemon/gpu/engine.h"
 #include "daemon/gpu/gpu.h"
 #include "daemon/job/opening.h"
 #include "daemon/job/recipe.h"
 #include "daemon/job/resume.h"
+#include "daemon/run/rescue.h"
 #include "daemon/sizing.h"
 #include "data/inspect.h"
 #include "data/synthetic.h"
@@ -64,9 +68,25 @@ SavedRun saved_run_from_chief(Exchange& exchange, const SavedRun& own) {
 
 }  // namespace
 
-Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given)
-    : launcher(launcher), exchange(exchange), given_(given), chosen_(given) {
+Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given,
+             std::unique_ptr<TrainFolder>& folder, std::optional<Briefing> briefing)
+    : launcher(launcher),
+      exchange(exchange),
+      folder(folder),
+      given_(given),
+      chosen_(given),
+      briefing_(std::move(briefing)),
+      first_workers_(launcher.seat ? launcher.seat->workers : exchange.size()),
+      own_job_(random_id()) {
+  exchange.activity.set("setting up");
   exchange.set_timeout(Exchange::Seconds(given.real("exchange_timeout_secs")));
+  briefing_ ? set_up_alone() : set_up_together();
+}
+
+void Setup::set_up_together() {
+  const Settings& given = given_;
+  generation_ = generation().number;
+  if (exchange.group() != nullptr) first_workers_ = generation().first_workers;
   require_same(exchange, "version", kVersion);
   if (exchange.size() > 1 && given.has("data_dir") &&
       given.real("read_timeout_secs") >= given.real("exchange_timeout_secs")) {
@@ -76,6 +96,10 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
   }
   together(exchange, [&] {
     if (given.has("model")) zoo_entry(given.text("model"));
+    if (exchange.group() == nullptr && given.integer("min_workers") > exchange.size()) {
+      throw BadInput("this job has {} and cannot grow. Lower --min_workers",
+                     count_of(exchange.size(), "worker"));
+    }
   });
   find_saved_run();
   read_given_weights();
@@ -88,11 +112,7 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
                fmt::format("{}, {}, {}", given.text("variable_update"), !job.is_asynchronous,
                            job.max_staleness));
 
-  open_data();
-  together(exchange, [&] { fit_to_data(); });
-  machine = Machine::survey(launcher, exchange, job.threads);
-  start_engine();
-  together(exchange, [&] { build_model(); });
+  open_and_build();
   if (job.deterministic) require_same(exchange, "build and processor for --deterministic", build_);
 
   size_batches();
@@ -105,11 +125,106 @@ Setup::Setup(const Launcher& launcher, Exchange& exchange, const Settings& given
   if (!job.has_length()) size_benchmark();
 }
 
+void Setup::set_up_alone() {
+  const Settings before = Settings::decode(briefing_->record.settings);
+  if (const std::vector<std::string> asked = changes(given_, before); !asked.empty()) {
+    throw BadInput("cannot join the job, which has other settings: {}", join(asked, "; "));
+  }
+  saved = {"", briefing_->record};
+  start = saved->record.position;
+  chosen_ = inherit(given_, before);
+  chosen_.set("precision", briefing_->precision);
+  resolve();
+  open_and_build();
+  briefing_->require(terms());
+  saved.reset();
+  make_worker();
+  count_bad_records();
+}
+
+void Setup::open_and_build() {
+  exchange.activity.set("opening the data");
+  open_data();
+  exchange.activity.set("setting up");
+  together(exchange, [&] { fit_to_data(); });
+  machine = Machine::survey(launcher, exchange, job.threads);
+  start_engine();
+  together(exchange, [&] { build_model(); });
+}
+
+std::string Setup::terms() const {
+  const Settings steering =
+      settings.only([](const Flag& flag) { return flag.scope < Flag::Scope::free; });
+  const bool is_gpu = engine->traits().is_gpu;
+  return join(
+      {data.fingerprint,
+       count_of(data.validation ? data.validation->size() : 0, "validation sample"),
+       is_gpu ? fmt::format("--device=gpu --gpu_exchange={} --cuda_graphs={}", job.gpu_exchange,
+                            job.records_steps)
+              : "--device=cpu",
+       fmt::format("--variable_update={} --cross_replica_sync={} --max_staleness={}",
+                   settings.text("variable_update"), !job.is_asynchronous, job.max_staleness),
+       job.deterministic ? build_ : "", fmt::format("{} steps", last_step()), steering.encode()},
+      "\n");
+}
+
+Briefing Setup::briefing() const {
+  return briefing_ ? *briefing_ : Briefing{record(), name_of(engine->traits().precision), terms()};
+}
+
+Generation Setup::generation() const {
+  if (const Group* group = exchange.group()) return group->generation();
+  Generation only{.job = own_job_, .first_workers = exchange.size()};
+  for (int rank = 0; rank < std::ssize(machine.ranks); ++rank) {
+    only.members.push_back({false, rank, machine.ranks[rank].host.data(), machine.ranks[rank].pid});
+  }
+  return only;
+}
+
+void Setup::regroup() {
+  const Index number = generation().number;
+  if (std::exchange(generation_, number) == number) return;
+  exchange.activity.set("regrouping");
+  worker->regroup();
+  together(exchange, [&] {
+    if (exchange.is_chief() && job.train_dir && !folder) take_over_folder();
+  });
+}
+
+// One that does not see the job's folder writes to its own host's, unless that has another run.
+void Setup::take_over_folder() {
+  exchange.activity.set("waiting for the train folder");
+  const Generation now = generation();
+  Path path = *job.train_dir;
+  std::error_code ignored;
+  has_stand_in_folder = !now.sees_folder;
+  if (has_stand_in_folder && !exists(mark_of(path, now.job), ignored)) {
+    const bool is_usable =
+        entries_of(path).empty() && (create_directories(path, ignored), !ignored);
+    if (!is_usable) path = private_folder(now.job, host_name());
+  }
+  if (has_stand_in_folder) {
+    log_warning_from_any_rank(
+        fmt::format("no worker is left that sees the job's train folder, so the results go to {}",
+                    path.string()));
+  }
+  auto taken = std::make_unique<TrainFolder>(path);
+  taken->claim(now, now.sees_folder);
+  folder = std::move(taken);
+}
+
 void Setup::find_saved_run() {
+  exchange.activity.set("waiting for the train folder");
   together(exchange, [&] {
     if (!exchange.is_chief() || !chosen_.has("train_dir")) return;
+    const Generation now = generation();
+    if (!now.sees_folder && now.number > 1) {
+      throw Failure("{} before the job began, and no other worker sees the train folder",
+                    now.reason);
+    }
     folder = std::make_unique<TrainFolder>(chosen_.text("train_dir"));
-    if (!chosen_.boolean("eval")) folder->claim();
+    if (!chosen_.boolean("eval"))
+      folder->claim(now, exchange.group() != nullptr && now.sees_folder);
     saved = folder->find_run();
     if (!saved && !chosen_.boolean("eval")) folder->check_is_new();
   });
@@ -239,7 +354,7 @@ void Setup::size_batches() {
   }
   together(exchange, [&] {
     if (job.global_batch_size > 0) return;
-    choose("global_batch_size", job.batch_size * exchange.size());
+    choose("global_batch_size", job.batch_size * first_workers_);
     if (!job.deterministic || job.eval_only) return;
     log_info(fmt::format("another number of workers gives these bits with --global_batch_size={}",
                          job.global_batch_size));
@@ -297,17 +412,20 @@ void Setup::count_bad_records() {
 void Setup::load_state() {
   worker->load([&](std::span<float> state) {
     together(exchange, [&] {
-      if (exchange.is_chief()) read_state(state);
+      if (exchange.is_chief()) read_state(evaluates_given_weights() ? std::nullopt : saved, state);
     });
-    bytes_from_chief(exchange, std::as_writable_bytes(state));
+    bytes_from_rank(exchange, 0, std::as_writable_bytes(state));
   });
-  if (engine->traits().precision != Precision::fp16) return;
-  worker->loss_scale = (saved ? saved->record.loss_scale : std::nullopt).value_or(LossScale());
+  restore_loss_scale(saved);
 }
 
-void Setup::read_state(std::span<float> state) const {
-  if (!evaluates_given_weights() && saved)
-    return read_checkpoint(saved->checkpoint, model, worker->optimizer(), state);
+void Setup::restore_loss_scale(const std::optional<SavedRun>& run) const {
+  if (engine->traits().precision != Precision::fp16) return;
+  worker->loss_scale = (run ? run->record.loss_scale : std::nullopt).value_or(LossScale());
+}
+
+void Setup::read_state(const std::optional<SavedRun>& run, std::span<float> state) const {
+  if (run) return read_checkpoint(run->checkpoint, model, worker->optimizer(), state);
   worker->optimizer().reset_slots(state);
   if (job.init_weights) return read_weights(*job.init_weights, model, state);
   initialize(model, job.seed, state);
@@ -326,7 +444,7 @@ void Setup::size_benchmark() {
   // Where the estimate could be off by enough to matter, time a step without committing it.
   if (!job.deterministic && pick_benchmark_length(4 * seconds) != pick_benchmark_length(0)) {
     const auto began = std::chrono::steady_clock::now();
-    worker->compute(start, [] { return false; });
+    worker->compute(start);
     seconds = Exchange::Seconds(std::chrono::steady_clock::now() - began).count();
   }
   const BenchmarkLength length = from_chief(exchange, pick_benchmark_length(seconds));
@@ -354,6 +472,7 @@ void Setup::refuse_changes(const std::string& changes) const {
 }
 
 RunRecord Setup::record() const {
+  if (briefing_) return briefing_->record;
   const Settings kept = settings.only([](const Flag& flag) { return flag.is_saved(); });
   return {start,       kept.encode(), data.fingerprint,
           build_,      std::nullopt,  sample_order_of(data.main()),

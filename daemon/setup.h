@@ -2,24 +2,30 @@
 
 #include "daemon/engine.h"
 #include "daemon/folder/train_folder.h"
+#include "daemon/job/briefing.h"
 #include "models/safetensors.h"
 
 namespace trainerd {
 
 // Takes a job from the flags that were given to a worker that is ready for its next step. All ranks
 // do this together, and whatever is wrong with the input is found here, as a SharedError.
+//
+// With a briefing one worker does it alone, for a job that runs. It then has no state yet.
 class Setup {
  public:
-  Setup(const Launcher& launcher, Exchange& exchange, const Settings& given);
+  Setup(const Launcher& launcher, Exchange& exchange, const Settings& given,
+        std::unique_ptr<TrainFolder>& folder, std::optional<Briefing> briefing = {});
   Setup(const Setup&) = delete;
   Setup& operator=(const Setup&) = delete;
 
   const Launcher& launcher;
   Exchange& exchange;
+  std::unique_ptr<TrainFolder>& folder;  // Only the chief has it.
+  bool has_stand_in_folder = false;      // Since it does not see the job's own.
 
   Settings settings;  // With all that trainerd chose.
   Job job;
-  std::unique_ptr<TrainFolder> folder;  // Only the chief has it.
+
   std::optional<SavedRun> saved;
   Data data;
   ImageShape loaded_shape;
@@ -31,17 +37,32 @@ class Setup {
   std::unique_ptr<Worker> worker;
 
   Workload workload() const {
-    return {job,          model,           engine->backend(),      data,
-            loaded_shape, exchange.size(), engine->traits().is_gpu};
+    return {job,          model,          engine->backend(),      data,
+            loaded_shape, first_workers_, engine->traits().is_gpu};
   }
   Index last_step() const { return job.last_step(workload().epochs(), start); }
   // Which then count for more than a checkpoint.
   bool evaluates_given_weights() const { return job.eval_only && given_.has("init_weights"); }
   // What a checkpoint of this run says about it.
   RunRecord record() const;
+  Briefing briefing() const;
+  bool has_joined() const { return briefing_.has_value(); }
+
+  // A job whose workers are fixed has only one.
+  Generation generation() const;
+  // A collective, at the start of each. The chief gets the folder.
+  void regroup();
+  // From `run`, or with none as at the very start.
+  void read_state(const std::optional<SavedRun>& run, std::span<float> state) const;
+  void restore_loss_scale(const std::optional<SavedRun>& run) const;
 
  private:
+  void set_up_together();
+  void set_up_alone();
+  void open_and_build();
+  std::string terms() const;
   void find_saved_run();
+  void take_over_folder();
   void inherit_settings();
   void read_given_weights();
   void open_data();
@@ -53,7 +74,7 @@ class Setup {
   void make_worker();
   void count_bad_records();
   void load_state();
-  void read_state(std::span<float> state) const;
+
   void size_benchmark();
 
   // Remembers a choice of ours as if it had been given.
@@ -65,6 +86,10 @@ class Setup {
   Settings chosen_;  // What was given, inherited or chosen: all but the recipe and the defaults.
   Metadata given_weights_;  // What --init_weights says of itself.
   std::string build_;
+  std::optional<Briefing> briefing_;
+  int first_workers_;
+  std::uint64_t own_job_;  // For a job with no group to name it.
+  Index generation_ = 0;   // That the worker is connected for.
 };
 
 }  // namespace trainerd

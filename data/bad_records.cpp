@@ -42,6 +42,12 @@ std::string BadRecords::saved() const {
   return join(std::vector<Index>(samples_.begin(), samples_.end()), " ");
 }
 
+void BadRecords::adopt(std::string_view saved) {
+  for (const std::string& word : split(saved, ' ')) {
+    if (const std::optional<Index> id = parse_number<Index>(word)) samples_.insert(*id);
+  }
+}
+
 std::vector<Index> BadRecords::samples_in(std::string_view saved, bool is_for_training) {
   std::vector<Index> samples;
   for (const std::string& word : split(saved, ' ')) {

@@ -35,6 +35,8 @@ class BadRecords {
 
   // For a checkpoint, and from one.
   std::string saved() const;
+  // Takes what another worker has saved, and has named.
+  void adopt(std::string_view saved);
   static std::vector<Index> samples_in(std::string_view saved, bool is_for_training);
 
  private:

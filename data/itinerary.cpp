@@ -31,8 +31,8 @@ Index block_length_for(const Dataset& dataset) {
 
 std::vector<Range> SliceShare::slices_of(Index samples) const {
   std::vector<Range> slices;
-  for (Index i = rank; i * slice_size < samples; i += workers) {
-    slices.push_back(piece(i, slice_size, samples));
+  for (Index n = 0; count > 0 && lane(n) * slice_size < samples; ++n) {
+    slices.push_back(piece(lane(n), slice_size, samples));
   }
   return slices;
 }
@@ -47,11 +47,11 @@ Itinerary training_itinerary(const Dataset& dataset, Index global_batch_size, Sl
     lanes.emplace(epochs, share.slice_size, block_length_for(dataset), seed);
   }
   const bool is_idle = share.slices_of(std::min(epochs.batch_size, epochs.samples)).empty();
-  return [=, at = from, lane = Index{share.rank}]() mutable -> std::optional<SliceRequest> {
-    for (; at.step < last_step && !is_idle; at = epochs.after(at), lane = share.rank) {
-      const Range slice = piece(lane, share.slice_size, epochs.batch_at(at).size());
+  return [=, at = from, n = Index{0}]() mutable -> std::optional<SliceRequest> {
+    for (; at.step < last_step && !is_idle; at = epochs.after(at), n = 0) {
+      const Range slice = piece(share.lane(n), share.slice_size, epochs.batch_at(at).size());
       if (slice.size() <= 0) continue;
-      lane += share.workers;
+      ++n;
       SliceRequest request{at.epoch, at.step, slice.begin};
       for (Index place = at.offset + slice.begin; place < at.offset + slice.end; ++place) {
         request.samples.push_back(lanes ? lanes->at(at.epoch, place)
@@ -64,11 +64,11 @@ Itinerary training_itinerary(const Dataset& dataset, Index global_batch_size, Sl
 }
 
 Itinerary validation_itinerary(const Dataset& dataset, SliceShare share) {
-  return [=, size = dataset.size(),
-          next = Index{share.rank}]() mutable -> std::optional<SliceRequest> {
-    const Range slice = piece(next, share.slice_size, size);
+  return [=, size = dataset.size(), n = Index{0}]() mutable -> std::optional<SliceRequest> {
+    if (share.count == 0) return std::nullopt;
+    const Range slice = piece(share.lane(n), share.slice_size, size);
     if (slice.size() <= 0) return std::nullopt;
-    next += share.workers;
+    ++n;
     SliceRequest request{.samples = std::vector<Index>(slice.size())};
     std::iota(request.samples.begin(), request.samples.end(), slice.begin);
     return request;

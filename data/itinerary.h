@@ -17,11 +17,16 @@ struct SliceRequest {
 // Gives the slices that a worker will want, one after another, and then nothing.
 using Itinerary = std::function<std::optional<SliceRequest>()>;
 
-// Which slices are one worker's.
+// Which slices are one worker's: of every `period`, `count` from `first` on.
 struct SliceShare {
   Index slice_size;
-  int rank = 0;
-  int workers = 1;
+  Index first = 0;
+  Index period = 1;
+  Index count = 1;
+
+  bool operator==(const SliceShare&) const = default;
+  // The place among all slices of the worker's `n`th. It must have some.
+  Index lane(Index n) const { return n / count * period + first + n % count; }
 
   // Of [0, samples).
   std::vector<Range> slices_of(Index samples) const;

@@ -13,9 +13,12 @@ runner = declare_dependency(
 executable(
   'unit',
   'base/base_test.cpp',
+  'comm/group_test.cpp',
   'comm/ps_test.cpp',
   'comm/rpc_test.cpp',
+  'daemon/balancer_test.cpp',
   'daemon/flags_test.cpp',
+  'daemon/folder_test.cpp',
   'daemon/formats_test.cpp',
   'daemon/launch_test.cpp',
   'daemon/shares_test.cpp',
@@ -59,6 +62,8 @@ shared_library(
   dependencies: dependency('dl'),
   build_by_default: false,
 )
+
+subdir('simulator')
 
 if cuda_builds.keys().length() > 0
   subdir('gpu')

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "comm/ps/messages.h"
+#include "comm/ps.pb.h"
 
 namespace trainerd {
 namespace {
@@ -33,12 +33,9 @@ class Server::Port final : public Receiver {
   }
   bool end() override {
     server_.take(worker_, request_, std::move(payload_));
-    return request_.kind() != Request::LEAVE;
+    return true;
   }
-  void lose(const std::string& reason) override {
-    const std::string& name = server_.workers_[worker_].name;
-    server_.end({ExitStatus::failed, fmt::format("lost {}: {}", name, reason), worker_}, true);
-  }
+  void lose(const std::string& /*reason*/) override { server_.lose(worker_); }
 
  private:
   Server& server_;
@@ -47,24 +44,21 @@ class Server::Port final : public Receiver {
   Buffer payload_;
 };
 
-Server::Server(std::vector<Client> workers, ServerHooks hooks)
-    : workers_(std::move(workers)), hooks_(std::move(hooks)) {
-  for (int worker = 0; worker < std::ssize(workers_); ++worker) {
-    workers_[worker].channel->read_into(std::make_shared<Port>(*this, worker));
+Server::Server(int workers, Shelves& shelves, ServerHooks hooks)
+    : workers_(workers), shelves_(shelves), hooks_(std::move(hooks)) {}
+
+Server::~Server() {
+  lost_ = 0;
+  for (const SharedChannel& worker : workers_) {
+    if (worker) worker->cut();
   }
 }
 
-Server::~Server() = default;
-
-std::optional<Ending> Server::await_end(double seconds) {
-  std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::chrono::duration<double>(seconds),
-                    [&] { return ending_.has_value(); });
-  return ending_;
-}
-
-void Server::cut() {
-  for (const Client& worker : workers_) worker.channel->cut();
+void Server::seat(int rank, SharedChannel channel) {
+  if (rank < 0 || rank >= std::ssize(workers_) || workers_[rank]) return channel->cut();
+  workers_[rank] = std::move(channel);
+  if (lost_) return tell_of_loss(*workers_[rank]);
+  workers_[rank]->read_into(std::make_shared<Port>(*this, rank));
 }
 
 // Fresh memory would cost a page fault for every 4 KiB of every step.
@@ -79,16 +73,13 @@ Server::Buffer Server::buffer_of(Index bytes) {
 }
 
 void Server::take(int worker, const Request& request, Buffer payload) {
-  received_bytes_ += std::ssize(*payload);
-  if (!wire::Request_Kind_IsValid(request.kind())) throw Failure("it sent an unknown request");
-  if (request.kind() == Request::LEAVE) {
-    left_[worker] = ending_in(request.ending());
-  } else if (request.kind() >= Request::PUT) {
-    serve_store(worker, request, payload);
-  } else {
-    contribute(worker, request, std::move(payload));
+  shelves_.received_bytes += std::ssize(*payload);
+  if (!wire::Request_Kind_IsValid(request.kind()) || request.kind() == Request::UNKNOWN) {
+    throw Failure("it sent an unknown request");
   }
-  end_if_stuck();
+  if (lost_) return;
+  if (request.kind() >= Request::PUT) return serve_store(worker, request, payload);
+  contribute(worker, request, std::move(payload));
 }
 
 void Server::contribute(int worker, const Request& request, Buffer payload) {
@@ -144,7 +135,7 @@ void Server::answer(Index id, const Round& round) {
 
 void Server::serve_store(int worker, const Request& request, const Buffer& payload) {
   if (request.row() < 0 || request.row() >= Store::kMostRows) throw Failure("it named no row");
-  std::vector<std::vector<std::byte>>& rows = parts_[request.part()];
+  std::vector<std::vector<std::byte>>& rows = shelves_.parts[request.part()];
   rows.resize(Store::kMostRows);
   if (request.kind() == Request::UPDATE) hooks_.rule(rows, *payload, request.recipe());
   if (request.kind() == Request::PUT) {
@@ -159,37 +150,23 @@ void Server::reply(int worker, Index id, const Buffer& payload) {
   wire::Reply header;
   header.set_id(id);
   header.set_wants_stop(hooks_.wants_stop());
-  workers_[worker].channel->send(header.SerializeAsString(),
-                                 payload ? Payload{*payload, payload} : Payload());
+  workers_[worker]->send(header.SerializeAsString(),
+                         payload ? Payload{*payload, payload} : Payload());
 }
 
-// Workers leave at about the same time, and one that is early stops nobody who does not need it.
-void Server::end_if_stuck() {
-  for (const auto& [worker, ending] : left_) {
-    for (const auto& [id, round] : rounds_) {
-      if (round.has_come[worker]) continue;
-      const bool has_failed = ending.status != ExitStatus::done;
-      return end({has_failed ? ending.status : ExitStatus::failed,
-                  fmt::format("{} has left: {}", workers_[worker].name,
-                              has_failed ? ending.reason : "it took the job for finished"),
-                  worker, has_failed},
-                 true);
-    }
+// No collective can finish now, and the others should not wait to find that out.
+void Server::lose(int worker) {
+  if (lost_) return;
+  lost_ = worker;
+  for (const SharedChannel& other : workers_) {
+    if (other) tell_of_loss(*other);
   }
-  if (left_.size() == workers_.size()) end(left_.begin()->second, false);
 }
 
-void Server::end(const Ending& ending, bool tells_workers) {
-  const std::lock_guard lock(mutex_);
-  if (ending_) return;
+void Server::tell_of_loss(Channel& channel) const {
   wire::Reply header;
-  *header.mutable_ending() = message_of(ending);
-  for (const Client& worker : workers_) {
-    if (tells_workers) worker.channel->send(header.SerializeAsString(), {});
-    worker.channel->close();
-  }
-  ending_ = ending;
-  changed_.notify_all();
+  header.mutable_ending()->set_worker(lost_.value_or(0));
+  channel.send(header.SerializeAsString(), {});
 }
 
 }  // namespace trainerd

@@ -1,12 +1,8 @@
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <optional>
 
-#include "comm/exchange.h"
 #include "comm/rpc/channel.h"
 #include "comm/store.h"
 
@@ -21,24 +17,23 @@ struct ServerHooks {
   std::function<bool()> wants_stop;
 };
 
-// One shard of the parameter server. It combines the parts that all workers send under one id, and
-// sends each the result, so a synchronous job leaves no state here. It has no socket or clock, and
-// lives on its channels' thread.
+// One shard of the parameter server, for one generation. It combines the parts that all workers
+// send under one id, and sends each the result, so a synchronous job leaves no state here. It has
+// no socket or clock, and lives on its channels' thread.
 class Server {
  public:
-  struct Client {
-    std::string name;
-    SharedChannel channel;
+  // What outlasts a generation.
+  struct Shelves {
+    std::map<Index, std::vector<std::vector<std::byte>>> parts;
+    Index received_bytes = 0;
   };
 
-  Server(std::vector<Client> workers, ServerHooks hooks);
+  Server(int workers, Shelves& shelves, ServerHooks hooks);
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
   ~Server();
 
-  // From any thread. Nothing while the job goes on.
-  std::optional<Ending> await_end(double seconds);
-  Index received_bytes() const { return received_bytes_; }
-  // Call it before the end of the server's life.
-  void cut();
+  void seat(int rank, SharedChannel channel);
 
  private:
   class Port;
@@ -58,20 +53,15 @@ class Server {
   void answer(Index id, const Round& round);
   void serve_store(int worker, const wire::Request& request, const Buffer& payload);
   void reply(int worker, Index id, const Buffer& payload);
-  void end_if_stuck();
-  void end(const Ending& ending, bool tells_workers);
+  void lose(int worker);
+  void tell_of_loss(Channel& channel) const;
 
-  std::vector<Client> workers_;
+  std::vector<SharedChannel> workers_;
+  Shelves& shelves_;
   ServerHooks hooks_;
   std::vector<Buffer> buffers_;
   std::map<Index, Round> rounds_;
-  std::map<Index, std::vector<std::vector<std::byte>>> parts_;
-  std::map<int, Ending> left_;
-  std::atomic<Index> received_bytes_ = 0;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::optional<Ending> ending_;
+  std::optional<int> lost_;
 };
 
 }  // namespace trainerd

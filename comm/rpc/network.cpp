@@ -9,6 +9,7 @@
 #include <asio/co_spawn.hpp>
 #include <asio/detached.hpp>
 #include <asio/io_context.hpp>
+#include <asio/ip/tcp.hpp>
 #include <asio/posix/stream_descriptor.hpp>
 #include <asio/redirect_error.hpp>
 #include <asio/steady_timer.hpp>
@@ -55,10 +56,11 @@ using Wait = Tls::Wait;
 
 constexpr double kHandshakeSeconds = 5;
 constexpr auto kClosingTime = 2s;
+constexpr auto kConnectTime = 3s;
 constexpr std::size_t kMostStrangers = 256;
 constexpr std::size_t kSmallPayloadBytes = 4096;  // These share a record with their header.
 
-// A host that vanishes is noticed within a minute.
+// A path that fails is noticed within a minute.
 void tune(int socket) {
   const auto set = [&](int level, int option, int value) {
     setsockopt(socket, level, option, &value, sizeof value);
@@ -68,6 +70,7 @@ void tune(int socket) {
   set(IPPROTO_TCP, TCP_KEEPIDLE, 20);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
   set(IPPROTO_TCP, TCP_KEEPCNT, 4);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, 60'000);
 }
 
 template <class Byte>
@@ -247,8 +250,12 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
 
 class Door : public std::enable_shared_from_this<Door> {
  public:
-  Door(Network::Loop& loop, Descriptor socket, Keys keys)
-      : loop_(loop), socket_(loop.context, socket.release()), keys_(std::move(keys)) {
+  Door(Network::Loop& loop, Descriptor socket, Keys keys,
+       std::function<void(SharedChannel)> on_call)
+      : loop_(loop),
+        socket_(loop.context, socket.release()),
+        keys_(std::move(keys)),
+        on_call_(std::move(on_call)) {
     socket_.native_non_blocking(true);
   }
 
@@ -277,16 +284,12 @@ class Door : public std::enable_shared_from_this<Door> {
     return channel;
   }
 
-  void turn_away() {
-    const std::lock_guard lock(mutex_);
-    turns_away_ = true;
-    proven_.clear();
-  }
-
   void shut() {
     asio::error_code ignored;
     socket_.close(ignored);
-    turn_away();
+    for (const auto& stranger : strangers_) stranger->cut();
+    const std::lock_guard lock(mutex_);
+    proven_.clear();
   }
 
  private:
@@ -304,7 +307,7 @@ class Door : public std::enable_shared_from_this<Door> {
     try {
       co_await caller->shake_hands(kHandshakeSeconds);
       const std::lock_guard lock(mutex_);
-      if (!turns_away_) proven_.push_back(caller);
+      on_call_ ? on_call_(caller) : proven_.push_back(caller);
       changed_.notify_all();
     } catch (const std::exception&) {
       caller->cut();
@@ -315,12 +318,12 @@ class Door : public std::enable_shared_from_this<Door> {
   Network::Loop& loop_;
   Socket socket_;
   Keys keys_;
+  std::function<void(SharedChannel)> on_call_;
   std::deque<std::shared_ptr<Connection>> strangers_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<SharedChannel> proven_;
-  bool turns_away_ = false;
 };
 
 class DoorListener final : public Listener {
@@ -334,12 +337,56 @@ class DoorListener final : public Listener {
   }
 
   SharedChannel accept(double seconds) override { return door_->take(seconds); }
-  void turn_away() override { door_->turn_away(); }
 
  private:
   Network& network_;
   std::shared_ptr<Door> door_;
 };
+
+// Throws asio::system_error.
+asio::awaitable<Descriptor> reach(Network::Loop& loop, Address address) {
+  using Tcp = asio::ip::tcp;
+  asio::error_code error;
+  std::vector<Tcp::endpoint> places(1);
+  places[0].address(asio::ip::make_address(address.host, error));
+  places[0].port(address.port);
+  if (error) {
+    Tcp::resolver resolver(loop.context);
+    const std::string port = std::to_string(address.port);
+    const auto found = co_await resolver.async_resolve(address.host, port, asio::use_awaitable);
+    places.assign(found.begin(), found.end());
+  }
+  for (const Tcp::endpoint& place : places) {
+    const auto socket = std::make_shared<Tcp::socket>(loop.context, place.protocol());
+    asio::steady_timer deadline(loop.context, kConnectTime);
+    deadline.async_wait([socket](asio::error_code cancelled) {
+      if (!cancelled) socket->close(cancelled);
+    });
+    co_await socket->async_connect(place, asio::redirect_error(asio::use_awaitable, error));
+    if (!socket->is_open()) error = asio::error::timed_out;
+    if (!error) co_return Descriptor(socket->release());
+  }
+  throw asio::system_error(error);
+}
+
+Task see_call_through(Network::Loop& loop, Address address, Keys keys,
+                      std::function<void(const Dialed&)> then) {
+  Dialed dialed;
+  try {
+    Descriptor socket = co_await reach(loop, address);
+    const auto connection =
+        std::make_shared<Connection>(loop, std::move(socket), Tls::Side::client, keys);
+    co_await connection->shake_hands(kHandshakeSeconds);
+    dialed.channel = connection;
+  } catch (const WrongKey&) {
+    dialed.is_wrong_key = true;
+  } catch (const asio::system_error& error) {
+    dialed.fault = error.code().message();
+  } catch (const Failure& failure) {
+    dialed.fault = failure.what();
+  }
+  then(dialed);
+}
 
 }  // namespace
 
@@ -360,6 +407,12 @@ Network::~Network() {
 
 void Network::post(std::function<void()> work) { asio::post(loop_->context, std::move(work)); }
 
+void Network::after(double seconds, std::function<void()> work) {
+  const auto timer = std::make_shared<asio::steady_timer>(
+      loop_->context, std::chrono::microseconds(Index(1e6 * seconds)));
+  timer->async_wait([timer, work = std::move(work)](asio::error_code /*never*/) { work(); });
+}
+
 void Network::run(const std::function<void()>& work) {
   const auto task = std::make_shared<std::packaged_task<void()>>(work);
   std::future<void> done = task->get_future();
@@ -379,8 +432,18 @@ SharedChannel Network::secure(Descriptor socket, const std::string& key, double 
   return connection;
 }
 
-std::unique_ptr<Listener> Network::listen(Descriptor socket, Keys keys) {
-  const auto door = std::make_shared<Door>(*loop_, std::move(socket), std::move(keys));
+void Network::dial(const Address& address, const std::string& key,
+                   std::function<void(const Dialed&)> then) {
+  loop_->spawn([loop = loop_.get(), address, key, then = std::move(then)] {
+    return see_call_through(
+        *loop, address, [key] { return std::vector{key}; }, then);
+  });
+}
+
+std::unique_ptr<Listener> Network::listen(Descriptor socket, Keys keys,
+                                          std::function<void(SharedChannel)> on_call) {
+  const auto door =
+      std::make_shared<Door>(*loop_, std::move(socket), std::move(keys), std::move(on_call));
   loop_->spawn([door] { return door->answer(); });
   return std::make_unique<DoorListener>(*this, door);
 }

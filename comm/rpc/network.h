@@ -14,8 +14,13 @@ class Listener {
 
   // Null if nobody comes in time.
   virtual SharedChannel accept(double seconds) = 0;
-  // From here on it hangs up on everyone, but keeps its port.
-  virtual void turn_away() = 0;
+};
+
+// A channel, or why there is none.
+struct Dialed {
+  SharedChannel channel{};
+  std::string fault{};
+  bool is_wrong_key = false;
 };
 
 // The one thread that moves a process's frames. It must outlast its channels and listeners.
@@ -31,12 +36,18 @@ class Network {
   void drain();
 
   void post(std::function<void()> work);
+  void after(double seconds, std::function<void()> work);
   // From another thread. Returns when it is done.
   void run(const std::function<void()>& work);
 
   // As the client on a connected socket. Throws WrongKey or Failure.
   SharedChannel secure(Descriptor socket, const std::string& key, double seconds);
-  std::unique_ptr<Listener> listen(Descriptor socket, Keys keys);
+  // The same from an address, with no waiting. `then` runs on the network's thread.
+  void dial(const Address& address, const std::string& key,
+            std::function<void(const Dialed&)> then);
+  // With `on_call`, that gets the callers, on the network's thread.
+  std::unique_ptr<Listener> listen(Descriptor socket, Keys keys,
+                                   std::function<void(SharedChannel)> on_call = {});
 
   struct Loop;
 

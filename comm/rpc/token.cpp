@@ -34,6 +34,8 @@ std::string random_token() {
   return token;
 }
 
+std::uint64_t random_id() { return std::stoull(random_token().substr(0, 15), nullptr, 16) + 1; }
+
 void keep_token(const Path& file, const std::string& token) {
   std::error_code ignored;
   if (std::filesystem::exists(file, ignored)) return;

@@ -5,6 +5,8 @@
 namespace trainerd {
 
 std::string random_token();
+// Never 0.
+std::uint64_t random_id();
 // Makes a file that only its owner can read, unless there is one. Throws Failure.
 void keep_token(const Path& file, const std::string& token);
 

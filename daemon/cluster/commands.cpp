@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/cluster/resize.h"
 #include "daemon/cluster/status.h"
 #include "daemon/cluster/submit.h"
 #include "daemon/cluster/watch.h"
@@ -25,9 +26,9 @@ struct ClusterCommand {
   ExitStatus (*run)(const Settings& given, const std::string& id);
 };
 
-// With no id, `stop` means the one job that has not ended, and `logs` the newest.
+// With no id, `stop` and `resize` mean the one job that has not ended, and `logs` the newest.
 Record job_meant(Client& client, const std::string& id, bool is_to_stop) {
-  std::vector<Record> jobs = known_jobs(client, id.empty() && is_to_stop);
+  std::vector<Record> jobs = known_jobs(client, is_to_stop, id);
   std::erase_if(jobs, [&](const Record& job) {
     return id.empty() ? is_to_stop && job.state() == Record::ENDED
                       : !job.spec().id().starts_with(id);
@@ -36,7 +37,7 @@ Record job_meant(Client& client, const std::string& id, bool is_to_stop) {
     throw BadInput(
         "there is no {} here. `trainerd status` lists the jobs, and --hosts looks elsewhere",
         !id.empty()  ? "job " + printable(id)
-        : is_to_stop ? "job to stop"
+        : is_to_stop ? "job that runs"
                      : "job");
   }
   if (jobs.size() > 1 && (is_to_stop || !id.empty())) {
@@ -45,17 +46,18 @@ Record job_meant(Client& client, const std::string& id, bool is_to_stop) {
   return jobs.back();
 }
 
-NodeLinks links_to(Client& client, const wire::JobSpec& spec, bool needs_chief) {
+NodeLinks links_to(Client& client, const wire::JobSpec& spec) {
   NodeLinks links(spec.shares_size());
   for_all_hosts(spec.shares_size(), [&](Index i) {
     try {
       links[i] = std::make_unique<NodeLink>(client, target_of(spec, static_cast<int>(i)));
     } catch (const Error& error) {
-      if (i == 0 && needs_chief) throw;
+      if (links.size() == 1) throw;
       log_warning(error.what());
     }
   });
-  return links;
+  if (std::count(links.begin(), links.end(), nullptr) < std::ssize(links)) return links;
+  throw Failure("none of the hosts of job {} can be reached", spec.id());
 }
 
 ExitStatus submit(const Settings& given, const std::string& /*id*/) {
@@ -66,7 +68,7 @@ ExitStatus submit(const Settings& given, const std::string& /*id*/) {
 
 ExitStatus show_status(const Settings& given, const std::string& id) {
   Client client(given);
-  std::vector<Record> jobs = known_jobs(client, true);
+  std::vector<Record> jobs = known_jobs(client, true, id);
   std::erase_if(jobs, [&](const Record& job) { return !job.spec().id().starts_with(id); });
   if (jobs.empty() && !id.empty()) throw BadInput("there is no job {} here", printable(id));
   print_now(given.boolean("json") ? status_json(jobs) : status_table(jobs));
@@ -76,26 +78,36 @@ ExitStatus show_status(const Settings& given, const std::string& id) {
 ExitStatus show_logs(const Settings& given, const std::string& id) {
   Client client(given);
   const wire::JobSpec spec = job_meant(client, id, false).spec();
-  NodeLinks links = links_to(client, spec, true);
+  NodeLinks links = links_to(client, spec);
   const std::optional<ExitStatus> status =
-      watch_job(spec.id(), links, {.follows = given.boolean("follow")});
+      watch_job(client, spec.id(), links, {.follows = given.boolean("follow")});
   return given.boolean("follow") ? status.value_or(ExitStatus::done) : ExitStatus::done;
 }
 
 ExitStatus stop(const Settings& given, const std::string& id) {
   Client client(given);
   Record job = job_meant(client, id, true);
-  NodeLinks links = links_to(client, job.spec(), false);
-  std::erase(links, nullptr);
-  if (links.empty()) throw Failure("none of the hosts of job {} can be reached", job.spec().id());
+  NodeLinks links = links_to(client, job.spec());
   for (const std::unique_ptr<NodeLink>& link : links) {
+    if (!link) continue;
     link->ask(wire::NodeCall::STOP, job.spec().id());
     if (given.boolean("force")) link->ask(wire::NodeCall::KILL, job.spec().id());
   }
-  const std::optional<ExitStatus> status = watch_job(job.spec().id(), links, {.awaits_stop = true});
+  const std::optional<ExitStatus> status =
+      watch_job(client, job.spec().id(), links, {.awaits_stop = true});
   job.set_state(Record::ENDED);
   job.set_exit_status(static_cast<int>(status.value_or(ExitStatus::failed)));
   print_now(fmt::format("{} {}\n", job.spec().id(), state_of(job)));
+  return ExitStatus::done;
+}
+
+ExitStatus resize(const Settings& given, const std::string& id) {
+  if (!given.has("add") && !given.has("remove"))
+    throw BadInput("give --add or --remove, with hosts");
+  Client client(given);
+  const wire::JobSpec spec = job_meant(client, id, true).spec();
+  NodeLinks links = links_to(client, spec);
+  resize_job(client, spec.id(), links);
   return ExitStatus::done;
 }
 
@@ -137,6 +149,10 @@ std::vector<ClusterCommand> commands() {
        "trainerd logs -f 3fa2c91b", to_hosts({"follow"}), false, true, show_logs},
       {"stop", "Has a job save a checkpoint and end, and waits for that.", "trainerd stop 3fa2c91b",
        to_hosts({"force"}), false, true, stop},
+      {"resize",
+       "Adds hosts to a job that runs, or takes some out of it. The result stays the same.",
+       "trainerd resize 3fa2c91b --add c,d --remove a", to_hosts({"add", "remove"}), false, true,
+       resize},
       {"slurm",
        "Prints a batch script that saves before its time limit, requeues itself and resumes.",
        "trainerd slurm --nodes 2 --time 8:00:00 --model resnet50 --data_dir D --train_dir R | "
@@ -204,7 +220,8 @@ ExitStatus run_on_hosts(const Settings& given) {
   log_info(fmt::format(
       "this is job {0} on {1}. It goes on if this command is cut off: `trainerd logs -f {0}`",
       job.spec.id(), count_of(job.spec.shares_size(), "host")));
-  return watch_job(job.spec.id(), job.links, {.passes_on_stop = true}).value_or(ExitStatus::failed);
+  return watch_job(client, job.spec.id(), job.links, {.passes_on_stop = true})
+      .value_or(ExitStatus::failed);
 }
 
 }  // namespace trainerd

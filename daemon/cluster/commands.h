@@ -7,7 +7,7 @@
 
 namespace trainerd {
 
-// serve, submit, status, logs, stop, slurm and k8s. Nothing for another name.
+// serve, submit, status, logs, stop, resize, slurm and k8s. Nothing for another name.
 std::optional<ExitStatus> run_cluster_command(const std::string& name,
                                               std::vector<std::string> words);
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "daemon/cluster/hosts.h"
 #include "daemon/cluster/submit.h"
+#include "daemon/launch/roles.h"
 
 namespace trainerd {
 namespace {
@@ -25,7 +26,7 @@ class Survey {
     const wire::NodeAnswer answer = NodeLink(client_, {host}).ask(wire::NodeCall::LIST);
     for (const Record& record : answer.jobs()) {
       const auto [place, is_new] = jobs_.try_emplace(record.spec().id(), Entry{record});
-      if (record.spec().own_share() == 0) place->second = {record, true};
+      if (record.spec().own_share() == 0 && !record.has_left()) place->second = {record, true};
     }
   }
 
@@ -40,11 +41,14 @@ class Survey {
     }
   }
 
-  std::vector<Record> result(bool asks_chiefs) {
+  std::vector<Record> result(bool asks_hosts, const std::string& id_start) {
     std::vector<Record> records;
     for (auto& [id, entry] : jobs_) {
-      if (asks_chiefs && entry.record.state() != Record::ENDED) refresh(entry);
-      if (entry.is_to_settle && entry.record.state() == Record::ENDED) {
+      const bool is_open =
+          entry.record.state() != Record::ENDED || (entry.record.has_left() && !entry.is_current);
+      if (asks_hosts && is_open && id.starts_with(id_start)) refresh(entry);
+      if (entry.is_to_settle && entry.record.state() == Record::ENDED &&
+          (!entry.record.has_left() || entry.is_current)) {
         write_record(submitted_folder() / id, entry.record);
       }
       records.push_back(entry.record);
@@ -81,18 +85,41 @@ class Survey {
     return std::nullopt;
   }
 
-  void refresh(Entry& entry) {
+  // The first host that is still in the job speaks for it.
+  void find_speaker(Entry& entry) {
     Record& record = entry.record;
-    if (!entry.is_current) {
-      record.set_state(kUnknown);
-      record = as_seen_by(record.spec(), 0).value_or(record);
-    }
-    // Until its first step, a job may be queued on another of its hosts.
-    for (int i = 1; i < record.spec().shares_size() && record.state() == Record::RUNNING &&
-                    record.progress().empty();
-         ++i) {
+    bool have_all_left = true;
+    ExitStatus status = ExitStatus::done;
+    for (int i = 0; i < record.spec().shares_size(); ++i) {
       const std::optional<Record> part = as_seen_by(record.spec(), i);
-      if (!part || part->state() != Record::QUEUED) continue;
+      have_all_left = have_all_left && part;
+      if (!part) continue;
+      if (!part->has_left() || part->spec().shares_size() >= record.spec().shares_size())
+        record = *part;
+      if (!part->has_left()) return;
+      status = worse(status, static_cast<ExitStatus>(part->exit_status()));
+    }
+    entry.is_current = have_all_left;
+    record.set_state(have_all_left ? Record::ENDED : kUnknown);
+    record.set_exit_status(
+        static_cast<int>(status == ExitStatus::done ? ExitStatus::failed : status));
+  }
+
+  void refresh(Entry& entry) {
+    constexpr double kFreshSeconds = 10;
+    Record& record = entry.record;
+    if (!entry.is_current) find_speaker(entry);
+    // The chief may be on another host. Until the first step, the job may also be queued there.
+    for (int i = 0; i < record.spec().shares_size() && record.state() == Record::RUNNING &&
+                    record.progress_time() < unix_seconds() - kFreshSeconds;
+         ++i) {
+      const std::optional<Record> part =
+          i == record.spec().own_share() ? std::nullopt : as_seen_by(record.spec(), i);
+      if (part && part->progress_time() > record.progress_time()) {
+        record.set_progress(part->progress());
+        record.set_progress_time(part->progress_time());
+      }
+      if (!part || part->state() != Record::QUEUED || !part->spec().doors().empty()) continue;
       record.set_state(Record::QUEUED);
       record.set_progress(
           fmt::format("on {} {}", record.spec().shares(i).name(), part->progress()));
@@ -123,13 +150,13 @@ std::string clock_text(double unix_time) {
 
 }  // namespace
 
-std::vector<Record> known_jobs(Client& client, bool asks_chiefs) {
+std::vector<Record> known_jobs(Client& client, bool asks_hosts, const std::string& id_start) {
   Survey survey(client);
   const std::vector<HostEntry> hosts = hosts_in(client.given);
   for (const HostEntry& host : hosts) survey.list(host.name);
   if (hosts.empty() && !entries_of(node_folder() / "jobs").empty()) survey.list(host_name());
   if (hosts.empty()) survey.recall();
-  return survey.result(asks_chiefs);
+  return survey.result(asks_hosts, id_start);
 }
 
 std::string state_of(const Record& job) {

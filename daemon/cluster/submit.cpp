@@ -35,30 +35,6 @@ wire::JobSpec describe_job(const Settings& given) {
   return spec;
 }
 
-// A worker for each free GPU, or one for all of a host's cores.
-wire::Share share_for(const HostEntry& host, const Description& node, const Settings& given) {
-  const std::string device = given.text("device");
-  const bool uses_gpus = device != "cpu" && node.gpus() > 0;
-  const Index fewest_gpus =
-      device == "cpu" ? 0 : std::max<Index>(given.integer("num_gpus"), device == "gpu" ? 1 : 0);
-  if (fewest_gpus > node.gpus()) {
-    throw BadInput("{} has {}, as far as nvidia-smi tells, and the job needs {}", host.name,
-                   count_of(node.gpus(), "GPU"), fewest_gpus);
-  }
-  const int by_default = !uses_gpus ? 1 : node.free_gpus() > 0 ? node.free_gpus() : node.gpus();
-  const int asked = host.slots > 0 ? host.slots : local_workers_in(given);
-  const auto threads = static_cast<int>(given.integer("num_intra_threads"));
-  wire::Share share;
-  share.set_name(host.name);
-  share.set_addresses(node.addresses());
-  share.set_workers(asked > 0 ? asked : by_default);
-  share.set_gpus(uses_gpus ? std::min(share.workers(), node.gpus()) : 0);
-  share.set_cores(uses_gpus     ? 0
-                  : threads > 0 ? std::min(threads * share.workers(), node.cores())
-                                : node.cores());
-  return share;
-}
-
 // Two names may lead to one daemon.
 void share_out(Client& client, const std::vector<HostEntry>& hosts, SubmittedJob& job) {
   NodeLinks links(hosts.size());
@@ -122,6 +98,29 @@ void commit(SubmittedJob& job, Index order) {
 }
 
 }  // namespace
+
+wire::Share share_for(const HostEntry& host, const Description& node, const Settings& given) {
+  const std::string device = given.text("device");
+  const bool uses_gpus = device != "cpu" && node.gpus() > 0;
+  const Index fewest_gpus =
+      device == "cpu" ? 0 : std::max<Index>(given.integer("num_gpus"), device == "gpu" ? 1 : 0);
+  if (fewest_gpus > node.gpus()) {
+    throw BadInput("{} has {}, as far as nvidia-smi tells, and the job needs {}", host.name,
+                   count_of(node.gpus(), "GPU"), fewest_gpus);
+  }
+  const int by_default = !uses_gpus ? 1 : node.free_gpus() > 0 ? node.free_gpus() : node.gpus();
+  const int asked = host.slots > 0 ? host.slots : local_workers_in(given);
+  const auto threads = static_cast<int>(given.integer("num_intra_threads"));
+  wire::Share share;
+  share.set_name(host.name);
+  share.set_addresses(node.addresses());
+  share.set_workers(asked > 0 ? asked : by_default);
+  share.set_gpus(uses_gpus ? std::min(share.workers(), node.gpus()) : 0);
+  share.set_cores(uses_gpus     ? 0
+                  : threads > 0 ? std::min(threads * share.workers(), node.cores())
+                                : node.cores());
+  return share;
+}
 
 SubmittedJob submit_job(Client& client) {
   check_job_flags(client.given);

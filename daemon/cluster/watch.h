@@ -10,9 +10,9 @@ struct WatchOptions {
   bool passes_on_stop = false;  // Otherwise a signal ends only the watching.
 };
 
-// Shows all hosts' output and logs as one. The first link is to worker 0's host, and any other may
-// be null. Returns the job's status once it has ended.
-std::optional<ExitStatus> watch_job(const std::string& id, NodeLinks& links,
+// Shows all hosts' output and logs as one. There is a link for each share, or null. Returns the
+// job's status once it has ended.
+std::optional<ExitStatus> watch_job(Client& client, const std::string& id, NodeLinks& links,
                                     const WatchOptions& options);
 
 }  // namespace trainerd

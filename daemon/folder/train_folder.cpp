@@ -3,13 +3,17 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/host.h"
+
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/folder/job_mark.h"
 
 namespace trainerd {
 namespace {
@@ -18,6 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kSuffix = ".safetensors";
+constexpr std::string_view kDrafts = "drafts-";
 
 std::vector<Path> readable_entries(const Path& folder) {
   std::error_code error;
@@ -35,22 +40,19 @@ std::vector<Path> readable_entries(const Path& folder) {
                  path.string(), reason);
 }
 
-}  // namespace
-
-TrainFolder::~TrainFolder() {
-  if (!lock_) return;
-  std::error_code ignored;
-  if (has_started_) {
-    try {
-      write_cluster({}, {});
-    } catch (const Failure& failure) {
-      log_warning(failure.what());
-    }
-  } else if (made_folder_) {
-    // A job that was refused leaves nothing behind. These fail on a folder that is not empty.
-    for (const Path& path : {checkpoints(), lock_path(), path_}) fs::remove(path, ignored);
-  }
+ino_t inode_of(const Path& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
 }
+
+void copy_whole(const Path& from, File& to) {
+  File source = File::for_reading(from);
+  std::vector<std::byte> block(1 << 20);
+  while (const Index count = source.read(block)) to.write(std::span(block).first(count));
+  to.sync();
+}
+
+}  // namespace
 
 Path TrainFolder::checkpoint(Index step) const {
   return checkpoints() / fmt::format("{}{:09}{}", kPrefix, step, kSuffix);
@@ -105,66 +107,132 @@ void TrainFolder::check_is_new() const {
   }
 }
 
-void TrainFolder::claim() {
+void TrainFolder::claim(const Generation& generation, bool is_marked) {
+  job_ = generation.job;
+  drafts_ = mark_of(path_, job_) / fmt::format("{}{}", kDrafts, generation.number);
   std::error_code error;
-  made_folder_ = fs::create_directories(path_, error);
+  if (!is_marked) make_mark(path_, job_, error);
+  for (const Path& folder : {path_, checkpoints()}) {
+    if (error || access(folder.c_str(), W_OK | X_OK) != 0) {
+      refuse_as_unwritable(folder, error ? error.message() : system_error_text());
+    }
+  }
+  fs::create_directory(drafts_, error);
+  if (error == std::errc::no_such_file_or_directory) {
+    throw BadInput("the train folder {} is in use by another job", path_.string());
+  }
   if (error) refuse_as_unwritable(path_, error.message());
-  if (access(path_.c_str(), W_OK | X_OK) != 0) refuse_as_unwritable(path_, system_error_text());
   try {
-    lock();
+    const Path lock = path_ / ".lock";
+    supersede_own(generation.number);
+    lock_.emplace(lock, job_, [&] { publish_text(lock, ""); });
+    check_claim();
+    supersede_other_jobs();
   } catch (const Failure& failure) {
     refuse_as_unwritable(path_, failure.what());
   }
-  fs::create_directory(checkpoints(), error);
-  if (error) refuse_as_unwritable(checkpoints(), error.message());
-  if (access(checkpoints().c_str(), W_OK | X_OK) != 0) {
-    refuse_as_unwritable(checkpoints(), system_error_text());
-  }
-  remove_drafts();
 }
 
-void TrainFolder::lock() {
-  File file = File::for_appending(lock_path());
-  struct flock whole_file {};
-  whole_file.l_type = F_WRLCK;
-  if (fcntl(file.descriptor(), F_OFD_SETLK, &whole_file) != 0) {
-    if (errno == EAGAIN || errno == EACCES) {
-      const std::string owner = read_text_if_readable(lock_path()).value_or("");
-      throw BadInput(
-          "the train folder {} is in use by {}. Stop that job, or choose another "
-          "--train_dir",
-          path_.string(), owner.empty() ? "another job" : trim(owner));
-    }
-    log_warning(fmt::format("cannot lock {} ({}). Make sure that no other job uses this folder",
-                            lock_path().string(), system_error_text()));
+// Each makes its own drafts' folder before it looks, so of two that race at least one sees the
+// other.
+void TrainFolder::supersede_own(Index generation) const {
+  for (const Path& entry : readable_entries(drafts_.parent_path())) {
+    const std::string name = entry.stem();
+    if (entry == drafts_ || !name.starts_with(kDrafts)) continue;
+    const bool is_later = parse_number<Index>(name.substr(kDrafts.size())) > generation;
+    revoke(is_later ? drafts_ : entry);
   }
-  lock_.emplace(std::move(file));
-  lock_->truncate(0);
-  lock_->write(fmt::format("process {} on {}\n", getpid(), host_name()));
+  check_claim();
 }
 
-void TrainFolder::remove_drafts() const {
+void TrainFolder::supersede_other_jobs() const {
   for (const Path& folder : {path_, checkpoints()}) {
-    for (const Path& path : readable_entries(folder)) {
+    for (const Path& entry : readable_entries(folder)) {
       std::error_code ignored;
-      if (AtomicFile::is_draft(path)) fs::remove(path, ignored);
+      if (AtomicFile::is_draft(entry)) fs::remove(entry, ignored);
+      if (folder != path_ && is_mark(entry) && entry != drafts_.parent_path()) revoke(entry);
     }
   }
 }
 
-void TrainFolder::write_flags(std::string_view text) const { write_atomically(flags(), text); }
+void TrainFolder::check_claim() const {
+  if (access(drafts_.c_str(), F_OK) == 0 || (errno != ENOENT && errno != ESTALE)) return;
+  throw Failure("another process has taken over {}, or it was removed", path_.string());
+}
 
-void TrainFolder::write_cluster(const std::vector<Member>& workers, const std::vector<Member>& ps) {
-  has_started_ = true;
-  std::vector<std::string> objects;
-  for (const auto& [role, members] : {std::pair("worker", &workers), std::pair("ps", &ps)}) {
-    for (Index i = 0; i < std::ssize(*members); ++i) {
-      const Member& member = (*members)[i];
-      objects.push_back(
-          json_object({{"role", role}, {"index", i}, {"host", member.host}, {"pid", member.pid}}));
-    }
+void TrainFolder::release() {
+  if (job_ == 0) return;
+  std::error_code ignored;
+  // A chief that has been superseded has no say in the job's end.
+  if (lock_ && !fs::exists(drafts_, ignored)) return;
+  try {
+    if (has_started_) write_cluster({});
+    if (lock_) lock_->clear();
+  } catch (const Failure& failure) {
+    log_warning(failure.what());
   }
-  write_atomically(cluster(), fmt::format("[{}]\n", join(objects, ",\n ")));
+  remove_mark(path_, job_);
+  lock_.reset();
+}
+
+// Only asking for the room shows a quota. In memory that would take it, and there is none.
+bool TrainFolder::has_room_for(Index bytes) const {
+  struct statfs disk {};
+  if (statfs(drafts_.c_str(), &disk) != 0 || disk.f_blocks == 0) return true;
+  const auto free = geteuid() == 0 ? disk.f_bfree : disk.f_bavail;
+  if (static_cast<double>(free) * static_cast<double>(disk.f_bsize) < static_cast<double>(bytes))
+    return false;
+  if (disk.f_type == TMPFS_MAGIC) return true;
+  const File probe = File::for_rewriting(drafts_ / "probe");
+  const bool is_full = fallocate(probe.descriptor(), FALLOC_FL_KEEP_SIZE, 0, bytes) != 0 &&
+                       (errno == ENOSPC || errno == EDQUOT);
+  unlink(probe.path().c_str());
+  return !is_full;
+}
+
+void TrainFolder::publish(const Path& target, const std::function<void(const Path&)>& write) const {
+  const Path draft = drafts_ / target.filename();
+  try {
+    write(draft);
+  } catch (const Failure&) {
+    check_claim();
+    throw;
+  }
+  const ino_t inode = inode_of(draft);
+  const int error = rename(draft.c_str(), target.c_str()) == 0 ? 0 : errno;
+  // NFS may report a rename that it has done as failed.
+  if (error == 0 || (inode != 0 && inode_of(target) == inode)) {
+    return File::for_reading(target.parent_path()).sync();
+  }
+  const std::shared_ptr<void> at_exit(nullptr, [&](void* /*none*/) { unlink(draft.c_str()); });
+  check_claim();
+  if (error != EXDEV) {
+    throw Failure("cannot write {}: {}", target.string(), std::generic_category().message(error));
+  }
+  // The checkpoints are on another disk. A later claim removes this draft too.
+  AtomicFile copy(target, "-" + drafts_.filename().string());
+  copy_whole(draft, copy.file());
+  check_claim();
+  copy.publish();
+}
+
+void TrainFolder::publish_text(const Path& target, std::string_view text) const {
+  publish(target, [&](const Path& draft) { write_atomically(draft, text); });
+}
+
+void TrainFolder::write_cluster(const std::vector<Member>& members) {
+  has_started_ = true;
+  std::vector<Member> sorted = members;
+  std::ranges::sort(sorted, {}, [](const Member& one) { return std::pair(one.is_ps, one.index); });
+  std::vector<std::string> objects;
+  objects.reserve(sorted.size());
+  for (const Member& member : sorted) {
+    objects.push_back(json_object({{"role", member.is_ps ? "ps" : "worker"},
+                                   {"index", Index{member.index}},
+                                   {"host", member.host},
+                                   {"pid", member.pid}}));
+  }
+  publish_text(cluster(), fmt::format("[{}]\n", join(objects, ",\n ")));
 }
 
 void TrainFolder::prune(Index step, Index keep) const {

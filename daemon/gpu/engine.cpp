@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "comm/agree.h"
+#include "comm/group/group.h"
 #include "daemon/gpu/decoding.h"
 #include "daemon/gpu/gpu.h"
 #include "daemon/gpu/libraries.h"
@@ -23,17 +24,22 @@ struct CardSeat {
   int capability;
 };
 
+bool has_ps(Exchange& exchange) {
+  const Group* group = exchange.group();
+  return group != nullptr && std::ranges::any_of(group->generation().members, &Member::is_ps);
+}
+
 class GpuEngine final : public Engine {
  public:
   GpuEngine(const Job& job, const Machine& machine, Exchange& exchange)
       : job_(job), machine_(machine), exchange_(exchange) {
     omp_set_num_threads(machine.threads);  // They read the samples.
-    together(exchange, [&] { gpu_.emplace(machine.local_rank(exchange.rank())); });
-    seats_ = gather(exchange, CardSeat{gpu_->card().uuid, gpu_->card().capability});
+    together(exchange, [&] { gpu_.emplace(machine.local_rank); });
+    survey_seats();
     traits_.is_gpu = true;
     together(exchange, [&] {
       traits_.precision = choose_precision();
-      traits_.exchange = choose_exchange();
+
       device_ = gpu_->open(traits_.precision, job.deterministic);
     });
     link_.emplace(*device_, exchange, Exchange::Seconds(job.exchange_timeout_seconds),
@@ -64,6 +70,9 @@ class GpuEngine final : public Engine {
                                 workload.input_options().most_samples);
   }
 
+  void survey_seats() {
+    seats_ = gather(exchange_, CardSeat{gpu_->card().uuid, gpu_->card().capability});
+  }
   Index sharers_of(const CardSeat& seat) const {
     return std::ranges::count(seats_, seat.card, &CardSeat::card);
   }
@@ -92,8 +101,8 @@ class GpuEngine final : public Engine {
           sharers);
     }
     if (exchange_.size() == 1) return "None";
-    if (!exchange_.ps_members().empty() && !job_.prefers_all_reduce) return "ps";
-    if (sharers > 1) {
+    if (has_ps(exchange_) && !job_.prefers_all_reduce) return "ps";
+    if (sharers > 1 && traits_.exchange.empty()) {
       log_warning(
           fmt::format("{} ranks share a GPU, so gradients go through the host. One rank for "
                       "each GPU is faster",
@@ -103,7 +112,10 @@ class GpuEngine final : public Engine {
                                                       : "nccl";
   }
 
-  std::unique_ptr<Reducer> connect(Exchange::Seconds timeout) const {
+  // The workers may have changed since the last time.
+  std::unique_ptr<Reducer> connect(Exchange::Seconds timeout) {
+    survey_seats();
+    together(exchange_, [&] { traits_.exchange = choose_exchange(); });
     if (traits_.exchange == "None") return make_lone_reducer();
     if (traits_.exchange != "nccl") return make_staged_reducer(*device_, exchange_);
     std::string id;
@@ -111,7 +123,7 @@ class GpuEngine final : public Engine {
       if (exchange_.is_chief()) id = gpu_->plugin().make_nccl_id();
     });
     const LinkOptions options{text_from_chief(exchange_, id), exchange_.rank(), exchange_.size(),
-                              timeout};
+                              timeout, [this] { return exchange_.is_interrupted(); }};
     std::unique_ptr<Reducer> reducer;
     together(exchange_, [&] { reducer = gpu_->plugin().make_nccl_reducer(*device_, options); });
     return reducer;

@@ -25,6 +25,7 @@ constexpr const char* kFooter = R"(Examples:
 Other commands, each with --help:
   data                        Fetch, pack, check and time data
   submit, status, logs, stop  Jobs that run in the background, on this host or others
+  resize                      Add hosts to such a job, or take some out
   serve                       The daemon that runs them
   slurm, k8s                  Print a batch script, or manifests
 

@@ -147,7 +147,18 @@ constexpr auto kMachine = std::to_array<Flag>({
     {"overlap_exchange", Scope::operation, kBoolean, "true",
      "Send gradients during the backward pass"},
     {"exchange_timeout_secs", Scope::operation, real(0.1, 1e7), "1800",
-     "Fail when the other workers are silent for this long"},
+     "Fail after waiting this long for a worker that is alive, or for a job to have enough"},
+});
+
+constexpr auto kFailures = std::to_array<Flag>({
+    {"peer_timeout_secs", Scope::operation, real(0.2, 1e6), "",
+     "A process with no heartbeat for this long is lost: 5, or 30 where that ends the job"},
+    {"min_workers", Scope::operation, integer(1, 1 << 20), "1",
+     "With fewer, save and wait for more"},
+    {"max_restarts", Scope::operation, kCount, "10",
+     "How often a process that trainerd started is started again"},
+    {"compare_weights_secs", Scope::operation, real(0, 1e7), "60",
+     "How often workers compare their weights, besides before each checkpoint. 0 is only then"},
 });
 
 constexpr auto kExchange = std::to_array<Flag>({
@@ -191,6 +202,8 @@ constexpr auto kCommands = std::to_array<Flag>({
     {"sheet", Scope::command, kPath, "trainerd-samples.png", "Where the sheet of samples goes"},
     {"on_demand", Scope::command, kBoolean, "false", "Exit once there is no job and no client"},
     {"force", Scope::command, kBoolean, "false", "Kill its processes, with no new checkpoint"},
+    {"add", Scope::command, kText, "", "Hosts to add, such as c,d:2"},
+    {"remove", Scope::command, kText, "", "Hosts to take out"},
     {"json", Scope::command, kBoolean, "false", "Print JSON"},
     {"follow", Scope::command, kBoolean, "false",
      "Or -f. Go on until the job ends, and exit as it does", "f"},
@@ -211,7 +224,7 @@ constexpr auto kCommands = std::to_array<Flag>({
     {"mount_path", Scope::command, kPath, "", "By default the top folder of --train_dir"},
 });
 
-constexpr std::array<FlagGroup, 10> kGroups{{
+constexpr std::array<FlagGroup, 11> kGroups{{
     {"This command", kCommands},
     {"The job", kJob},
     {"Data", kData},
@@ -221,6 +234,7 @@ constexpr std::array<FlagGroup, 10> kGroups{{
     {"Output", kOutput},
     {"The machine", kMachine},
     {"The exchange", kExchange},
+    {"Failures", kFailures},
     {"Launching", kLaunch},
 }};
 

@@ -130,6 +130,8 @@ Job Job::from(const Settings& s) {
       .records_steps = s.boolean("cuda_graphs"),
       .overlap_exchange = s.boolean("overlap_exchange"),
       .exchange_timeout_seconds = s.real("exchange_timeout_secs"),
+      .min_workers = s.integer("min_workers"),
+      .compare_seconds = s.real("compare_weights_secs"),
       .is_asynchronous = !s.boolean("cross_replica_sync"),
       .max_staleness = s.integer("max_staleness"),
       .sums_over_workers =

@@ -54,6 +54,8 @@ struct Job {
   bool records_steps = true;
   bool overlap_exchange = true;
   double exchange_timeout_seconds = 0;
+  Index min_workers = 1;
+  double compare_seconds = 0;
   bool is_asynchronous = false;
   Index max_staleness = 0;
   bool sums_over_workers = true;

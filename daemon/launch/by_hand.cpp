@@ -71,6 +71,11 @@ std::optional<NamedCluster> NamedCluster::in_tf_config() {
 
 Seat NamedCluster::seat(int local_workers) const {
   const bool is_ps = role == "ps";
+  const Address& own = (is_ps ? ps : workers)[index];
+  const auto neighbours = [&](Index among) {
+    return local_workers * static_cast<int>(std::ranges::count(std::span(workers).first(among),
+                                                               own.host, &Address::host));
+  };
   return {.job = short_digest(join(terms(), "\n")),
           .is_ps = is_ps,
           .index = is_ps ? index : index * local_workers,
@@ -78,7 +83,19 @@ Seat NamedCluster::seat(int local_workers) const {
           .ps_count = static_cast<int>(ps.size()),
           .lobby = {workers[0]},
           .is_by_hand = true,
-          .address = (is_ps ? ps : workers)[index]};
+          .address = own,
+          .local_index = is_ps ? 0 : neighbours(index),
+          .local_workers = neighbours(std::ssize(workers))};
+}
+
+std::vector<std::string> NamedCluster::doors(const Seat& own) const {
+  std::vector<std::string> doors;
+  for (const auto* list : {&workers, &ps}) {
+    for (const Address& address : *list) doors.push_back(address.text());
+  }
+  std::erase(doors, text_of(own.lobby));
+  if (own.may_serve && own.address) std::erase(doors, own.address->text());
+  return doors;
 }
 
 std::vector<std::string> NamedCluster::terms() const {

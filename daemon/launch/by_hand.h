@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/ps/seat.h"
+#include "comm/group/seat.h"
 #include "daemon/job/settings.h"
 
 namespace trainerd {
@@ -19,6 +19,8 @@ struct NamedCluster {
   // Each entry of `workers` stands for that many processes. This is the seat of the first.
   Seat seat(int local_workers) const;
   std::vector<std::string> terms() const;
+  // The other tasks, at any of which a job that runs may be found.
+  std::vector<std::string> doors(const Seat& own) const;
 };
 
 // Whether the train folder shows that this very job has run to its end. It reads no data.

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "comm/agree.h"
+#include "daemon/folder/job_mark.h"
 #include "daemon/job/replicas.h"
 #include "daemon/launch/pmi.h"
 #include "daemon/launch/roles.h"
@@ -22,7 +23,12 @@ namespace {
 constexpr double kLaunchSeconds = 120;  // A launcher starts all its ranks at once.
 constexpr double kQueueSeconds = 30 * 24 * 3600;
 
-MeetingOptions options_for(Seat seat, const Settings& given) {
+// Leaving out a process that was only held up costs a step. Ending the job costs far more.
+double peer_timeout_in(const Settings& given, bool carries_on) {
+  return given.has("peer_timeout_secs") ? given.real("peer_timeout_secs") : carries_on ? 5 : 30;
+}
+
+GroupOptions options_for(Seat seat, const Settings& given) {
   if (given.has("interface")) {
     own_addresses(given.text("interface"));
     setenv("NCCL_SOCKET_IFNAME", fmt::format("={}", given.text("interface")).c_str(), 0);
@@ -33,7 +39,8 @@ MeetingOptions options_for(Seat seat, const Settings& given) {
           .ports = PortRange::parse(given.text("port_range")),
           .encrypts_tensors = given.boolean("encrypt_tensors"),
           .patience_seconds = given.real("exchange_timeout_secs"),
-          .hooks = {apply_served_update, stop_was_requested}};
+          .hooks = {apply_served_update, stop_was_requested},
+          .request_stop = request_stop};
 }
 
 // Hosts may share the user's home folder, or only the train folder.
@@ -43,7 +50,7 @@ Keyring keyring_for(const Seat& seat, const Settings& given) {
   if (given.has("train_dir")) {
     keyring.places = {Path(given.text("train_dir")) / ".token"};
     try {
-      if (seat.is_chief()) keep_token(keyring.places[0], random_token());
+      if (seat.is_founder()) keep_token(keyring.places[0], random_token());
     } catch (const Failure&) {
       return keyring;  // Claiming the folder says what is wrong with it.
     }
@@ -65,10 +72,10 @@ Seat seat_of_rank(const Launcher& launcher, int ps_count) {
 }
 
 // Worker 0 opens the lobby. `share` takes a word from it to all, with a token for this job alone.
-void invite(MeetingOptions& options, const std::function<std::string(const std::string&)>& share) {
+void invite(GroupOptions& options, const std::function<std::string(const std::string&)>& share) {
   constexpr std::size_t kMostAddresses = 4;  // A launcher carries few bytes.
   std::string word;
-  if (options.seat.is_chief()) {
+  if (options.seat.is_founder()) {
     options.listener = listen_on("", options.ports);
     std::vector<std::string> hosts = own_addresses(options.interfaces);
     hosts.resize(std::min(hosts.size(), kMostAddresses));
@@ -85,7 +92,7 @@ void invite(MeetingOptions& options, const std::function<std::string(const std::
 
 // With only worker 0's host to go by, it takes the first free one of a few ports that all can work
 // out.
-void appoint(MeetingOptions& options, const Launcher& launcher) {
+void appoint(GroupOptions& options, const Launcher& launcher) {
   constexpr int kCandidates = 8;
   const PortRange all = options.ports.first > 0 ? options.ports : PortRange{20'000, 29'999};
   const int choices = std::max(all.last - all.first + 2 - kCandidates, 1);
@@ -95,21 +102,7 @@ void appoint(MeetingOptions& options, const Launcher& launcher) {
   for (int port = few.first; port <= few.last; ++port) {
     options.seat.lobby.push_back({launcher.first_host, port});
   }
-  if (options.seat.is_chief()) options.listener = listen_on("", few);
-}
-
-ExitStatus serve(Party& party, const Seat& seat) {
-  if (seat.is_by_hand) print_now(fmt::format("Running parameter server {}\n", seat.index));
-  std::optional<Ending> ending;
-  while (!(ending = party.server->await_end(1))) {
-  }
-  if (ending->status != ExitStatus::done && ending->status != ExitStatus::stopped) {
-    throw PeerFailure(*ending);
-  }
-  log_info(fmt::format("the job has {}. {} took in {} bytes",
-                       ending->status == ExitStatus::done ? "ended" : "stopped", seat.name(),
-                       party.server->received_bytes()));
-  return ending->status;
+  if (options.seat.is_founder()) options.listener = listen_on("", few);
 }
 
 ExitStatus start_job_here(int workers, int ps_count, const std::vector<std::string>& words,
@@ -122,13 +115,11 @@ ExitStatus start_job_here(int workers, int ps_count, const std::vector<std::stri
     Seat& seat = seats.emplace_back(seat_of_rank({"", rank, workers + ps_count}, ps_count));
     seat.lobby = lobby;
     seat.address = {"127.0.0.1"};
+    seat.local_index = seat.is_ps ? 0 : seat.index;
+    seat.local_workers = workers;
   }
-  return run_here(words, seats, {{"TRAINERD_TOKEN", random_token()}}, std::move(listener));
-}
-
-ExitStatus status_of(const std::exception& exception) {
-  const auto* error = dynamic_cast<const Error*>(&exception);
-  return error != nullptr ? error->status() : ExitStatus::failed;
+  return run_here(words, seats, {{"TRAINERD_TOKEN", random_token()}}, std::move(listener),
+                  given.integer("max_restarts"));
 }
 
 std::optional<NamedCluster> named_cluster(const Launcher& launcher, const Settings& given) {
@@ -140,11 +131,9 @@ std::optional<NamedCluster> named_cluster(const Launcher& launcher, const Settin
 }  // namespace
 
 Joining::Joining(Launcher& launcher) : launcher_(launcher) {
-  if (const std::optional<Assignment> assigned = Assignment::of_this_process()) {
-    seat_ = assigned->seat;
-    launcher = {.progress_file = assigned->progress_file};
-  }
-  log_only_errors(seat_ ? !seat_->is_chief() : launcher.rank != 0);
+  if (assignment_)
+    launcher = {.progress_file = assignment_->progress_file, .seat = assignment_->seat};
+  log_only_errors(seat_ ? !seat_->is_founder() : launcher.rank != 0);
 }
 
 void Joining::agree(const std::function<void()>& work) {
@@ -154,18 +143,8 @@ void Joining::agree(const std::function<void()>& work) {
 
 std::optional<ExitStatus> Joining::join(const Settings& given,
                                         const std::vector<std::string>& words) {
-  if (const std::optional<Assignment> assigned = Assignment::of_this_process()) {
-    MeetingOptions options = options_for(assigned->seat, given);
-    options.keyring = keyring_for(options.seat, given);
-    if (options.seat.is_by_hand)
-      options.terms = named_cluster({}, given).value_or(NamedCluster()).terms();
-    if (assigned->has_listener) {
-      fcntl(Assignment::kListener, F_SETFD, FD_CLOEXEC);
-      options.listener = Descriptor(Assignment::kListener);
-    }
-    if (!assigned->progress_file.empty()) options.patience_seconds = kQueueSeconds;
-    return take_seat(std::move(options));
-  }
+  is_job_ = !given.boolean("eval") && !given.boolean("check_gpu");
+  if (assignment_) return join_as_assigned(given);
   std::optional<NamedCluster> cluster;
   agree([&] { cluster = named_cluster(launcher_, given); });
   for (const char* flag : {"env", "ssh_command", "daemon_port"}) {
@@ -180,7 +159,27 @@ std::optional<ExitStatus> Joining::join(const Settings& given,
   return std::nullopt;
 }
 
+std::optional<ExitStatus> Joining::join_as_assigned(const Settings& given) {
+  is_late_ = !read_text_if_readable(assignment_->doors_file).value_or("").empty();
+  GroupOptions options = options_for(assignment_->seat, given);
+  options.keyring = keyring_for(options.seat, given);
+  if (options.seat.is_by_hand) {
+    const NamedCluster cluster = named_cluster({}, given).value_or(NamedCluster());
+    options.terms = cluster.terms();
+    options.doors = cluster.doors(options.seat);
+  }
+  if (assignment_->has_listener) {
+    fcntl(Assignment::kListener, F_SETFD, FD_CLOEXEC);
+    options.listener = Descriptor(Assignment::kListener);
+  }
+  options.doors_file = assignment_->doors_file;
+
+  if (!assignment_->progress_file.empty() && !is_late_) patience_.seconds = kQueueSeconds;
+  return take_seat(std::move(options), given);
+}
+
 void Joining::join_as_ranks() {
+  is_job_ = false;
   agree([] {});
   if (launcher_.size > 1) {
     join_ranks({});
@@ -199,25 +198,27 @@ std::optional<ExitStatus> Joining::join_by_hand(const NamedCluster& cluster, con
   }
   const int local_workers = std::max(local_workers_in(given), 1);
   seat_ = cluster.seat(local_workers);
-  MeetingOptions options = options_for(*seat_, given);
+  GroupOptions options = options_for(*seat_, given);
   options.terms = cluster.terms();
+  options.doors = cluster.doors(*seat_);
   options.is_finished = has_finished(given);
-  if (options.is_finished && !options.seat.is_chief()) {
+  if (options.is_finished && !options.seat.is_founder()) {
     log_info("this run has finished");
     return ExitStatus::done;
   }
   if (local_workers == 1 || options.seat.is_ps || options.is_finished) {
     if (options.seat.workers + options.seat.ps_count > 1)
       options.keyring = keyring_for(options.seat, given);
-    return take_seat(std::move(options));
+    return take_seat(std::move(options), given);
   }
   // Only the first has a port that the user opened, so only it serves.
   std::vector<Seat> seats(local_workers, options.seat);
   for (int i = 1; i < local_workers; ++i) {
     seats[i].index += i;
+    seats[i].local_index += i;
     seats[i].may_serve = false;
   }
-  return run_here(words, seats, {}, Descriptor());
+  return run_here(words, seats, {}, Descriptor(), given.integer("max_restarts"));
 }
 
 std::optional<ExitStatus> Joining::join_ranks(const Settings& given) {
@@ -225,7 +226,7 @@ std::optional<ExitStatus> Joining::join_ranks(const Settings& given) {
   const bool wants_servers =
       ps_count > 0 || !given.boolean("cross_replica_sync") ||
       is_among(given.text("variable_update"), {"parameter_server", "distributed_replicated"});
-  MeetingOptions options;
+  GroupOptions options;
   agree([&] {
     if (local_workers_in(given) > 1) {
       throw BadInput(
@@ -233,15 +234,20 @@ std::optional<ExitStatus> Joining::join_ranks(const Settings& given) {
           launcher_.name);
     }
     options = options_for(seat_of_rank(launcher_, ps_count), given);
-    options.patience_seconds = std::min(options.patience_seconds, kLaunchSeconds);
+    patience_.seconds = std::min(options.patience_seconds, kLaunchSeconds);
   });
+  // MPI's launchers end the job with any rank, or would wait for a frozen one for ever.
+  options.carries_on = !exchange_ && launcher_.pmi_socket < 0;
   if (exchange_) {
     require_same(*exchange_, "--num_ps and way to exchange",
                  fmt::format("{}, {}", ps_count, wants_servers ? "servers" : "all-reduce"));
-    if (!wants_servers) return std::nullopt;
+    if (!wants_servers) {
+      if (is_job_) exchange_->set_peer_timeout(Exchange::Seconds(peer_timeout_in(given, false)));
+      return std::nullopt;
+    }
     invite(options, [&](const std::string& word) { return text_from_chief(*exchange_, word); });
     exchange_.reset();
-    return take_seat(std::move(options));
+    return take_seat(std::move(options), given);
   }
   if (launcher_.pmi_socket >= 0) {
     invite(options, [&](const std::string& word) {
@@ -260,62 +266,114 @@ std::optional<ExitStatus> Joining::join_ranks(const Settings& given) {
     log_info(fmt::format("{} offers no Open MPI, so the ranks exchange over trainerd's own RPC",
                          launcher_.name));
   }
-  return take_seat(std::move(options));
+  return take_seat(std::move(options), given);
 }
 
-std::optional<ExitStatus> Joining::take_seat(MeetingOptions options) {
+std::optional<ExitStatus> Joining::take_seat(GroupOptions options, const Settings& given) {
   const Seat seat = seat_.emplace(options.seat);
-  if (seat.workers + seat.ps_count == 1) {
+  const bool may_grow = is_job_ && !launcher_.progress_file.empty();
+  if (seat.workers + seat.ps_count == 1 && !may_grow) {
     exchange_ = make_lone_exchange();
     return std::nullopt;
   }
-  std::unique_ptr<Party> party = meet(std::move(options));
-  if (!party) {
+  carries_on_ = options.carries_on = options.carries_on && is_job_;
+  options.timeout_seconds = peer_timeout_in(given, carries_on_);
+  if (is_job_ && given.has("train_dir"))
+    options.arbiter = make_folder_arbiter(given.text("train_dir"));
+  patience_ = {patience_.seconds > 0 ? patience_.seconds : options.patience_seconds,
+               3 * options.timeout_seconds, [given] { return has_finished(given); }};
+  later_patience_seconds_ = options.patience_seconds;
+  const bool is_finished = options.is_finished;
+  exchange_ = make_group_exchange(std::move(options));
+  if (is_finished) {
+    std::this_thread::sleep_for(std::chrono::seconds(1));  // For those who wait to hear it.
     log_info("this run has finished");
     return ExitStatus::done;
   }
-  if (seat.is_ps) return serve(*party, seat);
-  if (!seat.is_chief()) {
-    log_info(
-        fmt::format("{} of {} has joined. Worker 0 shows the progress", seat.name(), seat.workers));
-    log_only_errors(true);
+  if (seat.is_ps) serve();
+  if (!carries_on_) {
+    await_generation([](bool /*is_stranded*/) {});
+    log_only_errors(!exchange_->is_chief());
   }
-  exchange_ = make_ps_exchange(std::move(party), seat, request_stop);
   return std::nullopt;
+}
+
+void Joining::await_generation(const std::function<void(bool)>& meanwhile) {
+  Group& group = *exchange_->group();
+  const bool is_first = group.generation().job == 0;
+  trainerd::await_generation(group, patience_, meanwhile);
+  patience_.seconds = later_patience_seconds_;
+  if (!is_first) return;
+  const Member& chief = group.generation().members[0];
+  if (seat_->is_ps) {
+    if (seat_->is_by_hand) print_now(fmt::format("Running parameter server {}\n", seat_->index));
+  } else if (!exchange_->is_chief() && seat_->is_by_hand) {
+    log_info(fmt::format("{} of {} has joined. Worker {} shows the progress", seat_->name(),
+                         exchange_->size(), chief.index));
+  }
+}
+
+// The serving itself is on the network's thread. This ends with the job, by a PeerFailure.
+void Joining::serve() {
+  while (true) await_generation([](bool /*is_stranded*/) {});
 }
 
 void Joining::leave(ExitStatus status) {
   if (exchange_) exchange_->leave({status, "it was stopped"});
 }
 
+ExitStatus Joining::part(const Departure& departure) {
+  const ExitStatus status = departure.status();
+  const std::string message = departure.what();
+  if (status == ExitStatus::failed || status == ExitStatus::bad_input) {
+    log_error(seat_->is_by_hand ? message
+                                : fmt::format("{} on {}: {}", seat_->name(), host_name(), message));
+  } else {
+    log_info(message);
+  }
+  const bool has_begun = is_late_ || exchange_->group()->generation().job != 0;
+  if (!assignment_ || assignment_->doors_file.empty() || !has_begun) return status;
+  return static_cast<ExitStatus>(departure.wants_restart         ? Parting::wants_restart
+                                 : status == ExitStatus::done    ? Parting::done
+                                 : status == ExitStatus::stopped ? Parting::stopped
+                                                                 : Parting::failed);
+}
+
 ExitStatus Joining::report(const std::exception& exception) {
+  if (const auto* departure = dynamic_cast<const Departure*>(&exception)) return part(*departure);
   const ExitStatus status = status_of(exception);
+  const std::string message = exception.what();
   const bool is_by_hand = seat_ && seat_->is_by_hand;
-  // Its place among all of the job's processes.
-  const int rank = !seat_ ? launcher_.rank : seat_->index + (seat_->is_ps ? seat_->workers : 0);
   const bool is_alone = !seat_ ? launcher_.size == 1 : seat_->workers + seat_->ps_count == 1;
-  const std::string name = seat_ ? seat_->name() : fmt::format("rank {}", rank);
-  std::string message = exception.what();
+  const std::string name = seat_ ? seat_->name() : fmt::format("rank {}", launcher_.rank);
+  Group* group = exchange_ ? exchange_->group() : nullptr;
 
   if (const auto* failure = dynamic_cast<const PeerFailure*>(&exception)) {
-    const Ending& cause = failure->ending;
-    if (is_by_hand || (!cause.was_reported && rank == (cause.worker == 0 ? 1 : 0)))
-      log_error(message);
+    if (status != ExitStatus::done && status != ExitStatus::stopped) {
+      if (is_by_hand || !failure->ending.was_reported) log_error(message);
+    } else if (group != nullptr && group->generation().job == 0) {
+      log_info("this run has finished");
+    } else if (group != nullptr && seat_->is_ps) {
+      log_info(fmt::format("the job has {}. {} took in {} bytes",
+                           status == ExitStatus::done ? "ended" : "stopped", name,
+                           group->received_bytes()));
+    }
   } else if (dynamic_cast<const SharedError*>(&exception) != nullptr) {
-    if (is_by_hand || rank == 0) log_error(message);
-  } else if (!exchange_ && status == ExitStatus::stopped) {
-    log_info(message);
+    if (is_by_hand || (exchange_ ? exchange_->is_chief() : launcher_.rank == 0)) log_error(message);
+    if (exchange_) exchange_->leave({status, message});
   } else if (!exchange_ && !seat_) {
     // With no way to agree, the others give rank 0 time to speak before their exit ends it.
-    if (rank != 0) std::this_thread::sleep_for(std::chrono::milliseconds(500));
-    if (rank == 0 || status != ExitStatus::bad_input) log_error(message);
+    if (launcher_.rank != 0) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    if (launcher_.rank == 0 || status != ExitStatus::bad_input) log_error(message);
+  } else if (group != nullptr && !group->is_member()) {
+    return part(Departure(status, message));
   } else {
     // Only this process knows. Under MPI its exit makes the launcher end the others.
-    if (exchange_ && exchange_->store() == nullptr) exchange_->abort();
-    log_error(is_alone || is_by_hand ? message
-                                     : fmt::format("{} on {}: {}", name, host_name(), message));
+    const std::string named = fmt::format("{} on {}: {}", name, host_name(), message);
+    log_error(is_alone || is_by_hand ? message : named);
+    if (exchange_) group != nullptr ? group->end({status, named}) : exchange_->abort();
+    if (!exchange_ && is_late_) return static_cast<ExitStatus>(Parting::failed);
   }
-  if (exchange_) exchange_->leave({status, message, -1, true});
   return status;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "comm/exchange.h"
+#include "comm/group/seat.h"
 
 namespace trainerd {
 
@@ -23,7 +24,8 @@ struct Launcher {
   std::string first_host{};
   std::string job{};
 
-  Path progress_file{};  // For a daemon to show.
+  Path progress_file{};        // For a daemon to show.
+  std::optional<Seat> seat{};  // In a job that exchanges over our own RPC.
 
   static Launcher detect();
 

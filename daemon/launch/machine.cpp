@@ -57,8 +57,17 @@ int threads_in_environment() {
 Machine Machine::survey(const Launcher& launcher, Exchange& exchange, int threads_wanted) {
   const Cores cores;
   Machine machine{gather(exchange, own_allotment(launcher, cores))};
-  const CoreShare share = core_share(machine.ranks, exchange.rank());
-  if (share.cores != machine.ranks[exchange.rank()].cores) cores.bind_to(as_list(share.cores));
+  const Allotment& own = machine.ranks[exchange.rank()];
+  // With some workers missing, the launcher's word must do for who else is on this host.
+  const bool has_all = !launcher.seat || (launcher.seat->workers == exchange.size() &&
+                                          launcher.seat->index < exchange.size());
+  const std::vector<Allotment> all =
+      has_all ? machine.ranks : std::vector(launcher.seat->local_workers, own);
+  const int place = has_all ? exchange.rank() : launcher.seat->local_index;
+  machine.local_rank =
+      static_cast<int>(std::ranges::count(std::span(all).first(place), own.host, &Allotment::host));
+  const CoreShare share = core_share(all, place);
+  if (share.cores != own.cores) cores.bind_to(as_list(share.cores));
   if (share.idle_cores > 0) {
     log_warning(
         fmt::format("the ranks' binding leaves {} idle on {}. `mpirun --bind-to none` "
@@ -71,11 +80,6 @@ Machine Machine::survey(const Launcher& launcher, Exchange& exchange, int thread
       gather(exchange, std::min<double>(share.amount, machine.threads));
   machine.fewest_cores = *std::min_element(amounts.begin(), amounts.end());
   return machine;
-}
-
-int Machine::local_rank(int rank) const {
-  return static_cast<int>(
-      std::ranges::count(std::span(ranks).first(rank), ranks[rank].host, &Allotment::host));
 }
 
 Index free_memory_bytes() {

@@ -12,11 +12,10 @@ struct Machine {
   std::vector<Allotment> ranks;
   int threads = 1;
   double fewest_cores = 1;  // The smallest share that any rank has.
+  int local_rank = 0;       // This one's place among the ranks of its host.
 
   // A collective. It also moves this rank onto its share of the cores.
   static Machine survey(const Launcher& launcher, Exchange& exchange, int threads_wanted);
-  // Its place among the ranks of its host.
-  int local_rank(int rank) const;
 };
 
 // What this process may still allocate.

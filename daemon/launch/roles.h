@@ -1,60 +1,70 @@
 #pragma once
 
 #include <functional>
-#include <list>
+#include <memory>
 
 #include "base/child.h"
-#include "base/error.h"
+#include "base/file.h"
 #include "base/stopwatch.h"
-#include "comm/ps/seat.h"
+#include "daemon/launch/assignment.h"
 
 namespace trainerd {
-
-// What trainerd tells a process that it starts.
-struct Assignment {
-  static constexpr int kListener = 3;  // Worker 0's descriptor, if `has_listener`.
-
-  Seat seat;
-  bool has_listener = false;
-  std::string
-      progress_file{};  // A daemon's job has one, and may wait long for another host's queue.
-
-  static std::optional<Assignment> of_this_process();
-  std::string text() const;
-};
 
 // The worse of two ends of a job's processes.
 ExitStatus worse(ExitStatus a, ExitStatus b);
 
-// The processes of a job on this host. None outlives this, or the thread that started it.
+// The processes of a job on this host. One that dies is started again. None outlives this, or the
+// thread that polls it.
 class Roles {
  public:
   struct Role {
-    Role(Seat place, const ChildOptions& options) : seat(std::move(place)), child(options) {}
-    Seat seat;
-    Child child;
+    Assignment assignment;
+    std::unique_ptr<Child> child{};  // Null while it waits for its restart, and at its end.
     bool has_ended = false;
+    Index restarts = 0;
+    double pause_seconds = 0;
+    Stopwatch since_change{};
   };
+  struct End {
+    ExitStatus status;
+    bool has_left;  // The job may go on elsewhere.
+  };
+  using Tell = std::function<void(const std::string&)>;
 
-  // Worker 0 gets `listener`, if there is one. Throws Failure.
-  Roles(const ChildOptions& program, const std::vector<Assignment>& assignments,
-        Descriptor listener);
+  // Worker 0 gets `listener`, if there is one. `files` are those that `program` passes on. Throws
+  // Failure.
+  Roles(ChildOptions program, std::vector<File> files, const std::vector<Assignment>& assignments,
+        Descriptor listener, Index most_restarts);
 
-  // They save a checkpoint first.
+  // None is restarted after any of these. They save a checkpoint first, or hand over to the job's
+  // other hosts, or get a moment to hear of an end that the job has had elsewhere.
   void request_stop();
+  void retire();
+  void wind_up(ExitStatus status);
   void kill();
-  // Call it often. Nothing until all have ended. `tell` gets a line for each that was killed.
-  std::optional<ExitStatus> poll(const std::function<void(const std::string&)>& tell);
-  const std::list<Role>& all() const { return roles_; }
+  // Call it often. Nothing until all have ended. `tell` gets a line for each that died.
+  std::optional<End> poll(const Tell& tell);
+  const std::vector<Role>& all() const { return roles_; }
 
  private:
-  std::list<Role> roles_;
-  ExitStatus status_ = ExitStatus::done;
-  std::optional<Stopwatch> since_first_end_;
+  void start(Role& role);
+  void bury(Role& role, int status, const Tell& tell);
+  void signal_all(int number);
+
+  ChildOptions program_;
+  std::vector<File> files_;
+  Descriptor listener_;
+  Index most_restarts_;
+  std::vector<Role> roles_;
+  bool may_restart_ = true;
+  ExitStatus parting_ = ExitStatus::done;
+  std::optional<ExitStatus> verdict_;  // Of the whole job.
+  Stopwatch since_verdict_;
 };
 
 // Runs these seats with the same command line, and waits for them.
 ExitStatus run_here(const std::vector<std::string>& words, const std::vector<Seat>& seats,
-                    std::map<std::string, std::string> variables, Descriptor listener);
+                    std::map<std::string, std::string> variables, Descriptor listener,
+                    Index most_restarts);
 
 }  // namespace trainerd

@@ -13,6 +13,7 @@ namespace {
 constexpr std::array kStopSignals{SIGUSR1, SIGUSR2, SIGTERM, SIGINT};
 
 std::atomic<bool> requested = false;
+std::atomic<bool> is_asked_to_leave = false;
 static_assert(std::atomic<bool>::is_always_lock_free);
 
 }  // namespace
@@ -22,6 +23,8 @@ void catch_stop_signals() {
   action.sa_handler = [](int /*signal*/) { requested = true; };
   action.sa_flags = SA_RESTART;
   for (const int signal : kStopSignals) sigaction(signal, &action, nullptr);
+  action.sa_handler = [](int /*signal*/) { is_asked_to_leave = true; };
+  sigaction(leave_signal(), &action, nullptr);
   // A closed pipe or a file size limit is an error of one write, not the end of the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
@@ -31,6 +34,7 @@ void catch_stop_signals() {
   sigset_t held;
   sigemptyset(&held);
   for (const int signal : kStopSignals) sigaddset(&held, signal);
+  sigaddset(&held, leave_signal());
   pthread_sigmask(SIG_SETMASK, &held, nullptr);
   std::thread([held] {
     pthread_sigmask(SIG_UNBLOCK, &held, nullptr);
@@ -45,5 +49,9 @@ void release_stop_signals() {
 
 bool stop_was_requested() { return requested; }
 void request_stop() { requested = true; }
+
+// A role of the first release ignores this one.
+int leave_signal() { return SIGURG; }
+bool leave_was_requested() { return is_asked_to_leave; }
 
 }  // namespace trainerd

@@ -1,8 +1,11 @@
 #include "daemon/node/jobs.h"
 
+#include <sys/stat.h>
+
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/job/settings.h"
 #include "daemon/node/program.h"
 
 namespace trainerd {
@@ -12,6 +15,7 @@ using Record = wire::JobRecord;
 
 constexpr std::size_t kMostEnded = 100;
 constexpr double kSurveySeconds = 2;
+constexpr const char* kOrphaned = "the daemon died, and the job's roles with it";
 
 Path program_for(const wire::JobSpec& spec) {
   Path installed = installed_program(spec.build());
@@ -23,27 +27,42 @@ Path program_for(const wire::JobSpec& spec) {
   throw BadInput("its daemon is another build of trainerd. Restart it, or let SSH copy this one");
 }
 
-std::vector<Assignment> assignments_in(const Record& record, const Path& progress_file) {
+std::vector<Assignment> assignments_in(const Record& record, const Path& progress_file,
+                                       const Path& doors_file) {
   const wire::JobSpec& spec = record.spec();
-  Seat first{.job = spec.id(), .workers = 0, .lobby = parse_addresses(record.lobby())};
+  const int workers = own_share(spec).workers();
+  Seat first{.job = spec.id(),
+             .workers = 0,
+             .lobby = parse_addresses(record.lobby()),
+             .local_workers = workers};
   int first_ps = 0;
   for (int i = 0; i < spec.shares_size(); ++i) {
-    if (i == spec.own_share()) {
-      first.index = first.workers;
-      first_ps = first.ps_count;
-    }
-    first.workers += spec.shares(i).workers();
-    first.ps_count += spec.shares(i).ps();
+    const wire::Share& share = spec.shares(i);
+    first.index += i < spec.own_share() ? share.workers() : 0;
+    first_ps += i < spec.own_share() ? share.ps() : 0;
+    first.workers += share.is_added() ? 0 : share.workers();
+    first.ps_count += share.ps();
   }
-  const int workers = own_share(spec).workers();
   std::vector<Assignment> assignments(workers + own_share(spec).ps(),
-                                      {first, false, progress_file});
+                                      {first, false, progress_file, doors_file});
   for (int i = 0; i < std::ssize(assignments); ++i) {
     Seat& seat = assignments[i].seat;
     seat.is_ps = i >= workers;
     seat.index = seat.is_ps ? first_ps + i - workers : first.index + i;
+    seat.local_index = seat.is_ps ? 0 : i;
   }
   return assignments;
+}
+
+Index most_restarts_in(const wire::JobSpec& spec) {
+  Settings flags;
+  flags.set("max_restarts", flag_in(spec, "max_restarts"));
+  return flags.integer("max_restarts");
+}
+
+// A host that joins late cannot fail the job.
+Roles::End own_end(const Record& record, ExitStatus status) {
+  return {status, !record.spec().doors().empty()};
 }
 
 }  // namespace
@@ -55,14 +74,14 @@ NodeJobs::NodeJobs(Path folder, int cores) : folder_(std::move(folder)), cores_(
     Job& job = jobs_[record->spec().id()] = {*record};
     last_order_ = std::max(last_order_, record->order());
     try {
-      if (record->state() == Record::RUNNING)
-        throw Failure("the daemon died, and the job's roles with it");
+      if (record->state() == Record::RUNNING && record->spec().shares_size() == 1)
+        throw Failure("{}", kOrphaned);
       const int port = record->spec().lobby_port();
       if (record->state() == Record::QUEUED && record->spec().own_share() == 0) {
         job.listener = listen_on("", {port, port});
       }
     } catch (const Error& error) {
-      end(job, ExitStatus::failed, error.what());
+      end(job, own_end(job.record, ExitStatus::failed), error.what());
     }
   }
 }
@@ -81,6 +100,7 @@ Record NodeJobs::prepare(const wire::JobSpec& spec, const std::string& lobby) {
   const std::lock_guard lock(mutex_);
   if (is_winding_down_) throw Failure("its daemon is shutting down");
   job.record.set_order(++last_order_);
+  if (jobs_.contains(spec.id()) && jobs_[spec.id()].record.has_left()) jobs_.erase(spec.id());
   const auto [place, is_new] = jobs_.emplace(spec.id(), std::move(job));
   if (!is_new) throw Failure("it has a job {} already", spec.id());
   return shown(place->second);
@@ -99,13 +119,73 @@ Record NodeJobs::commit(const std::string& id, Index order) {
   return shown(job);
 }
 
-Record NodeJobs::stop(const std::string& id, ExitStatus cause) {
+Record NodeJobs::stop(const std::string& id, ExitStatus cause, bool has_ended) {
   const std::lock_guard lock(mutex_);
   Job& job = job_called(id);
-  job.cause = worse(job.cause, cause);
-  if (job.roles) job.roles->request_stop();
-  if (job.record.state() < Record::RUNNING) end(job, ExitStatus::stopped);
+  if (job.roles) {
+    has_ended ? job.roles->wind_up(cause) : job.roles->request_stop();
+  } else if (job.record.state() != Record::ENDED) {
+    end(job, has_ended ? Roles::End{cause, false} : own_end(job.record, ExitStatus::stopped));
+  }
   return shown(job);
+}
+
+Record NodeJobs::invite(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  const Job& job = job_called(id);
+  Record record = shown(job);
+  *record.mutable_spec() = job.record.spec();
+  record.mutable_spec()->set_doors(read_text_if_readable(doors_of(id)).value_or(""));
+  return record;
+}
+
+void NodeJobs::amend(const wire::JobSpec& spec) {
+  const std::lock_guard lock(mutex_);
+  Job& job = job_called(spec.id());
+  auto& shares = *job.record.mutable_spec()->mutable_shares();
+  while (shares.size() < spec.shares_size()) {
+    const wire::Share& next = spec.shares(shares.size());
+    *shares.Add() = next;
+  }
+  shares[spec.own_share()].set_addresses(own_share(spec).addresses());
+  save(job);
+}
+
+void NodeJobs::leave(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  Job& job = job_called(id);
+  if (job.roles) return job.roles->retire();
+  if (job.record.state() != Record::ENDED) end(job, {ExitStatus::done, true});
+}
+
+std::vector<wire::JobSpec> NodeJobs::orphans() {
+  const std::lock_guard lock(mutex_);
+  std::vector<wire::JobSpec> specs;
+  for (const auto& [id, job] : jobs_) {
+    if (job.record.state() == Record::RUNNING && !job.roles) specs.push_back(job.record.spec());
+  }
+  return specs;
+}
+
+void NodeJobs::abandon(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  Job& job = job_called(id);
+  if (job.record.state() == Record::RUNNING) end(job, {ExitStatus::failed, true}, kOrphaned);
+}
+
+void NodeJobs::rejoin(const wire::JobSpec& spec) {
+  const std::lock_guard lock(mutex_);
+  Job& job = job_called(spec.id());
+  if (job.record.state() != Record::RUNNING) return;
+  tell(job, fmt::format("warning: on {}: {}. Starting them again", host_name(), kOrphaned));
+  *job.record.mutable_spec() = spec;
+  job.record.set_state(Record::QUEUED);
+  job.record.clear_gpus();
+  try {
+    if (spec.own_share() == 0) job.listener = listen_on("", {spec.lobby_port(), spec.lobby_port()});
+  } catch (const BadInput&) {
+    return;  // Worker 0 takes another port, and finds the others by their doors.
+  }
 }
 
 void NodeJobs::kill(const std::string& id) {
@@ -139,7 +219,7 @@ Index NodeJobs::count_free(const std::vector<NodeCard>& cards) {
 
 bool NodeJobs::is_idle() {
   const std::lock_guard lock(mutex_);
-  return ended_badly_.empty() && std::all_of(jobs_.begin(), jobs_.end(), [](const auto& entry) {
+  return ended_.empty() && std::all_of(jobs_.begin(), jobs_.end(), [](const auto& entry) {
            return entry.second.record.state() == Record::ENDED;
          });
 }
@@ -157,7 +237,7 @@ std::vector<Record> NodeJobs::advance() {
     const auto warn = [this, &job = job](const std::string& line) {
       tell(job, "warning: " + line);
     };
-    if (const std::optional<ExitStatus> status = job.roles->poll(warn)) end(job, *status);
+    if (const std::optional<Roles::End> how = job.roles->poll(warn)) end(job, *how);
   }
   const Job* blocker = nullptr;
   for (Job* job : in_order()) {
@@ -169,7 +249,7 @@ std::vector<Record> NodeJobs::advance() {
     }
   }
   prune();
-  return std::exchange(ended_badly_, {});
+  return std::exchange(ended_, {});
 }
 
 bool NodeJobs::wind_down() {
@@ -205,12 +285,15 @@ Record NodeJobs::shown(const Job& job) const {
   if (!job.roles) return record;
   const Path file = folder_ / record.spec().id() / "progress";
   record.set_progress(std::string(trim(read_text_if_readable(file).value_or(""))));
+  struct stat status {};
+  if (stat(file.c_str(), &status) == 0)
+    record.set_progress_time(static_cast<double>(status.st_mtime));
   for (const Roles::Role& role : job.roles->all()) {
-    if (role.has_ended) continue;
+    if (!role.child) continue;
     Record::Role& entry = *record.add_roles();
-    entry.set_is_ps(role.seat.is_ps);
-    entry.set_index(role.seat.index);
-    entry.set_pid(role.child.pid());
+    entry.set_is_ps(role.assignment.seat.is_ps);
+    entry.set_index(role.assignment.seat.index);
+    entry.set_pid(role.child->pid());
   }
   return record;
 }
@@ -251,7 +334,7 @@ bool NodeJobs::try_to_start(Job& job, const std::optional<std::vector<NodeCard>>
   try {
     start(job);
   } catch (const Error& error) {
-    end(job, ExitStatus::failed, error.what());
+    end(job, own_end(job.record, ExitStatus::failed), error.what());
   }
   return true;
 }
@@ -259,13 +342,16 @@ bool NodeJobs::try_to_start(Job& job, const std::optional<std::vector<NodeCard>>
 void NodeJobs::start(Job& job) {
   Record& record = job.record;
   const wire::JobSpec& spec = record.spec();
-  const File output = File::for_appending(output_of(spec.id()));
-  const File log = File::for_appending(log_of(spec.id()));
-  const File nothing = File::for_reading("/dev/null");
-  ChildOptions program{
-      .words = {program_for(spec)},
-      .descriptors = {{0, nothing.descriptor()}, {1, output.descriptor()}, {2, log.descriptor()}},
-      .has_own_session = true};
+  std::vector<File> files;
+  files.push_back(File::for_reading("/dev/null"));
+  files.push_back(File::for_appending(output_of(spec.id())));
+  files.push_back(File::for_appending(log_of(spec.id())));
+  if (!spec.doors().empty()) write_atomically(doors_of(spec.id()), spec.doors());
+  ChildOptions program{.words = {program_for(spec)},
+                       .descriptors = {{0, files[0].descriptor()},
+                                       {1, files[1].descriptor()},
+                                       {2, files[2].descriptor()}},
+                       .has_own_session = true};
   for (const wire::Pair& flag : spec.flags()) {
     program.words.push_back(fmt::format("--{}={}", flag.name(), flag.value()));
   }
@@ -278,19 +364,22 @@ void NodeJobs::start(Job& job) {
   record.clear_progress();
   save(job);
   job.roles = std::make_unique<Roles>(
-      program, assignments_in(record, folder_ / spec.id() / "progress"), std::move(job.listener));
+      program, std::move(files),
+      assignments_in(record, folder_ / spec.id() / "progress", doors_of(spec.id())),
+      std::move(job.listener), most_restarts_in(spec));
   log_info(fmt::format("job {} has started", spec.id()));
 }
 
-void NodeJobs::end(Job& job, ExitStatus status, const std::string& error) {
+void NodeJobs::end(Job& job, Roles::End how, const std::string& error) {
   if (!error.empty()) tell(job, fmt::format("error: on {}: {}", host_name(), error));
-  if (status == ExitStatus::stopped) status = worse(status, job.cause);
+
   if (!job.roles) job.record.clear_progress();
   job = {shown(job)};
   job.record.set_state(Record::ENDED);
-  job.record.set_exit_status(static_cast<int>(status));
+  job.record.set_exit_status(static_cast<int>(how.status));
+  job.record.set_has_left(how.has_left && job.record.spec().shares_size() > 1);
   save(job);
-  if (status != ExitStatus::done) ended_badly_.push_back(job.record);
+  if (!how.has_left) ended_.push_back(job.record);
   log_info(fmt::format("job {} has ended with status {}", job.record.spec().id(),
                        job.record.exit_status()));
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <future>
+#include <list>
 
 #include "base/host.h"
 #include "base/log.h"
@@ -11,6 +12,7 @@
 #include "comm/rpc/line.h"
 #include "daemon/launch/signals.h"
 #include "daemon/node/jobs.h"
+#include "daemon/node/neighbours.h"
 #include "daemon/node/program.h"
 
 namespace trainerd {
@@ -22,7 +24,7 @@ using Answer = wire::NodeAnswer;
 constexpr double kSilenceSeconds = 120;  // A client that follows a job calls far more often.
 constexpr double kFirstCallSeconds = 10;
 constexpr double kIdleSeconds = 0.2;
-constexpr double kDialSeconds = 2;
+
 constexpr std::size_t kMostClients = 256;
 
 // The lock dies with the daemon, and its file holds the port.
@@ -118,6 +120,10 @@ class Daemon {
 
   void run(bool is_on_demand) {
     double patience = kFirstCallSeconds;
+    for (const wire::JobSpec& job : jobs_.orphans()) {
+      tasks_.push_back(
+          std::async(std::launch::async, [=, this] { neighbours_.reclaim(job, port_, jobs_); }));
+    }
     for (Stopwatch idle; !is_on_demand || idle.seconds() < patience;) {
       const SharedChannel caller = listener_->accept(0.03);
       if (caller && tasks_.size() < kMostClients) {
@@ -125,7 +131,8 @@ class Daemon {
         patience = kIdleSeconds;
       }
       for (const wire::JobRecord& job : jobs_.advance()) {
-        tasks_.push_back(std::async(std::launch::async, [=, this] { tell_other_hosts(job); }));
+        tasks_.push_back(
+            std::async(std::launch::async, [=, this] { neighbours_.tell_of_end(job); }));
       }
       tasks_.remove_if([](const std::future<void>& task) {
         return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
@@ -164,14 +171,23 @@ class Daemon {
         check_shape(call.spec());
         check_files(call.spec());
         check_ports(call.spec());
-        *answer.add_jobs() = jobs_.prepare(call.spec(), find_lobby(call.spec()));
+        *answer.add_jobs() = jobs_.prepare(call.spec(), neighbours_.find_lobby(call.spec()));
         return;
       case Call::COMMIT:
         *answer.add_jobs() = jobs_.commit(call.id(), call.order());
         return;
       case Call::STOP:
-        *answer.add_jobs() = jobs_.stop(call.id(), static_cast<ExitStatus>(call.cause()));
+        *answer.add_jobs() = jobs_.stop(call.id(), static_cast<ExitStatus>(call.cause()),
+                                        call.has_ended() || call.cause() != 0);
         return;
+      case Call::INVITE:
+        *answer.add_jobs() = jobs_.invite(call.id());
+        return;
+      case Call::AMEND:
+        check_shape(call.spec());
+        return jobs_.amend(call.spec());
+      case Call::LEAVE:
+        return jobs_.leave(call.id());
       case Call::KILL:
         return jobs_.kill(call.id());
       case Call::GREET:
@@ -200,39 +216,6 @@ class Daemon {
     description.set_free_gpus(static_cast<int>(jobs_.count_free(cards)));
   }
 
-  Line call_daemon(const wire::Share& share) {
-    return dial(network_, {parse_addresses(share.addresses()), keyring_, kNodePurpose},
-                kDialSeconds);
-  }
-
-  // Worker 0's host has several addresses. The one that reaches its daemon will reach the worker.
-  std::string find_lobby(const wire::JobSpec& spec) try {
-    if (spec.own_share() == 0) return "";
-    return Address{call_daemon(spec.shares(0)).channel().far_end().host, spec.lobby_port()}.text();
-  } catch (const Failure& failure) {
-    throw BadInput("cannot reach {} ({}). Behind a firewall, give --interface or --port_range",
-                   spec.shares(0).name(), failure.what());
-  }
-
-  // Their roles may be queued, or still waiting for ours. The first host passes it on.
-  void tell_other_hosts(const wire::JobRecord& job) {
-    const wire::JobSpec& spec = job.spec();
-    Call call;
-    call.set_kind(Call::STOP);
-    call.set_id(spec.id());
-    call.set_cause(job.exit_status());
-    const Range others = spec.own_share() == 0 ? Range{1, spec.shares_size()} : Range{0, 1};
-    for (Index i = others.begin; i < others.end; ++i) {
-      try {
-        Line line = call_daemon(spec.shares(static_cast<int>(i)));
-        line.send(call);
-        line.receive<Answer>(kDialSeconds);
-      } catch (const Error&) {
-        continue;  // Its daemon has gone, so its roles have too.
-      }
-    }
-  }
-
   File lock_;
   Keyring keyring_;
   std::string instance_ = random_token();
@@ -240,6 +223,7 @@ class Daemon {
   int port_ = 0;
   NodeJobs jobs_;
   Network network_;
+  Neighbours neighbours_{network_, keyring_};
   std::unique_ptr<Listener> listener_;
   std::list<std::future<void>> tasks_;
 };

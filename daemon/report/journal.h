@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "daemon/folder/train_folder.h"
 
 namespace trainerd {
 
@@ -10,7 +11,11 @@ namespace trainerd {
 // warning the first time.
 class Journal {
  public:
-  explicit Journal(const Path& path) : file_(File::for_appending(path)), size_(file_.size()) {}
+  // It is a new file, so that nothing which an earlier chief still appends can reach it.
+  Journal(const TrainFolder& folder, const Path& path, std::string_view start)
+      : file_((folder.publish_text(path, start), File::for_appending(path))), size_(file_.size()) {
+    folder.check_claim();
+  }
 
   void append(std::string_view record) {
     try {

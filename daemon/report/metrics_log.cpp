@@ -22,18 +22,25 @@ void for_each_record(const Path& file, const Visit& visit) {
 
 class MetricsLog final : public Report {
  public:
-  MetricsLog(const Job& job, Path file) : job_(job), file_(std::move(file)) {}
+  MetricsLog(const Job& job, const TrainFolder& folder) : job_(job), folder_(folder) {}
 
   void started(const RunStart& run) override {
-    AtomicFile kept(file_);
-    for_each_record(file_, [&](const std::string& line, const std::string& event, Index step) {
-      const bool comes_again = step == run.last_step && event != "step";
-      if (step <= run.step && !comes_again) kept.file().write(line + "\n");
-    });
-    kept.publish();
-    journal_ = std::make_unique<Journal>(file_);
+    std::string kept;
+    const auto keep = [&](const std::string& line, const std::string& event, Index step) {
+      const bool comes_again = step > run.step || (step == run.step && run.repeats_step) ||
+                               (step == run.last_step && event != "step");
+      if (!comes_again || (run.takes_over && event == "membership")) kept += line + "\n";
+    };
+    for_each_record(folder_.metrics(), keep);
+    journal_ = std::make_unique<Journal>(folder_, folder_.metrics(), kept);
+    if (run.takes_over) return;
     record("membership", run.step,
            {{"workers", Index{run.workers}}, {"reason", run.step > 0 ? "resume" : "start"}});
+  }
+
+  void regrouped(const Regrouped& event) override {
+    record("membership", event.step,
+           {{"workers", Index{event.workers}}, {"reason", event.cause}, {"detail", event.reason}});
   }
 
   void stepped(const StepReport& step) override {
@@ -70,14 +77,14 @@ class MetricsLog final : public Report {
   }
 
   const Job& job_;
-  Path file_;
+  const TrainFolder& folder_;
   std::unique_ptr<Journal> journal_;
 };
 
 }  // namespace
 
-std::unique_ptr<Report> make_metrics_log(const Job& job, const Path& file) {
-  return std::make_unique<MetricsLog>(job, file);
+std::unique_ptr<Report> make_metrics_log(const Job& job, const TrainFolder& folder) {
+  return std::make_unique<MetricsLog>(job, folder);
 }
 
 bool metrics_say_done(const Path& file, Index step) {

@@ -51,6 +51,7 @@ class PlainReport final : public Report {
   void started(const RunStart& run) override {
     workers_ = run.workers;
     last_step_ = run.last_step;
+    if (run.takes_over) return;
     print_now(header(run));
     if (job_.eval_only) {
       print_now("Generating evaluation model\n");
@@ -59,6 +60,8 @@ class PlainReport final : public Report {
     print_now("Generating training model\nInitializing graph\nRunning warm up\n");
     if (run.step >= job_.warmup_steps) end_warmup();
   }
+
+  void regrouped(const Regrouped& event) override { workers_ = event.workers; }
 
   void stepped(const StepReport& step) override {
     if (step.step == job_.warmup_steps) end_warmup();

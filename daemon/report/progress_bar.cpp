@@ -74,7 +74,7 @@ class ProgressBar final : public Report {
 
   void started(const RunStart& run) override {
     last_step_ = run.last_step;
-    if (job_.eval_only) return;
+    if (job_.eval_only || run.takes_over) return;
     print_now(fmt::format("{} on {}: {} of {} samples, on {}\n", job_.zoo_entry->name, run.dataset,
                           count_of(run.last_step, "step"), job_.global_batch_size,
                           count_of(run.workers, "worker")));
@@ -86,6 +86,9 @@ class ProgressBar final : public Report {
     print_now(kClearLine + *line);
     is_drawn_ = true;
   }
+
+  // A line of the log follows.
+  void regrouped(const Regrouped& /*event*/) override { print_line(""); }
 
   void validated(Index step, const Evaluation& score) override {
     print_line(

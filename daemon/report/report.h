@@ -10,6 +10,8 @@
 
 namespace trainerd {
 
+class TrainFolder;
+
 struct RunStart {
   const Job& job;
   std::string dataset;
@@ -23,6 +25,15 @@ struct RunStart {
   Index step;  // Above 0 when it resumes.
   Index last_step;
   double epochs;
+  bool takes_over = false;    // From another chief of this job.
+  bool repeats_step = false;  // The files are about to be told of `step` itself again.
+};
+
+struct Regrouped {
+  Index step;
+  int workers;
+  std::string cause;  // One word.
+  std::string reason;
 };
 
 struct StepReport {
@@ -48,6 +59,7 @@ class Report {
  public:
   virtual ~Report() = default;
   virtual void started(const RunStart& run) = 0;
+  virtual void regrouped(const Regrouped& /*event*/) {}
   virtual void stepped(const StepReport& step) = 0;
   virtual void validating(Index /*step*/) {}
   virtual void validated(Index step, const Evaluation& score) = 0;
@@ -67,8 +79,8 @@ std::unique_ptr<Report> make_progress_bar(const Job& job);
 // The bar's line, written over again and again.
 std::unique_ptr<Report> make_progress_file(const Path& file);
 // Both drop what an earlier process recorded past the step that the run resumes from.
-std::unique_ptr<Report> make_metrics_log(const Job& job, const Path& file);
-std::unique_ptr<Report> make_event_log(const Job& job, const Path& folder);
+std::unique_ptr<Report> make_metrics_log(const Job& job, const TrainFolder& folder);
+std::unique_ptr<Report> make_event_log(const Job& job, const TrainFolder& folder);
 
 // True if the metrics end with the run's having finished at `step`.
 bool metrics_say_done(const Path& file, Index step);

@@ -12,10 +12,11 @@ constexpr double kLimitingShare = 0.3;
 
 }  // namespace
 
-void TimeWatch::add(const TimeSplit& step, double longest_input_seconds) {
+void TimeWatch::add(const TimeSplit& step, int workers, double longest_input_seconds) {
   split_ += step;
+  seconds_ += step.total / workers;
   held_up_seconds_ += longest_input_seconds;
-  if (split_.total / workers_ > kTellingSeconds) warn_if_input_limits();
+  if (seconds_ > kTellingSeconds) warn_if_input_limits();
 }
 
 void TimeWatch::log_summary() {
@@ -27,7 +28,7 @@ void TimeWatch::log_summary() {
 }
 
 void TimeWatch::warn_if_input_limits() {
-  const double share = held_up_seconds_ / (split_.total / workers_);
+  const double share = held_up_seconds_ / seconds_;
   if (has_warned_ || !reads_files_ || share < kLimitingShare) return;
   has_warned_ = true;
   log_warning(fmt::format(

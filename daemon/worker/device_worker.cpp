@@ -15,6 +15,22 @@ struct StepControl {
   Alarm alarm;  // A term does not fit the fixed point, or the sum is not finite.
 };
 
+// What a worker needs for each of a step's samples.
+struct Samples {
+  Samples(const Device& device, Input& input, ImageShape shape, Index count, bool decodes_on_device)
+      : most(count),
+        feed(device, input, shape, count, decodes_on_device),
+        label_ranks(device, count),
+        losses(device.allocate_pinned(count * kFloatBytes)),
+        sample_weights(device.allocate_pinned(count * kFloatBytes)) {}
+
+  Index most;
+  Feed feed;
+  Mirrored<std::int32_t> label_ranks;
+  Pages losses;
+  Pages sample_weights;
+};
+
 // A step is two recordings: one computes and exchanges, and one commits. The host gives the second
 // only once all workers have found the first one's result good.
 class DeviceWorker final : public Worker {
@@ -29,14 +45,11 @@ class DeviceWorker final : public Worker {
         arena_(device.allocate(arena_bytes(plans))),
         treatments_(device, workload.model.summed_size / kGrainLength),
         sum_(workload.model, device, workload.sum_options()),
-        feed_(device, input_, workload.loaded_shape, workload.most_own_samples(),
-              decoding != nullptr),
         control_(device, 1),
         commit_(device, 1),
-        label_ranks_(device, workload.most_own_samples()),
         square_sums_(device, kSquareSums),
-        losses_(device.allocate_pinned(workload.most_own_samples() * kFloatBytes)),
-        sample_weights_(device.allocate_pinned(workload.most_own_samples() * kFloatBytes)) {
+        decodes_on_device_(decoding != nullptr) {
+    make_room(workload.own_slices());
     std::ranges::copy(optimizer_.treatments(), treatments_.on_host().begin());
     treatments_.push();
     bind(std::move(plans), {arena_.as<std::byte>(), state_.as<float>(), sum_.values()});
@@ -79,10 +92,11 @@ class DeviceWorker final : public Worker {
 
  private:
   void tune() {
-    std::ranges::fill(sample_weights_.as<float>(), 1);
+    std::ranges::fill(samples_->sample_weights.as<float>(), 1);
     for (auto& [size, program] : programs_) {
       forward(program, {}, 0);
-      if (size.first == Mode::training) program.backward(sample_weights_.as<float>(), [](Index) {});
+      if (size.first == Mode::training)
+        program.backward(samples_->sample_weights.as<float>(), [](Index) {});
     }
     device_.finish();
   }
@@ -90,13 +104,13 @@ class DeviceWorker final : public Worker {
   Outcome sum_step(const Position& at) override {
     const Index batch_size = workload_.epochs().batch_at(at).size();
     control_.on_host()[0] = {at.step, 0};
-    std::ranges::fill(sample_weights_.as<float>(), sample_weight(batch_size));
+    std::ranges::fill(samples_->sample_weights.as<float>(), sample_weight(batch_size));
     TimeSplit time;
     if (std::exchange(collected_, std::nullopt) != at) {
       start_loading(at);
-      time.input = feed_.collect();
+      time.input = collect();
     }
-    findings_ = feed_.deliver();
+    findings_ = samples_->feed.deliver();
     const Position next = workload_.epochs().after(at);
     // A validation would take the parcel.
     const bool loads_next = (next.offset > 0 || !workload_.data.validation) && job_.has_length() &&
@@ -107,24 +121,36 @@ class DeviceWorker final : public Worker {
       // NCCL sets up a route when it first takes it, which is not safe while recording. After that
       // all workers must record at the same step, so recordings go by the batch size.
       std::exchange(has_used_link_, true) ? give(steps_[batch_size], step) : step();
-      if (loads_next) time.input += feed_.collect();
+      if (loads_next) time.input += collect();
       link_.await_device();
     } catch (const LinkFailure& failure) {
       fault_ = failure.what();
       let_go_of_sums();
-      feed_.drop();
+      samples_->feed.drop();
       return {.score = {}, .lost_link = true};
+    } catch (...) {
+      let_go_of_sums();
+      samples_->feed.drop();
+      throw;
     }
     if (loads_next) collected_ = next;
-    return {
-        .score = Score::of(feed_.targets_on_host(), losses_.as<float>(), label_ranks_.on_host()),
-        .is_finite = control_.on_host()[0].alarm == 0,
-        .time = time};
+    return {.score = Score::of(samples_->feed.targets_on_host(), samples_->losses.as<float>(),
+                               samples_->label_ranks.on_host()),
+            .is_finite = control_.on_host()[0].alarm == 0,
+            .time = time,
+            .is_timed = false};
+  }
+
+  double collect() {
+    exchange_.activity.set("waiting for its samples");
+    const double seconds = samples_->feed.collect();
+    exchange_.activity.set("computing on its GPU");
+    return seconds;
   }
 
   void start_loading(const Position& at) {
     input_.begin_step(at);
-    feed_.start(own_slices(workload_.epochs().batch_at(at).size()));
+    samples_->feed.start(own_slices(workload_.epochs().batch_at(at).size()));
   }
 
   void give_step(Index batch_size) {
@@ -139,13 +165,14 @@ class DeviceWorker final : public Worker {
       context.live_step = &control->step;
       Program& step = program(Mode::training, slice);
       forward(step, context, first);
-      step.backward(sample_weights_.as<float>(), [&](Index offset) { sum_.complete_from(offset); });
+      step.backward(samples_->sample_weights.as<float>(),
+                    [&](Index offset) { sum_.complete_from(offset); });
       sum_.end_slice();
       first += slice.size();
     }
     sum_.finish();
     device_.find_non_finite(sum_.values(), &control->alarm);
-    label_ranks_.pull();
+    samples_->label_ranks.pull();
     control_.pull();
   }
 
@@ -166,22 +193,42 @@ class DeviceWorker final : public Worker {
     sum_.drop();
   }
 
+  void reconnect() override {
+    let_go_of_sums();
+    has_used_link_ = false;
+    fault_.clear();
+    link_.reconnect();
+    sum_.drop();
+  }
+
+  void make_room(Index own_slices) override {
+    device_.finish();
+    steps_.clear();
+    collected_.reset();
+    sum_.reserve(own_slices);
+    const Index count = std::max<Index>(own_slices, 1) * workload_.input_options().most_samples;
+    if (samples_ && samples_->most >= count) return;
+    samples_.emplace(device_, input_, workload_.loaded_shape, count, decodes_on_device_);
+  }
+
   void validate_own_slices() override {
     const std::vector<Range> slices = own_slices(workload_.data.validation->size());
     const auto load = [&](std::size_t i) {
       if (i == slices.size()) return;
-      feed_.start({slices[i]});
-      feed_.collect();
+      samples_->feed.start({slices[i]});
+      collect();
     };
     collected_.reset();
     load(0);
     for (std::size_t i = 0; i < slices.size(); ++i) {
-      findings_ += feed_.deliver();
+      exchange_.check();
+      findings_ += samples_->feed.deliver();
       forward(program(Mode::inference, slices[i]), {}, 0);
-      label_ranks_.pull();
+      samples_->label_ranks.pull();
       load(i + 1);
       device_.finish();
-      count_validated(feed_.targets_on_host(), losses_.as<float>(), label_ranks_.on_host());
+      count_validated(samples_->feed.targets_on_host(), samples_->losses.as<float>(),
+                      samples_->label_ranks.on_host());
     }
   }
 
@@ -190,11 +237,11 @@ class DeviceWorker final : public Worker {
     const Planes::Options input = workload_.input_options();
     const Shape source{program.input().n, input.source.channels, input.source.height,
                        input.source.width};
-    device_.import_images({source, program.input(), input.scale, input.offset}, feed_.pixels(first),
-                          program.images());
-    slice.targets = feed_.targets(first);
-    slice.label_ranks = &label_ranks_.on_device()[first];
-    program.forward(slice, losses_.as<float>().subspan(first));
+    device_.import_images({source, program.input(), input.scale, input.offset},
+                          samples_->feed.pixels(first), program.images());
+    slice.targets = samples_->feed.targets(first);
+    slice.label_ranks = &samples_->label_ranks.on_device()[first];
+    program.forward(slice, samples_->losses.as<float>().subspan(first));
   }
 
   void give(std::unique_ptr<Recording>& recording, const std::function<void()>& work) const {
@@ -226,14 +273,13 @@ class DeviceWorker final : public Worker {
   Mirrored<Treatment> treatments_;
   StepSum sum_;
   std::optional<Pages> host_sum_;
-  Feed feed_;
+  std::optional<Samples> samples_;
   std::optional<Position> collected_;  // The step whose samples the feed has ready.
   Mirrored<StepControl> control_;
   Mirrored<Commit> commit_;
-  Mirrored<std::int32_t> label_ranks_;
+
   Mirrored<double> square_sums_;
-  Pages losses_;
-  Pages sample_weights_;
+  bool decodes_on_device_;
   std::map<Index, std::unique_ptr<Recording>> steps_;
   std::unique_ptr<Recording> commit_recording_;
   bool has_used_link_ = false;

@@ -68,6 +68,9 @@ class HostWorker final : public Worker {
     return score;
   }
 
+  void reconnect() override { sum_.drop(); }
+  void make_room(Index own_slices) override { sum_.reserve(own_slices); }
+
   void apply(const Commit& commit) override {
     optimizer_.apply(backend_, commit, sum_.values(), state_.as<float>());
   }
@@ -82,8 +85,11 @@ class HostWorker final : public Worker {
   // its own.
   std::span<const Target> forward(Program& program, SliceContext slice) {
     const std::span<Target> targets = std::span(targets_).first(program.input().n);
+    exchange_.check();
     const Stopwatch loading;
+    exchange_.activity.set("waiting for its samples");
     input_.load(pixels_.as<std::uint8_t>(), targets, findings_);
+    exchange_.activity.set("computing a slice");
     const float* images = planes_.of(pixels_.as<std::uint8_t>().data(), std::ssize(targets));
     time_.input += loading.seconds();
     backend_.import_tensor(program.input(), images, program.images());

@@ -30,6 +30,12 @@ void Input::begin_validation() {
       std::make_unique<Loader>(data, validation_itinerary(*data, share_), std::move(options));
 }
 
+void Input::restart(SliceShare share) {
+  share_ = share;
+  training_.reset();
+  validation_.reset();
+}
+
 void Input::load(Pixels pixels, std::span<Target> targets, Findings& findings) {
   if (!error_) {
     try {

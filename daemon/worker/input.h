@@ -24,6 +24,8 @@ class Input {
   // The slices that follow are those of this step. Any but the next step restarts the read-ahead.
   void begin_step(const Position& at);
   void begin_validation();
+  // Forgets all that it has read ahead.
+  void restart(SliceShare share);
 
   // After an error the targets are none. So the step still gets to its end, where all workers can
   // stop together.

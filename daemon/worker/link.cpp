@@ -23,6 +23,7 @@ Link::Link(const Device& device, Exchange& exchange, Exchange::Seconds timeout, 
 void Link::await_device() {
   const bool has_ended = poll_until(patience_, [&] {
     reducer_->check();
+    if (exchange_.is_interrupted()) throw LinkFailure("a worker has gone");
     return device_.is_idle();
   });
   if (has_ended) return;
@@ -44,6 +45,11 @@ void Link::rebuild(const std::string& fault) {
 
   // The step may only have been long.
   patience_ = std::min(4 * patience_, most_patience_);
+  reconnect();
+}
+
+void Link::reconnect() {
+  reducer_->abort();
   together(exchange_, [&] {
     if (poll_until(patience_, [&] { return device_.is_idle(); })) return;
     throw Failure("the GPU hangs even with its sums aborted. See nvidia-smi and dmesg");

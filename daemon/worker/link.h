@@ -23,6 +23,8 @@ class Link {
   // A collective, for when any worker has had a LinkFailure, which it gives as `fault`. Recordings
   // of sums must be gone. Throws a SharedError if the link keeps failing.
   void rebuild(const std::string& fault);
+  // A collective, in a new generation. Recordings of sums must be gone here too.
+  void reconnect();
   // Call after each step that all workers got through.
   void held() { failures_in_a_row_ = 0; }
 

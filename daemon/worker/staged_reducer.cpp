@@ -23,7 +23,7 @@ class StagedReducer final : public Reducer {
   }
 
   void abort() noexcept override {
-    if (started_ > 0) exchange_.abort();
+    if (std::exchange(started_, 0) > 0) exchange_.abort();
   }
   bool is_recordable() const override { return false; }
 

@@ -44,6 +44,13 @@ StepSum::StepSum(const Model& model, const Backend& backend, const Options& opti
       values_(backend.allocate(model.summed_size * kFloatBytes)),
       totals_(backend.allocate(totals_bytes(model, options))) {}
 
+void StepSum::reserve(Index own_slices) {
+  options_.most_own_slices = std::max(options_.most_own_slices, own_slices);
+  if (own_slices > 1 && totals_.as<std::byte>().empty()) {
+    totals_ = backend_.allocate(static_cast<Index>(values().size_bytes()));
+  }
+}
+
 void StepSum::begin(Index all_slices, Index own_slices, Reducer& reducer, Alarm* misfit) {
   ensure(own_slices <= options_.most_own_slices, "there is room to add up the slices");
   reducer_ = &reducer;

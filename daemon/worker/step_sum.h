@@ -33,6 +33,8 @@ class StepSum {
   // Where a slice writes its terms. After `finish` it holds the whole sum.
   std::span<float> values() const { return values_.as<float>(); }
 
+  // Makes room for more slices than it was made for.
+  void reserve(Index own_slices);
   // `misfit` is raised if one of this worker's terms does not fit the fixed point.
   void begin(Index all_slices, Index own_slices, Reducer& reducer, Alarm* misfit);
   // The current slice's terms are final from `offset` on.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 
@@ -12,7 +13,8 @@ Worker::Worker(const Workload& workload, Exchange& exchange, Accelerator acceler
       job_(workload.job),
       exchange_(exchange),
       optimizer_(workload.model, job_.optimizer),
-      share_{job_.batch_size, exchange.rank(), exchange.size()},
+      balancer_(workload.slices(), exchange.size()),
+      share_(balancer_.share_of(exchange.rank(), job_.batch_size)),
       input_(workload, share_, std::move(accelerator)) {}
 
 void Worker::bind(Plans&& plans, const ProgramMemory& memory) {
@@ -21,12 +23,12 @@ void Worker::bind(Plans&& plans, const ProgramMemory& memory) {
   }
 }
 
-Outcome Worker::compute(const Position& at, const std::function<bool()>& wants_stop) {
+Outcome Worker::compute(const Position& at, const std::function<Wishes()>& wishes) {
   for (;; restore_link()) {
     Stopwatch stopwatch;
     Findings findings;
     Outcome own = compute_own(at, findings);
-    own.stop_requested = wants_stop();
+    own.wishes = wishes();
     own.time.total = stopwatch.lap() + agreement_seconds_;
     own.time.exchange += agreement_seconds_;
     const std::vector<Outcome> outcomes = gather(exchange_, own);
@@ -37,6 +39,7 @@ Outcome Worker::compute(const Position& at, const std::function<bool()>& wants_s
 }
 
 Outcome Worker::compute_own(const Position& at, Findings& findings) {
+  exchange_.activity.set("computing a step");
   Outcome own = sum_step(at);
   findings = std::exchange(findings_, {});
   own.has_findings = !findings.is_empty();
@@ -48,7 +51,8 @@ Outcome Worker::agree(std::span<const Outcome> outcomes, const Findings& own) {
   for (const Outcome& other : outcomes) {
     all.score += other.score;
     all.is_finite &= other.is_finite;
-    all.stop_requested |= other.stop_requested;
+    all.wishes |= other.wishes;
+    all.is_timed &= other.is_timed;
     all.lost_link |= other.lost_link;
     all.has_findings |= other.has_findings;
     all.time += other.time;
@@ -56,7 +60,35 @@ Outcome Worker::agree(std::span<const Outcome> outcomes, const Findings& own) {
   }
   if (all.has_findings) share_findings(own);
   all.is_finite &= std::isfinite(all.score.loss);
+  if (all.is_timed && !all.lost_link && outcomes.size() > 1) balance(outcomes);
   return all;
+}
+
+void Worker::balance(std::span<const Outcome> outcomes) {
+  std::vector<Balancer::Effort> efforts;
+  efforts.reserve(outcomes.size());
+  for (const Outcome& one : outcomes) {
+    efforts.push_back({one.score.samples / static_cast<double>(job_.batch_size),
+                       one.time.total - one.time.exchange});
+  }
+  if (!balancer_.observe(efforts)) return;
+  log_info(fmt::format("the workers' speeds have them take {} of a step's slices",
+                       join(balancer_.counts(), ", ")));
+  take_share();
+}
+
+void Worker::regroup() {
+  reconnect();
+  findings_ = {};
+  agreement_seconds_ = 0;
+  balancer_ = {workload_.slices(), exchange_.size()};
+  take_share();
+}
+
+void Worker::take_share() {
+  share_ = balancer_.share_of(exchange_.rank(), job_.batch_size);
+  make_room(balancer_.counts()[exchange_.rank()]);
+  input_.restart(share_);
 }
 
 void Worker::commit(const Position& at, double rate) {

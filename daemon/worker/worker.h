@@ -2,21 +2,36 @@
 
 #include "comm/agree.h"
 #include "daemon/report/time_split.h"
+#include "daemon/worker/balancer.h"
 #include "daemon/worker/input.h"
 #include "models/loss_scale.h"
 #include "models/program.h"
 
 namespace trainerd {
 
+// What a worker would have all do once a step is committed.
+struct Wishes {
+  bool stop = false;
+  bool pause = false;  // For others to join or to leave.
+  bool save = false;
+  bool compare = false;
+
+  void operator|=(const Wishes& other) {
+    *this = {stop || other.stop, pause || other.pause, save || other.save,
+             compare || other.compare};
+  }
+};
+
 // What a step came to, over all workers. They all get the same one.
 struct Outcome {
   Score score;
   bool is_finite = true;  // The loss and the whole sum. If not, the step must not be committed.
-  bool stop_requested = false;
+  Wishes wishes{};
   bool lost_link = false;  // The sums did not arrive. `compute` never returns this.
   bool has_findings = false;
   TimeSplit time{};  // Summed over the workers.
   double longest_input_seconds = 0;
+  bool is_timed = true;  // Its own work can be told from its wait for the others.
 };
 
 struct Evaluation : Score {
@@ -45,12 +60,16 @@ class Worker {
 
   // Computes the step at `at` with the other workers. The state stays as it was, so the step can
   // still be dropped or done again. This and `validate` throw InputFailure.
-  Outcome compute(const Position& at, const std::function<bool()>& wants_stop);
+  Outcome compute(
+      const Position& at, const std::function<Wishes()>& wishes = [] { return Wishes(); });
   // Applies the step that was last computed.
   void commit(const Position& at, double rate);
   // Passes over a step whose gradients overflowed, with a smaller loss scale. False if the loss
   // scale cannot be to blame.
   [[nodiscard]] bool skip(const Outcome& outcome);
+
+  // A collective, in a new generation. It drops any step that was under way.
+  void regroup();
 
   // The parts of `compute` and `commit`, for a job whose servers apply the steps.
   Outcome compute_own(const Position& at, Findings& findings);
@@ -76,6 +95,10 @@ class Worker {
   virtual Outcome sum_step(const Position& at) = 0;
   // A collective, after a step in which any worker lost the link.
   virtual void restore_link() { ensure(false, "only a worker with a link can lose it"); }
+  // A collective, in a new generation.
+  virtual void reconnect() = 0;
+  // For a new share, which has up to so many slices.
+  virtual void make_room(Index own_slices) = 0;
   virtual void apply(const Commit& commit) = 0;
   // Calls `count_validated` for each.
   virtual void validate_own_slices() = 0;
@@ -91,12 +114,15 @@ class Worker {
   Exchange& exchange_;
   Optimizer optimizer_;
   std::map<std::pair<Mode, Index>, Program> programs_;
+  Balancer balancer_;
   SliceShare share_;
   Input input_;
   Findings findings_;
 
  private:
   void share_findings(const Findings& own);
+  void balance(std::span<const Outcome> outcomes);
+  void take_share();
 
   double agreement_seconds_ = 0;  // Of the last step, which could not tell its own.
   Score validated_;

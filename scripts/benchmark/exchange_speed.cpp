@@ -40,5 +40,6 @@ int main(int argc, char** argv) {
   trainerd::Joining joining(launcher);
   if (!joining.join(trainerd::parse_command_line(words).given, words)) {
     trainerd::time_sums(joining.exchange());
+    joining.leave(trainerd::ExitStatus::done);
   }
 }

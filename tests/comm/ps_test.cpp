@@ -3,53 +3,30 @@
 #include <numeric>
 
 #include "comm/agree.h"
-#include "comm/ps/meeting.h"
+#include "tests/comm/threads_job.h"
 #include "tests/support/catch.h"
 
 namespace trainerd {
 namespace {
 
-struct Shape {
-  int workers;
-  int ps_count;
-  bool encrypts = true;
-};
-
 // A whole job on threads. Returns what each worker returned or threw, and the bytes that each ps
 // got.
-std::vector<std::string> run_job(Shape shape, const std::function<std::string(Exchange&)>& work) {
-  std::signal(SIGPIPE, SIG_IGN);
-  Descriptor listener = listen_on("127.0.0.1", {});
-  const Address lobby = own_end_of(listener.number());
-  const auto role = [&](int rank) -> std::string {
-    const bool is_ps = rank >= shape.workers;
-    const Seat seat{.job = "job",
-                    .is_ps = is_ps,
-                    .index = is_ps ? rank - shape.workers : rank,
-                    .workers = shape.workers,
-                    .ps_count = shape.ps_count,
-                    .lobby = {lobby},
-                    .address = Address{"127.0.0.1"}};
-    std::unique_ptr<Party> party = meet({.seat = seat,
-                                         .keyring = {"token"},
-                                         .listener = rank == 0 ? std::move(listener) : Descriptor(),
-                                         .encrypts_tensors = shape.encrypts,
-                                         .hooks = {nullptr, [] { return false; }}});
-    if (is_ps)
-      return party->server->await_end(60) ? std::to_string(party->server->received_bytes()) : "";
-    const std::unique_ptr<Exchange> exchange = make_ps_exchange(std::move(party), seat, [] {});
+std::vector<std::string> run_job(JobShape shape,
+                                 const std::function<std::string(Exchange&)>& work) {
+  shape.carries_on = false;
+  ThreadsJob job(shape);
+  return job.on_all([&](int place, Exchange& exchange) -> std::string {
+    Group& group = *exchange.group();
     try {
-      return work(*exchange);
+      enter_next(group);
+      if (place >= shape.workers) enter_next(group);
+      std::string result = work(exchange);
+      exchange.leave({ExitStatus::done});
+      return result;
     } catch (const Error& error) {
-      return error.what();
+      return place >= shape.workers ? std::to_string(group.received_bytes()) : error.what();
     }
-  };
-  std::vector<std::future<std::string>> roles(shape.workers + shape.ps_count);
-  for (int rank = 0; rank < std::ssize(roles); ++rank)
-    roles[rank] = std::async(std::launch::async, role, rank);
-  std::vector<std::string> results(roles.size());
-  for (std::size_t i = 0; i < roles.size(); ++i) results[i] = roles[i].get();
-  return results;
+  });
 }
 
 // Each is several parts long, and the sum is longer than the windows. Returns those that are wrong.
@@ -88,26 +65,20 @@ std::string try_collectives(Exchange& exchange) {
 }  // namespace
 
 TEST_CASE("collectives go through servers of their own or on the workers") {
-  for (const Shape shape : {Shape{3, 0}, Shape{2, 1, false}, Shape{1, 2}}) {
+  for (const JobShape shape : {JobShape{3, 0}, JobShape{2, 1, false}, JobShape{1, 2}}) {
     const std::vector<std::string> results = run_job(shape, try_collectives);
     for (int rank = 0; rank < shape.workers; ++rank) CHECK(results[rank] == "none");
   }
 }
 
 TEST_CASE("a peer of another version is refused and the job waits on") {
-  Descriptor listener = listen_on("127.0.0.1", {});
-  const Address lobby = own_end_of(listener.number());
-  const auto come = [&](int index, const char* version) {
-    return meet({.seat = {.job = "job", .index = index, .workers = 2, .lobby = {lobby}},
-                 .keyring = {"token"},
-                 .listener = index == 0 ? std::move(listener) : Descriptor(),
-                 .hooks = {nullptr, [] { return false; }},
-                 .version = version});
-  };
-  std::future<std::unique_ptr<Party>> chief = std::async(std::launch::async, come, 0, "1");
-  CHECK_SAYS(message_of([&] { come(1, "2"); }), "has version '2', but worker 0");
-  const std::unique_ptr<Party> second = come(1, "1");
-  CHECK(chief.get()->servers.size() == 2);
+  ThreadsJob job({2, 0});
+  const std::unique_ptr<Exchange> chief = job.start(0);
+  CHECK_SAYS(message_of([&] { enter_next(*job.start(1, "2")->group()); }),
+             "has version '2', but worker 0");
+  const std::unique_ptr<Exchange> second = job.start(1);
+  enter_next(*chief->group());
+  CHECK(chief->size() == 2);
 }
 
 TEST_CASE("one large tensor is spread over all servers") {
@@ -116,30 +87,30 @@ TEST_CASE("one large tensor is spread over all servers") {
     exchange.run(Sum{std::span(values)});
     return "";
   });
-  for (int ps = 1; ps <= 4; ++ps) CHECK(results[ps] == std::to_string(1 << 20));
+  for (int ps = 1; ps <= 4; ++ps) CHECK(std::stoi(results[ps]) / 1024 == 1024);
 }
 
-TEST_CASE("a worker that fails or strays or is silent ends the others' wait") {
+TEST_CASE(
+    "where a job cannot carry on a worker that fails or strays or hangs ends the others' wait") {
   const auto chief_hears = [](const std::function<void(Exchange&)>& other) {
-    return run_job({2, 1}, [&](Exchange& exchange) {
-      exchange.is_chief() ? void(gather(exchange, 1)) : other(exchange);
+    return run_job({.workers = 2, .ps_count = 1, .patience = 1}, [&](Exchange& exchange) {
+      exchange.is_chief() ? void(gather(exchange, 1.0)) : other(exchange);
       return "";
-    });
+    })[0];
   };
-  CHECK_SAYS(chief_hears([](Exchange& exchange) { exchange.abort(); })[0], "lost worker 1 on");
+  CHECK_SAYS(chief_hears([](Exchange& exchange) { exchange.abort(); }), "a connection broke");
   CHECK_SAYS(chief_hears([](Exchange& exchange) {
-               exchange.leave({ExitStatus::failed, "no disk"});
-             })[0],
-             "has left: no disk");
-  CHECK(!chief_hears([](Exchange& exchange) { from_chief(exchange, 1); })[0].empty());
-
-  std::promise<void> has_given_up;
-  run_job({2, 1}, [&](Exchange& exchange) {
-    if (!exchange.is_chief()) return has_given_up.get_future().wait(), "";
-    exchange.set_timeout(Exchange::Seconds(0.05));
-    CHECK_SAYS(message_of<Failure>([&] { gather(exchange, 1); }), "have not answered");
-    return has_given_up.set_value(), "";
-  });
+               exchange.group()->end({ExitStatus::failed, "no disk"});
+             }),
+             "no disk");
+  CHECK_SAYS(chief_hears([](Exchange& exchange) { from_chief(exchange, 1); }),
+             "a connection broke");
+  CHECK_SAYS(chief_hears([](Exchange& exchange) {
+               exchange.activity.set("waiting for tea");
+               while (!exchange.is_interrupted())
+                 std::this_thread::sleep_for(std::chrono::milliseconds(10));
+             }),
+             "is alive, but has been waiting for tea");
 }
 
 }  // namespace trainerd

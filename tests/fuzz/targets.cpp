@@ -99,8 +99,9 @@ struct Wire final : Channel {
 // Two workers' frames, in turn, through the parser and into a server.
 void frames(std::string_view bytes) try {
   const std::array wires{std::make_shared<Wire>(), std::make_shared<Wire>()};
-  const Server server({{"a", wires[0]}, {"b", wires[1]}},
-                      {apply_served_update, [] { return false; }});
+  Server::Shelves shelves;
+  Server server(2, shelves, {apply_served_update, [] { return false; }});
+  for (int rank = 0; rank < 2; ++rank) server.seat(rank, wires[rank]);
   for (int turn = 0; const auto receiver = wires[turn]->receiver; turn = 1 - turn) {
     const FramePrefix prefix = FramePrefix::parse(bytes);
     ensure(bytes.starts_with(prefix.bytes()), "a prefix reads back");

@@ -100,7 +100,7 @@ class Run {
     worker.load([&](std::span<float> state) { std::ranges::copy(start_, state.begin()); });
     Outcome outcome;
     for (Position at; at.step < steps_; at = work.epochs().after(at)) {
-      outcome = worker.compute(at, [] { return false; });
+      outcome = worker.compute(at);
       REQUIRE(outcome.is_finite);
       worker.commit(at, 0.002);
     }

@@ -28,7 +28,7 @@ gpu_double::Tally traffic_of_a_step(bool fused) {
             [](Exchange::Seconds) { return make_lone_reducer(); });
   const auto worker = make_device_worker(work, *device, link, std::move(plans), *exchange);
   gpu_double::tally() = {};
-  worker->compute({}, [] { return false; });
+  worker->compute({});
   worker->commit({}, 0.1);
   device->finish();
   const gpu_double::Tally tally = gpu_double::tally();

@@ -1,0 +1,83 @@
+#include "daemon/node/neighbours.h"
+
+namespace trainerd {
+namespace {
+
+using Call = wire::NodeCall;
+using Record = wire::JobRecord;
+
+constexpr double kDialSeconds = 2;
+
+}  // namespace
+
+Line Neighbours::call(const wire::Share& share) {
+  return dial(network_, {parse_addresses(share.addresses()), keyring_, kNodePurpose}, kDialSeconds);
+}
+
+std::optional<wire::NodeAnswer> Neighbours::ask(const wire::Share& share,
+                                                const Call& question) try {
+  Line line = call(share);
+  line.send(question);
+  return line.receive<wire::NodeAnswer>(kDialSeconds);
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+// Worker 0's host has several addresses. The one that reaches its daemon will reach the worker.
+std::string Neighbours::find_lobby(const wire::JobSpec& spec) try {
+  if (spec.own_share() == 0) return "";
+  return Address{call(spec.shares(0)).channel().far_end().host, spec.lobby_port()}.text();
+} catch (const Failure& failure) {
+  if (!spec.doors().empty()) return spec.doors().substr(0, spec.doors().find('\n'));
+  throw BadInput("cannot reach {} ({}). Behind a firewall, give --interface or --port_range",
+                 spec.shares(0).name(), failure.what());
+}
+
+// The first host that still has the job passes it on, so the calls stay few.
+void Neighbours::tell_of_end(const Record& job) {
+  const wire::JobSpec& spec = job.spec();
+  Call stop;
+  stop.set_kind(Call::STOP);
+  stop.set_id(spec.id());
+  stop.set_cause(job.exit_status());
+  stop.set_has_ended(true);
+  for (int i = 0; i < spec.shares_size(); ++i) {
+    if (i == spec.own_share()) continue;
+    const std::optional<wire::NodeAnswer> answer = ask(spec.shares(i), stop);
+    if (i < spec.own_share() && answer && answer->jobs_size() > 0 && !answer->jobs(0).has_left())
+      return;
+  }
+}
+
+void Neighbours::reclaim(wire::JobSpec spec, int own_port, NodeJobs& jobs) {
+  const int own = spec.own_share();
+  Call question;
+  question.set_kind(Call::INVITE);
+  question.set_id(spec.id());
+  for (int i = 0; i < spec.shares_size(); ++i) {
+    const auto answer = i == own ? std::nullopt : ask(spec.shares(i), question);
+    if (!answer || answer->jobs_size() == 0) continue;
+    const Record& there = answer->jobs(0);
+    if (there.state() == Record::ENDED && !there.has_left()) {
+      jobs.stop(spec.id(), static_cast<ExitStatus>(there.exit_status()), true);
+      return;
+    }
+    if (there.roles().empty() || own >= there.spec().shares_size()) continue;
+
+    spec = there.spec();
+    spec.set_own_share(own);
+    std::vector<Address> addresses = parse_addresses(spec.shares(own).addresses());
+    for (Address& address : addresses) address.port = own_port;
+    spec.mutable_shares(own)->set_addresses(text_of(addresses));
+    jobs.rejoin(spec);
+    question.set_kind(Call::AMEND);
+    *question.mutable_spec() = spec;
+    for (int other = 0; other < spec.shares_size(); ++other) {
+      if (other != own) ask(spec.shares(other), question);
+    }
+    return;
+  }
+  jobs.abandon(spec.id());
+}
+
+}  // namespace trainerd
