@@ -27,7 +27,7 @@ fs = import('fs')
 root = include_directories('.')
 
 # Under the sanitizers, compiling most code takes longer than running its tests.
-is_sanitized = 'address' in get_option('b_sanitize')
+is_sanitized = get_option('b_sanitize') != 'none'
 unoptimized = is_sanitized ? ['optimization=0'] : []
 
 subdir('base')

@@ -7,15 +7,23 @@ runner = declare_dependency(
     override_options: 'optimization=0',
     build_by_default: false,
   ),
-  dependencies: [catch, daemon],
+  dependencies: catch,
+)
+
+# Apart, since ThreadSanitizer runs these too.
+executable(
+  'comm_unit',
+  'comm/group_test.cpp',
+  'comm/ps_test.cpp',
+  'comm/rpc_test.cpp',
+  dependencies: [runner, comm],
+  override_options: 'optimization=0',
+  build_by_default: false,
 )
 
 executable(
   'unit',
   'base/base_test.cpp',
-  'comm/group_test.cpp',
-  'comm/ps_test.cpp',
-  'comm/rpc_test.cpp',
   'daemon/balancer_test.cpp',
   'daemon/flags_test.cpp',
   'daemon/folder_test.cpp',
@@ -32,7 +40,7 @@ executable(
   'models/plan_test.cpp',
   'models/schedule_test.cpp',
   cpp_args: '-DTRAINERD_SAMPLES="@0@"'.format(meson.current_source_dir() / 'samples'),
-  dependencies: [runner, highway, zlib],
+  dependencies: [runner, daemon_parts, highway, zlib],
   override_options: 'optimization=0',  # Compiling takes longer than running.
   build_by_default: false,
 )
@@ -40,7 +48,7 @@ executable(
 executable(
   'exchange',
   'comm/exchange_test.cpp',
-  dependencies: runner,
+  dependencies: [runner, daemon_parts],
   override_options: 'optimization=0',
   build_by_default: false,
 )

@@ -11,11 +11,12 @@ from benchmark.compare import HEADER, compare, usable_cores
 from benchmark.loading import report_loading
 from benchmark.measure import RunFailed
 from benchmark.overlap import can_shape_a_link, report_overlap
+from benchmark.recovery import report_recovery
 from benchmark.servers import report_servers
 
 
 def main() -> int:
-    everything = [*CASES, "overlap", "servers", "loader", "latency", "scale"]
+    everything = [*CASES, "overlap", "servers", "recovery", "loader", "latency", "scale"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -44,6 +45,8 @@ def main() -> int:
         all_met &= report_overlap(cores, args.rounds)
     if "servers" in parts:
         all_met &= report_servers(args.rounds)
+    if "recovery" in parts:
+        all_met &= report_recovery(args.rounds)
     all_met &= report_loading(parts, args.photos, args.rounds)
     return 0 if all_met else 1
 

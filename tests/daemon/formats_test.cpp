@@ -118,7 +118,7 @@ TEST_CASE("a damaged checkpoint gives way to the one before and evicts none") {
   TinyRun run;
   const Scratch scratch;
   TrainFolder folder(scratch.path());
-  folder.claim();
+  folder.claim({.job = 1}, false);
   for (const Index step : {1, 2, 3}) {
     run.record.position.step = step;
     run.save(folder.checkpoint(step));
@@ -134,13 +134,14 @@ TEST_CASE("a damaged checkpoint gives way to the one before and evicts none") {
 TEST_CASE("one job at a time can claim a train folder") {
   const Scratch scratch;
   const Path path = scratch.path() / "run";
-  {
-    TrainFolder first(path);
-    first.claim();
-    CHECK_SAYS(message_of([&] { TrainFolder(path).claim(); }), "is in use by process");
-  }
+  TrainFolder first(path);
+  first.claim({.job = 1}, false);
+  TrainFolder second(path);
+  CHECK_SAYS(message_of([&] { second.claim({.job = 2}, false); }), "is in use by process");
+  second.release();
+  first.release();
   CHECK(!std::filesystem::exists(path));
-  CHECK_NOTHROW(TrainFolder(path).claim());
+  CHECK_NOTHROW(TrainFolder(path).claim({.job = 3}, false));
 }
 
 }  // namespace trainerd

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("jobs", "gpu_double", "cluster")
+pytest.register_assert_rewrite("jobs", "gpu_double", "cluster", "faults")
 
 from cluster import can_make_cluster, make_cluster  # noqa: E402
 from idx_data import write_data_set  # noqa: E402
@@ -130,3 +130,13 @@ def cluster_job(cluster):
         "data_dir": cluster.top / "shared/data",
         "train_dir": cluster.new_folder() / "run",
     }
+
+
+@pytest.fixture
+def leaves_nothing_running(cluster):
+    yield
+    try:
+        cluster.wait_until_quiet()
+    finally:
+        for pid in cluster.processes():
+            cluster.run("sh", "-c", f"kill -9 {pid}", status=None)

@@ -1,5 +1,8 @@
 // Linked into a second trainerd, whose back end makes one gradient 3% too large. PLANTED_FAULT
 // names it, as in "conv weight" or "norm input". That proves the comparison with PyTorch can fail.
+// With "flipped bit", one weight changes its sign once, as in faulty memory.
+
+#include <atomic>
 
 #include "base/host.h"
 #include "kernels/cpu/backend.h"
@@ -70,10 +73,22 @@ class FaultyBackend final : public HostBackend {
   bool all_finite(std::span<const float> values) const override {
     return sound_->all_finite(values);
   }
-  void update(const Update& update) const override { sound_->update(update); }
+  void update(const Update& update) const override {
+    constexpr int kFlippedUpdate = 25;
+    sound_->update(update);
+    // Of the first weights, whose address is the lowest.
+    float* first = first_weights_;
+    while ((first == nullptr || update.weights < first) && !first_weights_.compare_exchange_weak(first, update.weights)) {
+    }
+    if (update.weights == first && environment("PLANTED_FAULT") == "flipped bit" && ++updates_ == kFlippedUpdate) {
+      *first = -*first;
+    }
+  }
 
  private:
   std::unique_ptr<HostBackend> sound_;
+  mutable std::atomic<float*> first_weights_ = nullptr;
+  mutable std::atomic<int> updates_ = 0;
 };
 
 }  // namespace

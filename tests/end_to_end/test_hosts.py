@@ -14,15 +14,7 @@ from jobs import checkpoint_steps, command, metrics, only_error, wait_until, wei
 ENDLESS = {"num_batches": 10**6, "display_every": 1, "num_intra_threads": 1}
 ODD_NAME = "a b'c\"$(touch x);`d`"
 
-
-@pytest.fixture(autouse=True)
-def leaves_nothing_running(cluster):
-    yield
-    try:
-        cluster.wait_until_quiet()
-    finally:
-        for pid in cluster.processes():
-            cluster.run("sh", "-c", f"kill -9 {pid}", status=None)
+pytestmark = pytest.mark.usefixtures("leaves_nothing_running")
 
 
 def states(cluster, *words, host="head"):

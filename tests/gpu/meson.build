@@ -49,7 +49,7 @@ gpu_unit = executable(
   'kernels_test.cpp',
   'steps_test.cpp',
   'traffic_test.cpp',
-  dependencies: [runner, emulated],
+  dependencies: [runner, daemon_parts, emulated],
   override_options: 'optimization=0',
   build_by_default: false,
 )
@@ -57,7 +57,7 @@ gpu_unit = executable(
 real_cudnn = executable(
   'real_cudnn',
   'real_cudnn_test.cpp',
-  dependencies: [runner, cuda['host_code'], cuda['libraries']],
+  dependencies: [runner, daemon_parts, cuda['host_code'], cuda['libraries']],
   override_options: 'optimization=0',
   build_by_default: false,
 )

@@ -43,6 +43,7 @@ class Cluster {
   History history;
   bool is_finished = false;
   std::function<void(const Roster&)> on_commit;
+  std::function<void(Process&)> on_install;
 
   // Places are the ps, the workers, and then any that were added.
   std::vector<Process*> seats;

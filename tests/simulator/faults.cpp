@@ -40,6 +40,12 @@ class Storm {
                  : chance_.between(1, kFaultySeconds);
       later(std::min(time, kFaultySeconds), [this] { strike(); });
     }
+    cluster_.on_install = [this, chance = chance_.between(-0.2, 0.3), left = 4](Process& process) mutable {
+      if (left == 0 || wires_.now > kFaultySeconds || !chance_.comes(chance)) return;
+      --left;
+      ++tally_.faults;
+      later(chance_.between(0, 0.001), [this, &process] { ambush(process); });
+    };
     if (finishes_by(kFaultySeconds + kLongestFault + kSecondsToFinish)) return;
     if (!has_excuse()) throw Violation("the job does not finish, although the faults have stopped");
 
@@ -100,6 +106,17 @@ class Storm {
       default:
         return retire(victim());
     }
+  }
+
+  // Just as it has learned of a generation.
+  void ambush(Process& process) {
+    const int kind = chance_.below(3);
+    if (kind < 2) return kind == 0 ? crash(process, false) : freeze(process);
+    std::set<std::pair<int, int>> cuts;
+    for (int other = 0; other < std::ssize(cluster_.seats); ++other) {
+      cuts.insert({{process.place, other}, {other, process.place}});
+    }
+    cut(cuts, "off " + name_of(process.self));
   }
 
   void crash(Process& process, bool vanishes) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 namespace trainerd::simulated {
 namespace {
@@ -31,6 +32,12 @@ State State::after(std::uint64_t gradient, Index generation) const {
 
 void History::installed(const SharedRoster& roster) {
   const auto [era, is_new] = eras_.try_emplace({roster->job(), roster->number()}, Era{roster});
+  std::set<std::pair<bool, int>> seats;
+  for (int place = 0; is_new && place < roster->size(); ++place) {
+    const wire::Hello& member = (*roster)[place];
+    if (seats.emplace(member.is_ps(), member.index()).second) continue;
+    throw Violation(fmt::format("generation {} has {} twice", roster->number(), name_of(member)));
+  }
   const auto is_same = [](const wire::Hello& a, const wire::Hello& b) { return a.id() == b.id(); };
   if (std::ranges::equal(*era->second.roster, *roster, is_same)) return;
   throw Violation(fmt::format("two histories: generation {} has two rosters", roster->number()));

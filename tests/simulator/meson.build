@@ -28,8 +28,9 @@ foreach name, checks : {
   'membership': [
     's/return tell_news(note);/{ tell_news(note); if (!is_planted("generation")) return; }/',
     's/note.generation() > roster_->number()/& and !is_planted("generation")/',
+    's/news.generation() == roster_->number() + 1/(& || is_planted("late-news"))/',
   ],
-  'participant': ['s/caller.generation() == generation_->number()/(& || is_planted("stale"))/'],
+  'participant': ['s/caller.generation() == generation_->number()/(& || is_planted("generation"))/'],
 }
   planted += custom_target(
     input: meson.project_source_root() / 'comm/group' / name + '.cpp',
