@@ -68,12 +68,12 @@ TEST_CASE("abort") {
       std::this_thread::sleep_for(50ms);
       exchange->abort();
     });
-    CHECK(message_of<Failure>([&] { exchange->wait(ticket); }) == "the exchange was aborted");
+    CHECK(message_of<PeerFailure>([&] { exchange->wait(ticket); }) == "the exchange was aborted");
   } else {
     std::this_thread::sleep_for(300ms);
     exchange->abort();
   }
-  CHECK_THROWS_AS(exchange->run(Sum{std::span(values)}), Failure);
+  CHECK_THROWS_AS(exchange->run(Sum{std::span(values)}), PeerFailure);
 }
 
 }  // namespace trainerd

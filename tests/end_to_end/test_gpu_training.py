@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 
 import pytest
@@ -9,8 +10,9 @@ import torch
 from safetensors.torch import load_file
 
 import oracle
+from faults import members, wait_for_change
 from gpu_double import BUILD
-from jobs import DEADLINE_SECONDS, checkpoint_steps, metrics, mpirun, only_error, train, weights
+from jobs import DEADLINE_SECONDS, checkpoint_steps, metrics, mpirun, only_error, started, train, weights
 
 TWO_CARDS = "90,90"
 
@@ -83,6 +85,23 @@ def test_gpus_train_through_servers_and_through_nccl_without_mpi(gpu, same_bits,
         flags |= {"num_gpus": 2, "train_dir": tmp_path / exchange}
         assert f"AllReduce:   {exchange}\n" in gpu.train(same_bits | flags, cards=TWO_CARDS).stdout
         assert weights(tmp_path / exchange) == weights(same_bits["train_dir"])
+
+
+@pytest.mark.parametrize("num_ps", [0, 1])
+def test_gpus_carry_on_without_one_and_take_it_back(gpu, same_bits, tmp_path, num_ps):
+    folder = same_bits["train_dir"]
+    flags = {"device": "auto", "num_gpus": 2, "num_ps": num_ps, "num_batches": 10**6}
+    flags |= {"display_every": 1}
+    with started(same_bits | flags, **gpu.options({"cards": TWO_CARDS})) as run:
+        run.wait_for_step(2)
+        os.kill(members(folder)["worker 0"], signal.SIGKILL)
+        wait_for_change(folder, "join", 2)
+        run.process.terminate()
+        assert run.wait() == 75 and "broken contract" not in run.log, run.log
+    same_bits["num_batches"] = checkpoint_steps(folder)[-1] + 1
+    for place in (folder, tmp_path / "calm"):
+        gpu.train(same_bits | {"train_dir": place})
+    assert weights(folder) == weights(tmp_path / "calm")
 
 
 def test_asynchronous_gpus_learn_in_fp16(gpu, job):

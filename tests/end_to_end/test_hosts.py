@@ -102,7 +102,7 @@ def test_jobs_queue_outlive_their_client_and_answer_from_any_node(cluster, clust
 
 
 def test_roles_die_with_their_daemon_and_its_queue_does_not(cluster, cluster_job):
-    first = submit(cluster, cluster_job | ENDLESS | {"hosts": "n1,n2", "num_intra_threads": None})
+    first = submit(cluster, cluster_job | ENDLESS | {"hosts": "n2", "num_intra_threads": None})
     second = submit(cluster, {"model": "mlp", "num_batches": 2, "hosts": "n2"})
     wait_until(lambda: metrics(cluster_job["train_dir"], "step"))
     cluster.kill((cluster.top / "homes/n2/.local/state/trainerd/n2/daemon").read_text().split()[1])
@@ -113,7 +113,7 @@ def test_roles_die_with_their_daemon_and_its_queue_does_not(cluster, cluster_job
 
 def test_a_job_that_fails_on_one_host_has_failed_on_all(cluster, cluster_job):
     blocker = submit(cluster, cluster_job | ENDLESS | {"hosts": "n1", "num_intra_threads": None})
-    job = submit(cluster, {"model": "mlp", "hosts": "n1,n2"})
+    job = submit(cluster, {"model": "mlp", "hosts": "n1,n2", "max_restarts": 0})
 
     def role_on_n2():
         return [pid for pid, words in cluster.processes().items() if "--model=mlp" in words]

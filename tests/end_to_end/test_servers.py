@@ -134,17 +134,6 @@ def test_asynchronous_workers_learn_and_wait_for_a_frozen_one(job):
     assert checkpoint_steps(job["train_dir"])[-1] >= 80
 
 
-@pytest.mark.parametrize(("victim", "name"), [(0, "worker 0"), (1, "worker 1"), (3, "ps 0")])
-def test_a_killed_role_is_named_once_and_none_is_left(job, victim, name):
-    with started(job | ENDLESS | {"local_workers": 3, "num_ps": 1}) as run:
-        run.wait_for_step(2)
-        pids = run.worker_pids()
-        os.kill(pids[victim], signal.SIGKILL)
-        assert run.wait() == 1
-        assert f"lost {name} on" in only_error(run.log)
-    assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
-
-
 def test_a_signal_to_a_ps_saves_the_job(job):
     with started(job | ENDLESS | {"num_ps": 1}) as run:
         run.wait_for_step(2)
