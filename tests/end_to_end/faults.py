@@ -42,6 +42,7 @@ def assert_undisturbed(job, data, scratch, steps=None):
     """The folder is that of a lone worker's run. A run that was stopped is first finished."""
     folder = job["train_dir"]
     plain = SHAPE | SCHEDULE | {"data_dir": data, "display_every": 1}
+    plain["image_size"] = job.get("image_size")
     plain["num_batches"] = steps or last_step(folder) + 2
     if steps is None:
         train(plain | {"train_dir": folder})

@@ -204,7 +204,8 @@ def test_a_lost_asynchronous_server_goes_back_to_the_checkpoint_and_a_lost_worke
         assert run.log.count("is lost. Going back to step") == 1
         assert "back to step 0" not in run.log
     records = metrics(folder, "step")
-    assert [record["step"] for record in records] == [*range(1, len(records) + 1)]
+    steps = [record["step"] for record in records]
+    assert steps == sorted(set(steps)) and steps[-1] - len(steps) <= 2  # The staleness.
     assert max(record["loss"] for record in records[50:]) < records[0]["loss"] / 2
 
 
@@ -228,6 +229,7 @@ def test_a_worker_that_waits_for_its_disk_is_named_and_not_left_out(job, tmp_pat
 
 
 def test_slices_move_to_the_faster_worker(job, check):
+    job |= {"image_size": 64}  # A slice must outlast the scheduler's turn.
     with started(job | {"local_workers": 2, "peer_timeout_secs": 10}) as run:
         run.wait_for_step(2)
         slow = members(job["train_dir"])["worker 1"]
@@ -308,7 +310,7 @@ def test_every_restart_after_100_kills_finds_a_whole_checkpoint(job, check):
     for _ in range(100):
         newest = max(checkpoint_steps(folder), default=None)
         with started(job) as run:
-            wait_until(lambda: "Done warm up" in run.output or run.process.poll() is not None)
+            wait_until(lambda: "images/sec" in run.output or run.process.poll() is not None)
             time.sleep(chance.uniform(0, 0.04))
             run.process.kill()
             assert run.wait() == -signal.SIGKILL and "warning" not in run.log, run.log

@@ -138,7 +138,8 @@ def test_a_job_moves_to_other_hosts_while_it_runs(cluster, job, check):
     wait_for_steps(folder)
     stop(cluster, name)
     assert state(cluster, name) == "stopped"
-    assert {one["reason"] for one in metrics(folder, "membership")} == {"start", "join", "leave"}
+    changes = metrics(folder, "membership")
+    assert {one["reason"] for one in changes} == {"start", "join", "leave"}, str(changes)
     check()
 
 
