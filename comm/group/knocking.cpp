@@ -11,7 +11,8 @@ wire::Note Membership::own_knock() {
   Note knock = note(Note::KNOCK);
   *knock.mutable_caller() = self();
   knock.set_probed_job(now_ >= rests_until_ ? probed_ : 0);
-  knock.set_is_ready(self().is_ps() || (roster_ && ready_for_ == roster_->job()));
+  const bool is_briefed = self().is_ps() || (roster_ && ready_for_ == roster_->job());
+  knock.set_is_ready(is_briefed && !status_.wants_out());
   // A process that was started in another's place is the witness that breaks a tie.
   if (roster_) look_for_deaths();
   knock.mutable_status()->set_knows_of_death(status_.knows_of_death());

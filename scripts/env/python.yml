@@ -8,6 +8,9 @@ dependencies:
   - torchvision=*=cpu*
   - safetensors
   - tensorboard
+  - timm
+  - onnx
+  - onnxruntime=*=*cpu
   - pytest
   - ruff
   - mypy
