@@ -21,14 +21,25 @@ json = dependency('nlohmann_json', include_type: 'system')
 zlib = dependency('zlib', include_type: 'system')
 libarchive = dependency('libarchive', include_type: 'system')
 libjpeg = dependency('libjpeg', include_type: 'system')
-protobuf = dependency('protobuf-lite', include_type: 'system')
-protoc = find_program('protoc')
+protobuf = dependency('protobuf', include_type: 'system')
+protobuf_rule = {
+  'output': ['@BASENAME@.pb.cc', '@BASENAME@.pb.h'],
+  'command': [
+    find_program('sh'),
+    '-c',
+    'exec "$0" --proto_path="${1%/*}" --cpp_out="$2" "$1"',
+    find_program('protoc'),
+    '@INPUT@',
+    '@OUTDIR@',
+  ],
+}
 fs = import('fs')
 root = include_directories('.')
 
 # Under the sanitizers, compiling most code takes longer than running its tests.
 is_sanitized = get_option('b_sanitize') != 'none'
 unoptimized = is_sanitized ? ['optimization=0'] : []
+light = is_sanitized ? unoptimized : ['optimization=1']  # For code with no hot loop.
 
 subdir('base')
 subdir('kernels')
@@ -43,6 +54,8 @@ trainerd = executable(
   'daemon/main.cpp',
   dependencies: daemon,
   build_rpath: '$ORIGIN/../lib',
+  install: true,
+  install_rpath: '$ORIGIN/../lib',
   link_args: '-Wl,--disable-new-dtags',
 )
 
@@ -63,8 +76,27 @@ foreach major, cuda : cuda_builds
     cuda['kernels'],
     dependencies: [cuda['host_code'], cuda['libraries']],
     gnu_symbol_visibility: 'hidden',
+    install: true,
+    install_dir: 'lib',
     link_args: '-Wl,--exclude-libs,ALL',
   )
 endforeach
+
+custom_target(
+  output: 'trainerd.1',
+  command: [trainerd, 'manual'],
+  capture: true,
+  install: true,
+  install_dir: get_option('mandir') / 'man1',
+)
+data_folder = get_option('datadir')
+install_data(
+  'packaging/completion.bash',
+  rename: 'trainerd',
+  install_dir: data_folder / 'bash-completion/completions',
+)
+install_subdir('recipes', install_dir: data_folder / 'trainerd')
+install_subdir('docs', install_dir: data_folder / 'doc/trainerd')
+install_data('README.md', install_dir: data_folder / 'doc/trainerd')
 
 subdir('tests')

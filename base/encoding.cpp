@@ -1,4 +1,5 @@
 #include "base/encoding.h"
+#include "base/error.h"
 
 #include <iconv.h>
 
@@ -40,6 +41,27 @@ std::optional<std::string> plain_text(std::string bytes) {
   }
   bytes.resize(length);
   return bytes;
+}
+
+std::string with_plain_spaces(std::string text) {
+  using Swap = std::pair<std::string_view, std::string_view>;
+  for (const auto& [odd, plain] :
+       {Swap{"\u00A0", " "}, {"\u202F", " "}, {"\u200B", ""}, {"\uFEFF", ""}}) {
+    std::string swapped;
+    std::size_t from = 0;
+    for (std::size_t at = 0; (at = text.find(odd, from)) != text.npos; from = at + odd.size()) {
+      swapped.append(text, from, at - from).append(plain);
+    }
+    text = swapped.append(text, from);
+  }
+  return text;
+}
+
+std::string read_typed_text(const Path& path, Index most_bytes, std::string_view flag) try {
+  if (const auto text = plain_text(read_text(path, most_bytes))) return with_plain_spaces(*text);
+  throw BadInput("{}: {} is not text. Save it as UTF-8", flag, path.string());
+} catch (const Failure& failure) {
+  throw BadInput("{}: {}", flag, failure.what());
 }
 
 std::string as_utf8(std::string text) {

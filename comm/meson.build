@@ -1,13 +1,4 @@
-comm_messages = custom_target(
-  input: 'ps/ps.proto',
-  output: ['ps.pb.cc', 'ps.pb.h'],
-  command: [
-    protoc,
-    '--proto_path=' + meson.current_source_dir() / 'ps',
-    '--cpp_out=@OUTDIR@',
-    'ps.proto',
-  ],
-)
+comm_messages = custom_target(input: 'ps/ps.proto', kwargs: protobuf_rule)
 compiler.has_header('asio/version.hpp', required: true)
 
 comm = declare_dependency(

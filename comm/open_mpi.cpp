@@ -41,6 +41,8 @@ int count_of(std::size_t bytes, std::size_t element_bytes = 1) {
 
 }  // namespace
 
+void OpenMpi::check_library(const Path& prefix) { load_library(prefix); }
+
 OpenMpi::Handle OpenMpi::symbol(const char* name) const {
   Handle address = dlsym(library_, name);
   if (address == nullptr) throw Failure("{} lacks {}", kLibraryName, name);

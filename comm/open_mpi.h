@@ -17,6 +17,9 @@ class OpenMpi {
   OpenMpi(const OpenMpi&) = delete;
   OpenMpi& operator=(const OpenMpi&) = delete;
 
+  // Throws BadInput as the constructor would, but starts nothing.
+  static void check_library(const Path& prefix);
+
   int rank() const { return rank_; }
   int size() const { return size_; }
 

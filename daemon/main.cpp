@@ -9,6 +9,7 @@
 #include "daemon/report/console.h"
 #include "daemon/run/evaluation.h"
 #include "daemon/run/recovery.h"
+#include "daemon/tools/tools.h"
 
 namespace trainerd {
 namespace {
@@ -24,9 +25,7 @@ ExitStatus work(const Launcher& launcher, Joining& joining, const Settings& give
     together(exchange, [&] { check_gpu(given, local_rank); });
     return ExitStatus::done;
   }
-  std::unique_ptr<TrainFolder> folder;
-  Setup setup(launcher, exchange, given, folder);
-  evaluate(setup);
+  evaluate(launcher, exchange, given);
   return ExitStatus::done;
 }
 
@@ -43,7 +42,9 @@ ExitStatus run_job(const Launcher& launcher, Joining& joining, const Words& word
     return ExitStatus::done;
   }
   if (names_hosts(command.given)) return run_on_hosts(command.given);
-  if (const std::optional<ExitStatus> status = joining.join(command.given, words)) return *status;
+  if (const std::optional<ExitStatus> status =
+          joining.join(command.given, command.given.as_words()))
+    return *status;
   return work(launcher, joining, command.given);
 }
 
@@ -51,6 +52,7 @@ ExitStatus run_command(const Launcher& launcher, Joining& joining, const Words& 
   if (words.empty()) return run_job(launcher, joining, words);
   const Words rest(words.begin() + 1, words.end());
   if (const std::optional<ExitStatus> status = run_cluster_command(words[0], rest)) return *status;
+  if (const std::optional<ExitStatus> status = run_tool(launcher, words[0], rest)) return *status;
   if (words[0] != "data") return run_job(launcher, joining, words);
   joining.join_as_ranks();
   return run_data_command(launcher, joining.exchange(), rest);

@@ -1,22 +1,11 @@
 daemon_messages = []
 foreach message : ['node/node.proto', 'report/event.proto']
-  daemon_messages += custom_target(
-    input: message,
-    output: ['@BASENAME@.pb.cc', '@BASENAME@.pb.h'],
-    command: [
-      protoc,
-      '--proto_path=' + meson.current_source_dir() / fs.parent(message),
-      '--cpp_out=@OUTDIR@',
-      '@PLAINNAME@',
-    ],
-  )
+  daemon_messages += custom_target(input: message, kwargs: protobuf_rule)
 endforeach
 yaml = dependency('yaml-cpp', include_type: 'system')
 crypto = dependency('libcrypto', include_type: 'system')
 curl_headers = dependency('libcurl', include_type: 'system').partial_dependency(compile_args: true)
 compiler.has_header('CLI/App.hpp', required: true)
-
-light = is_sanitized ? unoptimized : ['optimization=1']  # There is no hot loop here.
 
 # What unit tests reach. The sanitized build compiles no more.
 daemon_parts = declare_dependency(
@@ -24,12 +13,21 @@ daemon_parts = declare_dependency(
     'daemon_parts',
     'sizing.cpp',
     'cluster/hosts.cpp',
+    'dialects/dialects.cpp',
+    'dialects/foreign_flags.cpp',
+    'dialects/paddle.cpp',
+    'dialects/paddle_config.cpp',
+    'dialects/paddle_pass.cpp',
+    'dialects/python_calls.cpp',
+    'dialects/summaries.cpp',
+    'dialects/tf.cpp',
     'folder/checkpoint.cpp',
     'folder/class_metadata.cpp',
     'folder/folder_lock.cpp',
     'folder/job_mark.cpp',
     'folder/train_folder.cpp',
     'job/command_line.cpp',
+    'job/design.cpp',
     'job/flag_file.cpp',
     'job/flag_value.cpp',
     'job/flags.cpp',
@@ -38,6 +36,7 @@ daemon_parts = declare_dependency(
     'job/recipe.cpp',
     'job/resume.cpp',
     'job/settings.cpp',
+    'job/validation.cpp',
     'launch/launcher.cpp',
     'launch/shares.cpp',
     'worker/balancer.cpp',
@@ -48,6 +47,7 @@ daemon_parts = declare_dependency(
     'worker/link.cpp',
     'worker/served_update.cpp',
     'worker/step_sum.cpp',
+    'worker/trace.cpp',
     'worker/worker.cpp',
     'worker/workload.cpp',
     dependencies: [models, data, comm],
@@ -61,6 +61,7 @@ daemon = declare_dependency(
     'daemon',
     'engine.cpp',
     'setup.cpp',
+    'setup_origin.cpp',
     'cluster/commands.cpp',
     'cluster/forwarding.cpp',
     'cluster/kubernetes.cpp',
@@ -78,6 +79,8 @@ daemon = declare_dependency(
     'data_commands/download.cpp',
     'data_commands/fetch.cpp',
     'data_commands/pack.cpp',
+    'dialects/paddle_report.cpp',
+    'dialects/summaries_report.cpp',
     'folder/saver.cpp',
     'gpu/decoding.cpp',
     'gpu/driver.cpp',
@@ -103,7 +106,13 @@ daemon = declare_dependency(
     'node/records.cpp',
     'node/relay.cpp',
     'node/serve.cpp',
+    'page/chart.cpp',
+    'page/history.cpp',
+    'page/html.cpp',
+    'page/page.cpp',
+    'page/verdict.cpp',
     'report/event_log.cpp',
+    'report/events.cpp',
     'report/metrics_log.cpp',
     'report/plain_report.cpp',
     'report/progress_bar.cpp',
@@ -116,11 +125,22 @@ daemon = declare_dependency(
     'run/replica.cpp',
     'run/rescue.cpp',
     'run/training.cpp',
+    'tools/checkup.cpp',
+    'tools/doctor.cpp',
+    'tools/export.cpp',
+    'tools/manual.cpp',
+    'tools/predict.cpp',
+    'tools/tools.cpp',
+    'tools/zoo_list.cpp',
+    'weights/classifier.cpp',
+    'weights/hub.cpp',
+    'weights/source.cpp',
+    'weights/trained_model.cpp',
     'worker/run_ahead.cpp',
     'worker/staged_reducer.cpp',
     'worker/stepper.cpp',
     daemon_messages,
-    dependencies: [daemon_parts, protobuf, crypto, curl_headers, yaml],
+    dependencies: [daemon_parts, protobuf, crypto, curl_headers, yaml, json],
     override_options: light,
   ),
   dependencies: daemon_parts,

@@ -3,7 +3,7 @@
 #include "daemon/engine.h"
 #include "daemon/folder/train_folder.h"
 #include "daemon/job/briefing.h"
-#include "models/safetensors.h"
+#include "daemon/weights/source.h"
 
 namespace trainerd {
 
@@ -53,8 +53,9 @@ class Setup {
   // A collective, at the start of each. The chief gets the folder.
   void regroup();
   // From `run`, or with none as at the very start.
-  void read_state(const std::optional<SavedRun>& run, std::span<float> state) const;
-  void restore_loss_scale(const std::optional<SavedRun>& run) const;
+  void read_state(const std::optional<SavedRun>& run, std::span<float> state);
+  // What a worker keeps beside its tensors.
+  void restore_counters(const std::optional<SavedRun>& run) const;
 
  private:
   void set_up_together();
@@ -64,7 +65,7 @@ class Setup {
   void find_saved_run();
   void take_over_folder();
   void inherit_settings();
-  void read_given_weights();
+  void open_given_weights();
   void open_data();
   void fit_to_data();
   void start_engine();
@@ -84,7 +85,8 @@ class Setup {
 
   Settings given_;
   Settings chosen_;  // What was given, inherited or chosen: all but the recipe and the defaults.
-  Metadata given_weights_;  // What --init_weights says of itself.
+  std::optional<WeightSource> weights_;  // On the chief, until they are read.
+  WeightFacts given_weights_;
   std::string build_;
   std::optional<Briefing> briefing_;
   int first_workers_;

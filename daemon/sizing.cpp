@@ -107,7 +107,7 @@ Index fitting_batch_size(const Workload& workload, MemoryRoom room) {
 }  // namespace
 
 Index pick_batch_size(const Workload& open, const MemoryRoom& room, double cores) {
-  Index size = open.job.zoo_entry->batch_size;
+  Index size = open.job.design.batch_size;
   const Index global = open.job.global_batch_size;
   if (global > 0) size = std::min(size, global);
   if (!open.job.is_benchmark() || open.job.deterministic) return size;

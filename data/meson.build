@@ -1,15 +1,6 @@
 data_messages = []
 foreach message : ['index.proto', 'formats/example.proto']
-  data_messages += custom_target(
-    input: message,
-    output: ['@BASENAME@.pb.cc', '@BASENAME@.pb.h'],
-    command: [
-      protoc,
-      '--proto_path=' + meson.current_source_dir() / fs.parent(message),
-      '--cpp_out=@OUTDIR@',
-      '@PLAINNAME@',
-    ],
-  )
+  data_messages += custom_target(input: message, kwargs: protobuf_rule)
 endforeach
 
 data_libraries = [
@@ -66,6 +57,7 @@ data = declare_dependency(
     'image/resize.cpp',
     'image/taps.cpp',
     'storage/disk_cache.cpp',
+    'storage/spill.cpp',
     'storage/storage.cpp',
     'storage/stream.cpp',
     'storage/unpacker.cpp',

@@ -137,7 +137,8 @@ Data open_data(const DataOptions& options, const Peers& peers) {
     const auto* set = std::get_if<IdxSet>(&finding);
     if (set == nullptr) return;
     const bool skips_training = options.use == Use::validation && options.validation_fraction == 0;
-    data = open_idx_data(*set, {options.classes, options.most_held_bytes, skips_training});
+    data = open_idx_data(
+        *set, {options.classes, options.most_held_bytes, skips_training, options.index_folder});
     arrange_splits(data, options);
   });
   auto* layout = std::get_if<Layout>(&finding);

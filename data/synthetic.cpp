@@ -42,6 +42,14 @@ class Noise final : public HeldDataset {
   std::uint64_t seed_;
 };
 
+class Blank final : public HeldDataset {
+ public:
+  Index size() const override { return 10'000; }
+  ImageShape shape() const override { return {1, 28, 28}; }
+  std::int32_t label(Index /*index*/) const override { return 0; }
+  void copy(Index /*index*/, Pixels pixels) const override { std::ranges::fill(pixels, 0xFF); }
+};
+
 }  // namespace
 
 Data make_synthetic_data(std::string_view mimics, ImageShape shape, Index classes,
@@ -57,6 +65,18 @@ Data make_synthetic_data(std::string_view mimics, ImageShape shape, Index classe
           .classes = ClassMap::numbered(classes),
           .fingerprint = fmt::format("synthetic {}", mimics),
           .common_shape = shape,
+          .is_held = true};
+}
+
+Data make_blank_data() {
+  const auto images = std::make_shared<Blank>();
+  return {.name = "blank images",
+          .format = "blank",
+          .training = images,
+          .validation = images,
+          .classes = ClassMap::numbered(10),
+          .fingerprint = "blank",
+          .common_shape = images->shape(),
           .is_held = true};
 }
 

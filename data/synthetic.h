@@ -11,4 +11,7 @@ namespace trainerd {
 Data make_synthetic_data(std::string_view mimics, ImageShape shape, Index classes,
                          std::uint64_t seed);
 
+// White images in the size of MNIST's, all with the label 0.
+Data make_blank_data();
+
 }  // namespace trainerd

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "kernels/kernel.h"
+#include "kernels/update.h"
 
 namespace trainerd {
 
@@ -49,6 +50,11 @@ class Backend {
                                   std::span<std::int64_t> totals, Alarm* misfit) const = 0;
   virtual void take_from_fixed_point(std::span<std::int64_t> totals,
                                      std::span<float> values) const = 0;
+  // The pieces and the sums are in the back end's memory too. A sum has a fixed order.
+  virtual void blend(std::span<const Blend> pieces, std::span<const float> source,
+                     std::span<float> target) const = 0;
+  virtual void sum_piece_squares(std::span<const Blend> pieces, std::span<const float> values,
+                                 std::span<double> sums) const = 0;
 
  private:
   virtual void copy_bytes(const void* from, void* to, std::size_t bytes) const = 0;

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/pixel_scaling.h"
 #include "kernels/backend.h"
 #include "kernels/jpeg_decoder.h"
 #include "kernels/precision.h"
@@ -28,8 +29,7 @@ class Recording {
 struct ImageImport {
   Shape source;
   Shape target;  // Other sides are resized as data/image/taps.h does it.
-  float scale = 1;
-  float offset = 0;
+  PixelScaling scaling;
 };
 
 // What a commit changes, in the device's memory.

@@ -20,6 +20,10 @@ class HostBackend : public Backend {
   void add_as_fixed_point(std::span<const float> values, float limit,
                           std::span<std::int64_t> totals, Alarm* misfit) const final;
   void take_from_fixed_point(std::span<std::int64_t> totals, std::span<float> values) const final;
+  void blend(std::span<const Blend> pieces, std::span<const float> source,
+             std::span<float> target) const final;
+  void sum_piece_squares(std::span<const Blend> pieces, std::span<const float> values,
+                         std::span<double> sums) const final;
 
  private:
   void copy_bytes(const void* from, void* to, std::size_t bytes) const final;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 #include <variant>
 
@@ -81,7 +82,11 @@ struct Dropout {
   bool inverted = true;
 };
 
-struct Relu {};
+struct Relu {
+  float ceiling = INFINITY;
+
+  bool is_capped() const { return ceiling < INFINITY; }
+};
 struct Add {};
 struct Concat {};  // Along the channels.
 // Gives each sample's loss. Targets come with the slice.

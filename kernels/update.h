@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "base/index.h"
@@ -44,6 +45,19 @@ struct Update {
   }
 };
 
+// For a stretch of two flat buffers: target = own * target + other * source, kept within the limit.
+struct Blend {
+  Range range;
+  float own = 1;
+  float other = 0;
+  float limit = INFINITY;
+
+  constexpr float of(float target, float source) const {
+    const float value = own * target + other * source;
+    return value > limit ? limit : value < -limit ? -limit : value;
+  }
+};
+
 // Each tensor of the flat state starts on a multiple of this many floats.
 constexpr Index kGrainLength = 16;
 
@@ -62,7 +76,8 @@ struct Commit {
   Update update;  // Its numbers only.
   float gradient_factor = 1;
   double statistics_decay = 0;
-  double lone_share = 0;  // The fraction of the batch that was in slices of one sample.
+  double lone_share = 0;      // The fraction of the batch that was in slices of one sample.
+  double scheduled_rate = 0;  // Without Adam's bias correction.
 
   constexpr float weight_decay(Treatment treatment) const {
     return treatment == Treatment::learn_with_decay ? update.weight_decay : 0;

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "kernels/update.h"
 
 namespace trainerd {
 namespace {
@@ -22,10 +21,10 @@ Init constant(double value) { return {Init::Kind::constant, value}; }
 
 }  // namespace
 
-ModelBuilder::ModelBuilder(std::string name, Shape input, bool with_dropout)
-    : with_dropout_(with_dropout) {
+ModelBuilder::ModelBuilder(std::string name, const ModelOptions& options, bool names_layers)
+    : options_(options), names_layers_(names_layers) {
   model_.name = std::move(name);
-  model_.shapes.push_back(input.with_samples(1));
+  model_.shapes.push_back(options.input.with_samples(1));
 }
 
 Window ModelBuilder::window(Value input, const WindowShape& window) const {
@@ -41,6 +40,7 @@ Node& ModelBuilder::add_node(const std::string& name, const Op& op, std::vector<
   try {
     model_.shapes.push_back(output_shape(op, shapes));
   } catch (const BadInput& error) {
+    if (!names_layers_) throw;
     throw BadInput("{}, layer {} ({}): {}", model_.name, output, name, error.what());
   }
   return model_.nodes.emplace_back(Node{name, op, std::move(inputs), output});
@@ -105,10 +105,14 @@ Value ModelBuilder::global_average(Value input) {
 }
 
 Value ModelBuilder::dropout(Value input, const Dropout& op) {
-  return with_dropout_ ? add_node("dropout", op, {input}).output : input;
+  if (!options_.with_dropout) return input;
+  return add_node("dropout", Dropout{options_.dropout_rate.value_or(op.rate), op.inverted}, {input})
+      .output;
 }
 
-Value ModelBuilder::relu(Value input) { return add_node("relu", Relu{}, {input}).output; }
+Value ModelBuilder::relu(Value input, const Relu& op) {
+  return add_node("relu", op, {input}).output;
+}
 Value ModelBuilder::add(Value a, Value b) { return add_node("add", Add{}, {a, b}).output; }
 
 Value ModelBuilder::concat(std::vector<Value> inputs) {
@@ -117,17 +121,7 @@ Value ModelBuilder::concat(std::vector<Value> inputs) {
 
 Model ModelBuilder::finish(Value logits) {
   add_node("loss", SoftmaxCrossEntropy{}, {logits});
-  const auto lay_out = [&](auto belongs) {
-    for (Tensor& tensor : model_.tensors) {
-      if (!belongs(tensor)) continue;
-      tensor.offset = model_.size;
-      model_.size += round_up(tensor.size(), kGrainLength);
-    }
-    return model_.size;
-  };
-  model_.learned_size = lay_out([](const Tensor& t) { return t.is_learned(); });
-  model_.summed_size = lay_out([](const Tensor& t) { return t.role == Role::statistic; });
-  lay_out([](const Tensor& t) { return t.role == Role::constant; });
+  model_.lay_out();
   return std::move(model_);
 }
 

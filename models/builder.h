@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/model.h"
+#include "models/zoo.h"
 
 namespace trainerd {
 
@@ -25,7 +25,7 @@ struct WindowShape {
 // Builds a model layer by layer. A layer that does not fit its input is a BadInput with its name.
 class ModelBuilder {
  public:
-  ModelBuilder(std::string name, Shape input, bool with_dropout = true);
+  ModelBuilder(std::string name, const ModelOptions& options, bool names_layers = true);
 
   Shape shape(Value value) const { return model_.shapes[value]; }
   Window window(Value input, const WindowShape& window) const;
@@ -37,7 +37,7 @@ class ModelBuilder {
   Value average_pool(Value input, const WindowShape& shape);
   Value global_average(Value input);
   Value dropout(Value input, const Dropout& op);
-  Value relu(Value input);
+  Value relu(Value input, const Relu& op = {});
   Value add(Value a, Value b);
   Value concat(std::vector<Value> inputs);
 
@@ -50,7 +50,8 @@ class ModelBuilder {
   void add_weight_and_bias(Node& node, std::vector<Index> dims, bool bias, const WeightInit& init);
 
   Model model_;
-  bool with_dropout_;
+  ModelOptions options_;
+  bool names_layers_;
 };
 
 }  // namespace trainerd

@@ -13,7 +13,8 @@ std::optional<Op> merged(Op first, const Op& second) {
     norm->add = true;
     return first;
   }
-  if (!std::holds_alternative<Relu>(second)) return std::nullopt;
+  const auto* relu = std::get_if<Relu>(&second);
+  if (relu == nullptr || relu->is_capped()) return std::nullopt;
   return std::visit(
       [](auto op) -> std::optional<Op> {
         if constexpr (requires { op.relu; }) {
@@ -39,7 +40,8 @@ Model fuse(Model model, const Backend& backend) {
     for (const Value input : std::vector(node.inputs)) {
       const auto writer = std::find_if(fused.begin(), fused.end(),
                                        [&](const Node& other) { return other.output == input; });
-      if (writer == fused.end() || readers[input] != 1) continue;
+      if (writer == fused.end() || readers[input] != 1 || writer->is_frozen != node.is_frozen)
+        continue;
       const std::optional<Op> op = merged(writer->op, node.op);
       if (!op || backend.why_unsupported(*op)) continue;
       // The merged node takes the later one's place, where its other input is ready too.

@@ -51,6 +51,8 @@ struct Node {
   std::optional<Index> bias{};
   std::optional<Index> running_mean{};
   std::optional<Index> running_variance{};
+
+  bool is_frozen = false;  // Nothing in it or before it learns.
 };
 
 // A model is data: nodes in an order that can be run, ending in the loss.
@@ -71,6 +73,11 @@ struct Model {
   Index size = 0;
 
   Shape input() const { return shapes[kImages]; }
+  Index classes() const { return shapes[nodes.back().inputs[0]].c; }
+  // The last layer that has weights.
+  const Node& head() const;
+  // Places the tensors by their roles.
+  void lay_out();
   Index parameter_count() const;
   // Of the convolutions and dense layers, forward and backward, for one sample.
   double training_flops() const;

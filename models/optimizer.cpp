@@ -52,7 +52,7 @@ Optimizer::Optimizer(const Model& model, const OptimizerOptions& options)
   // Fusion reorders the nodes, but not their tensors.
   std::map<Index, Treatment> statistics;
   for (const Node& node : model.nodes) {
-    if (!node.running_mean) continue;
+    if (!node.running_mean || node.is_frozen) continue;
     const bool has_one_pixel = model.shapes[node.output].pixels() == 1;
     statistics[*node.running_mean] = statistics[*node.running_variance] =
         has_one_pixel ? Treatment::average_of_one_pixel : Treatment::average;
@@ -70,13 +70,17 @@ void Optimizer::reset_slots(std::span<float> state) const {
     const std::span<float> values = part(state, slot_range(slot));
     std::fill(values.begin(), values.end(), slots_[slot].start);
   }
+  if (options_.average_decay > 0) std::copy_n(state.begin(), model_.size, result_in(state).begin());
 }
 
 Commit Optimizer::commit_at(Index step, double rate, double lone_share) const {
   const auto count = static_cast<double>(step + 1);
+  const double scheduled_rate = rate;
+  double epsilon = options_.epsilon;
   if (options_.rule == UpdateRule::adam) {
-    rate *=
-        std::sqrt(1 - std::pow(options_.decay, count)) / (1 - std::pow(options_.momentum, count));
+    const double correction = std::sqrt(1 - std::pow(options_.decay, count));
+    rate *= correction / (1 - std::pow(options_.momentum, count));
+    if (options_.decouples_decay) epsilon *= correction;  // AdamW is PyTorch's.
   }
   // A decay of 0.999 would remember its arbitrary start for thousands of steps, so a long memory
   // is reached gradually: it spans a tenth of the steps so far.
@@ -86,9 +90,10 @@ Commit Optimizer::commit_at(Index step, double rate, double lone_share) const {
                      .weight_decay = static_cast<float>(options_.weight_decay),
                      .momentum = static_cast<float>(options_.momentum),
                      .decay = static_cast<float>(options_.decay),
-                     .epsilon = static_cast<float>(options_.epsilon)},
+                     .epsilon = static_cast<float>(epsilon)},
           .statistics_decay = std::min<double>(model_.statistics_decay, grown),
-          .lone_share = lone_share};
+          .lone_share = lone_share,
+          .scheduled_rate = scheduled_rate};
 }
 
 std::vector<Treatment> Optimizer::treatments() const {

@@ -11,6 +11,19 @@ struct OptimizerOptions {
   double momentum = 0;  // Adam's beta 1.
   double decay = 0;     // Adam's beta 2.
   double epsilon = 0;
+
+  // These are the work of models/stages.h. 0 is off.
+  bool decouples_decay = false;  // AdamW.
+  double trust = 0;              // LARS.
+  double clip_value = 0;
+  double clip_norm = 0;
+  double average_decay = 0;
+
+  bool has_stages() const {
+    return decouples_decay || trust + clip_value + clip_norm + average_decay > 0;
+  }
+  // Otherwise the decay stands for no term of the loss.
+  bool has_l2_term() const { return weight_decay != 0 && !decouples_decay && trust == 0; }
 };
 
 // A per-parameter array that a rule keeps between steps.
@@ -21,14 +34,21 @@ struct Slot {
 std::vector<Slot> slots_of(UpdateRule rule);
 
 // Says how a step changes a model's state. That state is one flat buffer: the model's tensors, then
-// each slot, laid out like the learned tensors.
+// each slot, laid out like the learned tensors, and then any average of the model's tensors.
 class Optimizer {
  public:
   Optimizer(const Model& model, const OptimizerOptions& options);
 
-  Index state_size() const { return slot_range(std::ssize(slots_)).begin; }
+  const OptimizerOptions& options() const { return options_; }
+  Index state_size() const { return slots_end() + (options_.average_decay > 0 ? model_.size : 0); }
+  // The tensors that a run validates and gives: the average, where it keeps one.
+  template <class T>
+  std::span<T> result_in(std::span<T> state) const {
+    return state.subspan(options_.average_decay > 0 ? slots_end() : 0, model_.size);
+  }
   const std::vector<Slot>& slots() const { return slots_; }
   Range slot_range(Index slot) const;
+  // The tensors must be in place, since the average starts from them.
   void reset_slots(std::span<float> state) const;
 
   // For step number `step`, counted from 0.
@@ -47,6 +67,8 @@ class Optimizer {
     Range range;
     Treatment treatment;
   };
+
+  Index slots_end() const { return slot_range(std::ssize(slots_)).begin; }
 
   const Model& model_;
   OptimizerOptions options_;

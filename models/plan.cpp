@@ -17,8 +17,10 @@ class Planner {
         values_(model.shapes.size(), kNoBuffer),
         gradients_(model.shapes.size(), kNoBuffer),
         second_gradients_(model.shapes.size(), kNoBuffer),
-        takes_second_gradient_(model.shapes.size()) {
+        takes_second_gradient_(model.shapes.size()),
+        wants_gradient_(model.shapes.size()) {
     plan_.samples = samples;
+    for (const Node& node : model.nodes) wants_gradient_[node.output] = !node.is_frozen;
   }
 
   Plan run() && {
@@ -32,7 +34,7 @@ class Planner {
         if (tensor.is_learned()) awaited_.insert(end_of(tensor));
       }
       for (Index node = std::ssize(model_.nodes) - 1; node >= 0; --node, ++now_) {
-        plan_backward(node);
+        if (!model_.nodes[node].is_frozen) plan_backward(node);
       }
     }
     plan_.arena_bytes = pack(plan_.buffers);
@@ -56,9 +58,9 @@ class Planner {
     return buffer;
   }
 
-  // Nobody wants the images' gradient, and the layers that would pay much for it can leave it out.
-  static bool skips_input_gradient(const Node& node) {
-    return node.inputs[0] == kImages &&
+  // The layers that would pay much for a gradient that nobody wants can leave it out.
+  bool skips_input_gradient(const Node& node) const {
+    return !wants_gradient_[node.inputs[0]] &&
            (std::holds_alternative<Conv>(node.op) || std::holds_alternative<Dense>(node.op));
   }
 
@@ -67,7 +69,9 @@ class Planner {
     if (const auto reason = backend_.why_unsupported(node.op)) {
       throw BadInput("{}, layer {} ({}): {}", model_.name, node.output, node.name, *reason);
     }
-    KernelSpec spec{node.op,    {}, shape_of(node.output), training_, !skips_input_gradient(node),
+    // A frozen batch norm keeps its statistics, but dropout still drops.
+    const bool trains = training_ && (!node.is_frozen || std::holds_alternative<Dropout>(node.op));
+    KernelSpec spec{node.op,    {}, shape_of(node.output), trains, !skips_input_gradient(node),
                     node.output};
     Task task{index};
     for (const Value input : node.inputs) {
@@ -97,7 +101,7 @@ class Planner {
     for (const Value input : node.inputs) {
       const BufferId gradient = skips_input_gradient(node) ? kNoBuffer : create_like(input);
       task.input_gradients.push_back(gradient);
-      if (input == kImages) continue;
+      if (!wants_gradient_[input]) continue;
       if (gradients_[input] == kNoBuffer) {
         gradients_[input] = gradient;
       } else if (takes_second_gradient_[input] && second_gradients_[input] == kNoBuffer) {
@@ -122,6 +126,7 @@ class Planner {
   std::vector<BufferId> gradients_;
   std::vector<BufferId> second_gradients_;
   std::vector<bool> takes_second_gradient_;
+  std::vector<bool> wants_gradient_;
   std::set<Index> awaited_;  // Where the tensors end whose gradients are still to come.
 };
 

@@ -15,7 +15,8 @@ Score Score::of(std::span<const Target> targets, std::span<const float> losses,
 }
 
 Program::Program(const Model& model, const Backend& backend, Plan plan, const ProgramMemory& memory)
-    : backend_(backend),
+    : model_(model),
+      backend_(backend),
       plan_(std::move(plan)),
       input_(model.input().with_samples(plan_.samples)),
       arena_(memory.arena) {
@@ -62,6 +63,7 @@ void Program::forward(const SliceContext& slice, std::span<float> losses) {
   slice_ = slice;
   for (std::size_t i = 0; i < forward_.size(); ++i) {
     plan_.kernels[plan_.forward[i].node]->forward(forward_[i], slice_);
+    if (observer) observer(model_.nodes[plan_.forward[i].node], forward_[i].output);
   }
   backend_.copy(floats(plan_.losses), losses);
 }
@@ -75,6 +77,7 @@ void Program::backward(std::span<const float> sample_weights,
     for (const Task::Merge& merge : task.merges) {
       backend_.add_tensor(floats(merge.from), floats(merge.into));
     }
+    if (observer) observer(model_.nodes[task.node], nullptr);
     on_complete(task.complete_from);
   }
 }

@@ -42,6 +42,10 @@ class Program {
   // Where the forward pass takes its input from, in the back end's layout.
   float* images() const { return floats(plan_.images).data(); }
 
+  // Called after each kernel. After a forward one, `output` holds its result.
+  using Observer = std::function<void(const Node& node, const float* output)>;
+  Observer observer;
+
   // Copies each sample's loss to `losses`.
   void forward(const SliceContext& slice, std::span<float> losses);
   // Differentiates the last forward pass's losses, weighted sample by sample. Calls
@@ -53,6 +57,7 @@ class Program {
   Operands bind(const Model& model, const Task& task, const ProgramMemory& memory) const;
   std::span<float> floats(BufferId buffer) const;
 
+  const Model& model_;
   const Backend& backend_;
   Plan plan_;
   Shape input_;

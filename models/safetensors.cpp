@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -15,6 +16,15 @@ static_assert(std::endian::native == std::endian::little);
 constexpr Index kLengthBytes = 8;
 constexpr Index kMostHeaderBytes = Index{16} << 20;
 constexpr const char* kMetadataKey = "__metadata__";
+
+float from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+float from_fp16(std::uint16_t bits) {
+  const int exponent = bits >> 10 & 0x1F;
+  const auto digits = static_cast<float>((bits & 0x3FF) | (exponent > 0 ? 0x400 : 0));
+  const float value = exponent == 0x1F ? INFINITY : std::ldexp(digits, std::max(exponent, 1) - 25);
+  return bits >> 15 == 0 ? value : -value;
+}
 
 File open_as_input(const Path& path) {
   try {
@@ -114,14 +124,18 @@ void SafetensorsReader::read(const std::string& name, const std::vector<Index>& 
                              std::span<float> values) {
   const Entry* entry = find(name);
   if (entry == nullptr) throw BadInput("{} lacks the model's tensor {}", path().string(), name);
-  if (entry->dims != dims || entry->type != "F32") {
+  const bool is_half = entry->type == "F16" || entry->type == "BF16";
+  if (entry->dims != dims || (entry->type != "F32" && !is_half)) {
     throw BadInput("{} has {} as {} [{}], but the model needs F32 [{}]", path().string(), name,
                    entry->type, join(entry->dims, ", "), join(dims, ", "));
   }
-  if (entry->bytes.size() != static_cast<Index>(values.size_bytes())) {
+  if (entry->bytes.size() != std::ssize(values) * (is_half ? 2 : kFloatBytes)) {
     refuse(fmt::format("the length of {} disagrees with its shape", name));
   }
-  read_bytes(entry->bytes.begin, std::as_writable_bytes(values));
+  if (!is_half) return read_bytes(entry->bytes.begin, std::as_writable_bytes(values));
+  std::vector<std::uint16_t> halves(values.size());
+  read_bytes(entry->bytes.begin, std::as_writable_bytes(std::span(halves)));
+  std::ranges::transform(halves, values.begin(), entry->type == "F16" ? from_fp16 : from_bf16);
 }
 
 }  // namespace trainerd

@@ -173,40 +173,33 @@ std::vector<ClusterCommand> commands() {
   };
 }
 
-// A word that is no flag and no flag's value.
-std::string take_id(std::vector<std::string>& words) {
-  for (auto word = words.begin(); word != words.end(); ++word) {
-    if (!word->starts_with('-')) {
-      std::string id = *word;
-      words.erase(word);
-      return id;
-    }
-    const Flag* flag =
-        find_flag(word->substr(std::min(word->find_first_not_of('-'), word->size())));
-    const bool takes_next =
-        *word == "--flagfile" || (flag != nullptr && flag->type.kind != Flag::Type::Kind::boolean);
-    if (takes_next && word + 1 != words.end()) ++word;
-  }
-  return "";
+Usage usage_of(const ClusterCommand& command) {
+  const auto takes = [command](const Flag& flag) {
+    const bool is_of_job =
+        is_for_training(flag) && (flag.scope != Flag::Scope::launch ||
+                                  is_among(flag.name, {"local_workers", "num_gpus", "num_ps"}));
+    return (command.takes_job_flags && is_of_job) ||
+           std::ranges::count(command.flags, flag.name) > 0;
+  };
+  return {fmt::format("trainerd {}{}", command.name, command.takes_id ? " [JOB]" : ""),
+          command.summary, fmt::format("Example:\n  {}", command.example), takes,
+          command.takes_id ? 1U : 0U};
 }
 
 }  // namespace
 
+std::vector<Usage> cluster_usages() {
+  std::vector<Usage> usages;
+  std::ranges::transform(commands(), std::back_inserter(usages), usage_of);
+  return usages;
+}
+
 std::optional<ExitStatus> run_cluster_command(const std::string& name,
-                                              std::vector<std::string> words) {
+                                              const std::vector<std::string>& words) {
   for (const ClusterCommand& command : commands()) {
     if (name != command.name) continue;
-    const auto takes = [&](const Flag& flag) {
-      const bool is_of_job =
-          is_for_training(flag) && (flag.scope != Flag::Scope::launch ||
-                                    is_among(flag.name, {"local_workers", "num_gpus", "num_ps"}));
-      return (command.takes_job_flags && is_of_job) ||
-             std::count(command.flags.begin(), command.flags.end(), flag.name) > 0;
-    };
-    const std::string id = command.takes_id ? take_id(words) : "";
-    const Command parsed = parse_command_line(
-        words, {fmt::format("trainerd {}{}", name, command.takes_id ? " [JOB]" : ""),
-                command.summary, fmt::format("Example:\n  {}", command.example), takes});
+    const Command parsed = parse_command_line(words, usage_of(command));
+    const std::string id = parsed.operands.empty() ? "" : parsed.operands[0];
     print_now(parsed.answer);
     if (name != "serve" && name != "submit") release_stop_signals();
     return parsed.answer.empty() ? command.run(parsed.given, id) : ExitStatus::done;

@@ -3,13 +3,16 @@
 #include <vector>
 
 #include "base/error.h"
+#include "daemon/job/command_line.h"
 #include "daemon/job/settings.h"
 
 namespace trainerd {
 
 // serve, submit, status, logs, stop, resize, slurm and k8s. Nothing for another name.
 std::optional<ExitStatus> run_cluster_command(const std::string& name,
-                                              std::vector<std::string> words);
+                                              const std::vector<std::string>& words);
+
+std::vector<Usage> cluster_usages();
 
 inline bool names_hosts(const Settings& given) {
   return given.has("hosts") || given.has("hostfile");

@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "comm/rpc/address.h"
+#include "daemon/job/design.h"
 #include "daemon/job/job.h"
 #include "daemon/job/recipe.h"
 
@@ -16,7 +17,7 @@ void check_job_flags(const Settings& given) {
   }
   PortRange::parse(given.text("port_range"));
   // The train folder may have the rest.
-  if (given.has("model") && given.has("train_dir")) zoo_entry(given.text("model"));
+  if (given.has("model") && given.has("train_dir")) design_in(given);
   if (given.has("train_dir") || given.has("init_weights")) return;
   Job::from(with_recipe(given).over(Settings::defaults()));
 }
@@ -26,13 +27,6 @@ Settings forwarded_flags(const Settings& given) {
     return is_for_training(flag) && (flag.scope != Flag::Scope::launch ||
                                      is_among(flag.name, {"num_gpus", "local_workers"}));
   });
-}
-
-std::vector<std::string> as_words(const Settings& flags) {
-  std::vector<std::string> words;
-  for (const auto& [name, value] : flags.values())
-    words.push_back(fmt::format("--{}={}", name, value));
-  return words;
 }
 
 std::map<std::string, std::string> named_variables(const Settings& given) {

@@ -11,7 +11,6 @@ void check_job_flags(const Settings& given);
 
 // Without those that say where to run it. Paths are absolute already.
 Settings forwarded_flags(const Settings& given);
-std::vector<std::string> as_words(const Settings& flags);
 
 // By --env. Throws BadInput.
 std::map<std::string, std::string> named_variables(const Settings& given);

@@ -209,7 +209,7 @@ class Manifests {
   // A TFJob's operator tells each pod its place in TF_CONFIG.
   Json arguments(const std::string& role) const {
     Json words = Json::array();
-    for (const std::string& word : as_words(forwarded_flags(given_)))
+    for (const std::string& word : forwarded_flags(given_).as_words())
       words.push_back(as_text(word));
     if (gpus_ == 0 && !given_.has("device")) words.push_back("--device=cpu");
     if (is_tfjob_) return words;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "daemon/job/design.h"
 #include "daemon/job/recipe.h"
 #include "daemon/sizing.h"
 #include "data/synthetic.h"
@@ -25,7 +26,7 @@ Index with_margin(Index bytes) { return round_up(ceil_div(bytes + bytes / 4, kMi
 
 RoleNeeds RoleNeeds::of(const Settings& given, Index workers, bool is_on_gpu) {
   Job job = Job::from(with_recipe(given).over(Settings::defaults()));
-  const ZooEntry& entry = *job.zoo_entry;
+  const Design& entry = job.design;
   if (job.batch_size == 0) job.batch_size = entry.batch_size;
   if (job.global_batch_size == 0) job.global_batch_size = job.batch_size * workers;
   const Index side =
@@ -33,8 +34,8 @@ RoleNeeds RoleNeeds::of(const Settings& given, Index workers, bool is_on_gpu) {
   const ImageShape shape{entry.input.c, side, side};
   const Data data = make_synthetic_data(entry.home_dataset, shape, job.classes, job.seed);
   const std::unique_ptr<HostBackend> backend = make_cpu_backend({1, job.deterministic});
-  const Model model = fuse(
-      entry.build(entry.name, {{1, shape.channels, side, side}, data.classes.size()}), *backend);
+  const Model model =
+      fuse(model_in(given, {1, shape.channels, side, side}, data.classes.size()), *backend);
   const Workload workload{job, model, *backend, data, shape, static_cast<int>(workers), is_on_gpu};
 
   const Index arena = is_on_gpu ? 0 : arena_bytes(workload.make_plans({}));
@@ -49,7 +50,8 @@ RoleNeeds RoleNeeds::of(const Settings& given, Index workers, bool is_on_gpu) {
   const Index cores = is_on_gpu ? (job.is_benchmark() ? 2 : kDecodingCores)
                                 : std::clamp<Index>(to_compute, 1, kMostCores);
   return {job.threads > 0 ? job.threads : cores, with_margin(bytes),
-          with_margin(kBaseBytes + held / std::max<Index>(ps_count, 1))};
+          with_margin(kBaseBytes + held / std::max<Index>(ps_count, 1)), workload.host_bytes(arena),
+          workload.state_bytes()};
 }
 
 }  // namespace trainerd

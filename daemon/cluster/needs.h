@@ -10,6 +10,8 @@ struct RoleNeeds {
   Index worker_cores;
   Index worker_mib;
   Index ps_mib;
+  Index least_worker_bytes;  // With no margin and no data.
+  Index checkpoint_bytes;
 
   // Throws BadInput.
   static RoleNeeds of(const Settings& given, Index workers, bool is_on_gpu);

@@ -49,9 +49,13 @@ void NodeLink::connect() {
     target_.addresses.clear();
   }
   const PortRange ports = PortRange::parse(client_.given.text("port_range"));
-  const TunnelOptions options{is_here ? "" : name(), target_.ssh_command,
-                              ports.first > 0 ? fmt::format("{}-{}", ports.first, ports.last) : "",
-                              target_.is_for_job, client_.keyring.own};
+  const TunnelOptions options{
+      is_here ? "" : name(),
+      target_.ssh_command,
+      {"relay", ports.first > 0 ? fmt::format("--port_range={}-{}", ports.first, ports.last)
+                                : "--port_range="},
+      target_.is_for_job,
+      client_.keyring.own};
   for (bool is_last = false; !line_; is_last = true) {
     tunnel_ = std::make_unique<Tunnel>(options);
     try {

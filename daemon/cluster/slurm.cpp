@@ -156,7 +156,7 @@ std::string slurm_script(const Settings& given) {
   script +=
       fmt::format("\nsrun --mpi=none --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"{} {}",
                   flags.has("num_ps") ? " --distribution=cyclic" : "", shell_quoted(own_program()));
-  for (const std::string& word : as_words(flags)) script += " \\\n  " + shell_quoted(word);
+  for (const std::string& word : flags.as_words()) script += " \\\n  " + shell_quoted(word);
   return script + " &\n" + kWaiting;
 }
 

@@ -29,14 +29,16 @@ std::string script_for(const TunnelOptions& options) {
       R"(mkdir -p "${{d%/*}}" && t=$(mktemp -d "$d.XXXXXX") || exit; echo; echo {1}; read -r n; )"
       R"(head -c "$n" | tar -xmf - -C "$t" && chmod u+x "$t/bin/trainerd" && )"
       R"({{ mv -T "$t" "$d" 2>/dev/null; }}; rm -rf "$t"; [ -d "$d" ] || exit; fi; )"
-      R"(exec "$d/bin/trainerd" relay --port_range={2})",
-      own_build(), kWantsProgram, options.port_range);
+      R"(exec "$d/bin/trainerd" {2})",
+      own_build(), kWantsProgram, join(options.words, " "));
 }
 
 std::vector<std::string> command_for(const TunnelOptions& options) {
   if (options.host.empty()) {
     if (options.installs_here) return {"sh", "-c", script_for(options)};
-    return {own_program(), "relay", "--port_range=" + options.port_range};
+    std::vector<std::string> words = options.words;
+    words.insert(words.begin(), own_program());
+    return words;
   }
   const std::string ssh = options.ssh_command.empty()
                               ? "ssh -T -o BatchMode=yes -o ConnectTimeout=5"

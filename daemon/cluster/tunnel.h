@@ -7,13 +7,13 @@ namespace trainerd {
 struct TunnelOptions {
   std::string host;  // Empty for this one.
   std::string ssh_command;
-  std::string port_range;      // For a daemon that has to be started.
-  bool installs_here = false;  // A job runs from a copy, which a new build does not replace.
+  std::vector<std::string> words;  // For trainerd there. They need no quoting.
+  bool installs_here = false;      // A job runs from a copy, which a new build does not replace.
   std::string token{};
 };
 
-// A socket that leads to a host's daemon, through the user's own ssh. On the way the host gets this
-// build of the program if it lacks it, and a daemon if none runs.
+// A socket that leads to a trainerd on a host, through the user's own ssh. On the way the host gets
+// this build of the program if it lacks it.
 class Tunnel {
  public:
   // Throws BadInput with the cause.

@@ -31,7 +31,7 @@ Timing time_loader(const OpenedData& opened, SliceShare share, Index global_batc
   const Index most = std::min(share.slice_size, data->size());
   std::vector<std::uint8_t> pixels(most * opened.shape.size());
   std::vector<Target> targets(most);
-  Planes planes({opened.shape, opened.shape, most, 1 / 127.5F, -1});
+  Planes planes({opened.shape, opened.shape, most, PixelScaling::uniform(1 / 127.5F, -1)});
   BadRecords bad_records(opened.data.flaws);
 
   const Epochs epochs{data->size(), global_batch_size};

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "comm/agree.h"
 #include "daemon/job/command_line.h"
+#include "daemon/job/design.h"
 #include "daemon/job/opening.h"
 #include "daemon/launch/machine.h"
 #include "daemon/launch/signals.h"
@@ -84,7 +85,7 @@ Command parse(const std::string& name, const std::string& subject, std::vector<s
   if (name == "pack" && !command.given.has("output_dir")) {
     throw BadInput("`trainerd data pack` needs --output_dir");
   }
-  if (command.given.has("model")) zoo_entry(command.given.text("model"));
+  if (command.given.has("model")) design_in(command.given);
   return command;
 }
 
@@ -94,11 +95,19 @@ OpenedData::OpenedData(const Settings& given, Exchange& exchange) {
   DataOptions options = InputOptions::from(given).data;
   options.use = DataOptions::Use::inspection;
   data = open_together(options, exchange);
-  const ZooEntry& entry = zoo_entry(given.has("model") ? given.text("model") : "resnet50");
+  const Design entry = given.has("model") ? design_in(given) : zoo_entry("resnet50");
   settings = given.over(choices_for(data, given, entry.input.h, entry.smallest_side));
   input = InputOptions::from(settings);
   shape = loaded_shape(data, settings, entry.smallest_side);
   batch_size = given.has("batch_size") ? given.integer("batch_size") : entry.batch_size;
+}
+
+std::vector<Usage> data_usages() {
+  std::vector<Usage> usages;
+  for (const char* name : {"fetch", "pack", "check", "bench"}) {
+    if (const std::optional<Usage> usage = usage_of(name)) usages.push_back(*usage);
+  }
+  return usages;
 }
 
 ExitStatus run_data_command(const Launcher& launcher, Exchange& exchange,

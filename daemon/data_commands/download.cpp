@@ -120,7 +120,7 @@ class Attempt {
 
 }  // namespace
 
-void download(const std::string& url, const Path& part, Index most_bytes) {
+void download(const std::string& url, const Path& part, Index most_bytes, std::string_view advice) {
   File file = File::for_appending(part);
   Index furthest = file.size();
   for (int fruitless = 0;;) {
@@ -132,10 +132,7 @@ void download(const std::string& url, const Path& part, Index most_bytes) {
     const std::string reason = attempt->reason();
     if (!starts_anew && (!attempt->may_pass() || fruitless >= kMostFruitlessAttempts)) {
       if (file.size() == 0) std::filesystem::remove(part);
-      throw Failure(
-          "cannot download {}: {}. --mirror names another place, and the same command goes on from "
-          "here",
-          url, reason);
+      throw Failure("cannot download {}: {}. {}", url, reason, advice);
     }
     attempt.reset();
     if (starts_anew) {
@@ -146,5 +143,7 @@ void download(const std::string& url, const Path& part, Index most_bytes) {
     }
   }
 }
+
+void check_downloader() { find_function("curl_easy_init"); }
 
 }  // namespace trainerd

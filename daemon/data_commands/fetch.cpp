@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "daemon/data_commands/commands.h"
 #include "daemon/data_commands/download.h"
@@ -81,16 +82,15 @@ void fetch_file(const RemoteFile& remote, const std::string& home, const Path& f
   const std::string url = fmt::format("{}/{}", home, remote.name);
   // What an earlier attempt left may be the fault, so that gets a second try from the start.
   for (int tries = fs::exists(part, error) ? 2 : 1; tries > 0; --tries) {
-    download(url, part, kMostBytes);
+    download(url, part, kMostBytes,
+             "--mirror names another place, and the same command goes on from here");
     if (is_sound(part, remote)) return fs::rename(part, path);
     fs::remove(part, error);
   }
   throw Failure("{} fails its checksum. --mirror names another place", url);
 }
 
-}  // namespace
-
-void fetch_data(const std::string& name, const Settings& given) {
+Path fetch_set(const std::string& name, const Settings& given) {
   std::string home = home_of(name);
   if (given.has("mirror")) home = given.text("mirror");
   while (home.ends_with('/')) home.pop_back();
@@ -106,7 +106,28 @@ void fetch_data(const std::string& name, const Settings& given) {
   for (const RemoteFile& remote : kFiles) {
     if (remote.set == name) fetch_file(remote, home, folder);
   }
-  print_now(fmt::format("{} is in {}\n", name, folder.string()));
+  return folder;
+}
+
+}  // namespace
+
+void fetch_data(const std::string& name, const Settings& given) {
+  print_now(fmt::format("{} is in {}\n", name, fetch_set(name, given).string()));
+}
+
+void fetch_mnist_if_absent(const Settings& settings) {
+  constexpr Index kMnistFiles = 4;
+  const Path folder = settings.text("data_dir");
+  Index whole = 0;
+  for (const Path& entry : entries_of(folder)) {
+    const bool is_part = entry.extension() == ".part";
+    const std::string name = is_part ? entry.stem() : entry.filename();
+    if (std::ranges::count(kFiles, name, &RemoteFile::name) == 0) return;
+    whole += is_part ? 0 : 1;
+  }
+  if (whole == kMnistFiles || is_regular_file(folder)) return;
+  log_info(fmt::format("downloading MNIST into {}", folder.string()));
+  fetch_set("mnist", settings);
 }
 
 }  // namespace trainerd

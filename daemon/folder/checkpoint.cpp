@@ -87,6 +87,10 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
   for_each_slot(model, optimizer, [&](const std::string& name, const Tensor& tensor, Range range) {
     tensors.push_back({name, tensor.dims, std::as_bytes(part(state, range))});
   });
+  if (optimizer.options().average_decay > 0) {
+    std::ranges::copy(tensor_views(model, optimizer.result_in(state), kAveragePrefix),
+                      std::back_inserter(tensors));
+  }
   std::vector<std::uint32_t> sums(tensors.size() + 1);
   for (std::size_t i = 0; i < tensors.size(); ++i) sums[i + 1] = crc32c(tensors[i].bytes);
   tensors.push_back({kChecksums, {std::ssize(sums)}, bytes_of(sums), "I32"});
@@ -98,7 +102,9 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
                     {"offset", std::to_string(record.position.offset)},
                     {"settings", record.settings},
                     {"data", record.data},
-                    {"build", record.build}};
+                    {"build", record.build},
+                    {"input_shape", shape_text(model.input())}};
+  if (record.track_record.step >= 0) metadata["validations"] = record.track_record.encode();
   if (record.classes.size() > 0) metadata.merge(metadata_of(record.classes));
   if (!record.bad_records.empty()) metadata["bad_records"] = record.bad_records;
   if (record.loss_scale) {
@@ -138,7 +144,9 @@ RunRecord verify_checkpoint(const Path& path) {
           loss_scale,
           static_cast<int>(number("sample_order")),
           classes_in(file.metadata()),
-          file.metadata().contains("bad_records") ? text("bad_records") : ""};
+          file.metadata().contains("bad_records") ? text("bad_records") : "",
+          file.metadata().contains("validations") ? TrackRecord::decode(text("validations"))
+                                                  : TrackRecord()};
 }
 
 void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,
@@ -149,6 +157,13 @@ void read_checkpoint(const Path& path, const Model& model, const Optimizer& opti
   for_each_slot(model, optimizer, [&](const std::string& name, const Tensor& tensor, Range range) {
     if (file.find(name) != nullptr) file.read(name, tensor.dims, part(state, range));
   });
+  if (optimizer.options().average_decay > 0 && has_average(file, model)) {
+    read_tensors(file, model, optimizer.result_in(state), Head::must_fit, kAveragePrefix);
+  }
+}
+
+bool has_average(const SafetensorsReader& checkpoint, const Model& model) {
+  return checkpoint.find(kAveragePrefix + model.tensors[0].name) != nullptr;
 }
 
 }  // namespace trainerd

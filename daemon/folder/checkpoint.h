@@ -1,16 +1,20 @@
 #pragma once
 
 #include "base/file.h"
+#include "daemon/job/validation.h"
 #include "data/classes.h"
 #include "data/order.h"
 #include "models/loss_scale.h"
 #include "models/optimizer.h"
+#include "models/safetensors.h"
 
 namespace trainerd {
 
-// A checkpoint is a safetensors file: the model's tensors, the optimizer's slots, and last a list
-// of CRC-32Cs, one for the header and one for each tensor. Every version keeps that frame.
+// A checkpoint is a safetensors file: the model's tensors, the optimizer's slots, any average, and
+// last a list of CRC-32Cs, one for the header and one for each tensor. Every version keeps that
+// frame.
 constexpr int kCheckpointFormatVersion = 1;
+constexpr const char* kAveragePrefix = "average/";
 
 // All that a run needs, beside its tensors, to go on.
 struct RunRecord {
@@ -22,6 +26,7 @@ struct RunRecord {
   int sample_order = 1;
   ClassMap classes{};  // Empty in a checkpoint of the first release.
   std::string bad_records{};
+  TrackRecord track_record{};
 };
 
 // Throws Failure, and leaves no file, if the state is not finite or the disk refuses it.
@@ -35,5 +40,7 @@ RunRecord verify_checkpoint(const Path& path);
 // Slots that the file lacks, because it is from another optimizer, start afresh.
 void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,
                      std::span<float> state);
+
+bool has_average(const SafetensorsReader& checkpoint, const Model& model);
 
 }  // namespace trainerd

@@ -66,6 +66,7 @@ RunRecord Saver::record_at(const Position& at) const {
   record.position = at;
   record.loss_scale = source_.worker.loss_scale;
   record.bad_records = source_.worker.bad_records.saved();
+  record.track_record = source_.worker.track_record;
   return record;
 }
 

@@ -98,7 +98,7 @@ void TrainFolder::check_is_new() const {
         "--init_weights={0} and another --train_dir",
         weights().string());
   }
-  for (const Path& file : {metrics(), flags(), cluster()}) {
+  for (const Path& file : {metrics(), flags(), cluster(), best_weights()}) {
     if (!fs::exists(file, ignored)) continue;
     throw BadInput(
         "{} belongs to no checkpoint, and a new run would overwrite it. Move it, or "

@@ -25,6 +25,7 @@ class TrainFolder {
 
   const Path& path() const { return path_; }
   Path weights() const { return path_ / "model.safetensors"; }
+  Path best_weights() const { return path_ / "best.safetensors"; }
   Path metrics() const { return path_ / "metrics.jsonl"; }
   Path checkpoint(Index step) const;
   // Newest first.

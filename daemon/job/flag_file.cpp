@@ -9,20 +9,11 @@ namespace {
 
 constexpr Index kMostBytes = 1 << 20;
 
-std::string text_of(const Path& path) {
-  try {
-    if (std::optional<std::string> text = plain_text(read_text(path, kMostBytes))) return *text;
-  } catch (const Failure& failure) {
-    throw BadInput("--flagfile: {}", failure.what());
-  }
-  throw BadInput("--flagfile: {} is not text. Save it as UTF-8", path.string());
-}
-
 }  // namespace
 
 std::vector<std::string> read_flag_file(const Path& path) {
   std::vector<std::string> words;
-  for (const std::string& raw : split(text_of(path), '\n')) {
+  for (const std::string& raw : split(read_typed_text(path, kMostBytes, "--flagfile"), '\n')) {
     const std::string_view line = trim(raw);
     if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
     const std::size_t gap = line.find_first_of("= \t");

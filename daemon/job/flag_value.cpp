@@ -52,6 +52,9 @@ std::string canonical_value(const Flag& flag, std::string_view text) {
     case Kind::boolean:
       if (word == "true" || word == "t" || word == "1") return "true";
       if (word == "false" || word == "f" || word == "0") return "false";
+      // As gflags has them.
+      if (flag.scope == Flag::Scope::foreign && is_among(word, {"yes", "y", "no", "n"}))
+        return word[0] == 'y' ? "true" : "false";
       refuse(flag, text, "true or false");
     case Kind::integer:
       return within_range(flag, text, parse_integer(word));
@@ -65,6 +68,8 @@ std::string canonical_value(const Flag& flag, std::string_view text) {
       refuse(flag, text, "one of " + join(choices, ", "));
     }
     case Kind::path:
+      if (text.starts_with("hf:") && flag.name == std::string_view("init_weights"))
+        return std::string(trim(text));
       return absolute_path(with_home(text)).string();
     case Kind::text:
     case Kind::list:

@@ -1,29 +1,17 @@
 #include "daemon/job/flags.h"
+#include "daemon/dialects/foreign_flags.h"
+#include "daemon/job/flag_types.h"
 
 #include <array>
+#include <vector>
 
 namespace trainerd {
 namespace {
 
-using Scope = Flag::Scope;
-using Kind = Flag::Type::Kind;
-
-constexpr Flag::Type integer(double least, double most) { return {Kind::integer, least, most}; }
-constexpr Flag::Type real(double least, double most) { return {Kind::real, least, most}; }
-constexpr Flag::Type choice(const char* choices) { return {Kind::choice, 0, 0, choices}; }
-
-constexpr Flag::Type kBoolean{Kind::boolean};
-constexpr Flag::Type kText{Kind::text};
-constexpr Flag::Type kPath{Kind::path};
-constexpr Flag::Type kList{Kind::list};
-constexpr Flag::Type kProcesses = integer(0, 1024);
-constexpr Flag::Type kCount = integer(0, 4e9);  // The random generator counts steps in 32 bits.
-constexpr Flag::Type kAmount = real(0, 1e38);
-constexpr Flag::Type kFraction = real(0, 1);
-constexpr Flag::Type kEpochs = real(0, 1e6);
+using namespace flag_types;
 
 constexpr auto kJob = std::to_array<Flag>({
-    {"model", Scope::result, kText, "", "A model of the zoo"},
+    {"model", Scope::result, kText, "", "A name from `trainerd models`, or a model file"},
     {"data_dir", Scope::free, kPath, "",
      "The data. Training without it is a benchmark on synthetic data"},
     {"train_dir", Scope::operation, kPath, "",
@@ -45,12 +33,42 @@ constexpr auto kJob = std::to_array<Flag>({
     {"image_channels", Scope::result, choice("1,3"), "",
      "By default 3, or 1 for small grey images"},
     {"num_classes", Scope::result, integer(1, 1 << 20), "", "By default the labels say"},
-    {"init_weights", Scope::result, kPath, "", "Start from this safetensors file"},
+    {"init_weights", Scope::result, kPath, "",
+     "Start from a safetensors file, a train folder, or a name like hf:timm/resnet18.a1_in1k"},
+    {"checkpoint", Scope::result, choice("latest,best"), "",
+     "Which weights a train folder gives. By default the latest"},
+    {"freeze", Scope::result, kText, "",
+     "Learn only after this layer. `body` leaves just the head"},
     {"disable_dropout", Scope::result, kBoolean, "false", "Leave out the model's dropout layers"},
-    {"eval", Scope::action, kBoolean, "false",
-     "Only validate the newest checkpoint, or --init_weights"},
+    {"dropout_rate", Scope::result, real(0, 0.99), "", "The share that each of them drops"},
     {"allow_changes", Scope::action, kBoolean, "false",
      "Resume although the data or a setting that affects the result has changed"},
+});
+
+// A model file, once it is read. So it travels with a job, and is saved with it.
+constexpr auto kModelFile = std::to_array<Flag>({
+    {"model_text", Scope::result, kText, "", ""},
+    {"model_origin", Scope::operation, kText, "", ""},
+});
+
+constexpr auto kValidation = std::to_array<Flag>({
+    {"eval", Scope::action, kBoolean, "false",
+     "Only validate the newest checkpoint, or --init_weights"},
+    {"eval_interval_secs", Scope::action, kCount, "", "Do that again this often, until stopped"},
+    {"eval_dir", Scope::action, kPath, "", "Where TensorBoard events of that go"},
+    {"eval_during_training_every_n_steps", Scope::length, kCount, "",
+     "Validate this often, and after each epoch"},
+    {"eval_during_training_at_specified_steps", Scope::length, kText, "",
+     "Or at these steps, such as 100,500"},
+    {"eval_during_training_every_n_epochs", Scope::length, kEpochs, "",
+     "Validate only this often, and at the end"},
+    {"eval_during_training_at_specified_epochs", Scope::length, kText, "",
+     "Or only at these epochs"},
+    {"keep_best", Scope::operation, kBoolean, "true",
+     "Keep the weights with the best top-1 as best.safetensors"},
+    {"early_stopping_patience", Scope::length, kCount, "",
+     "End after this many validations with no better top-1"},
+    {"stop_at_top_1_accuracy", Scope::length, kFraction, "", "End once a validation reaches this"},
 });
 
 constexpr auto kData = std::to_array<Flag>({
@@ -61,6 +79,11 @@ constexpr auto kData = std::to_array<Flag>({
     {"max_bad_records", Scope::free, kCount, "",
      "Stop past this many. By default 10, or 0.1% of the data if that is more"},
     {"decode", Scope::result, choice("cpu,gpu"), "cpu", "gpu decodes JPEGs with nvJPEG"},
+    {"input_mean", Scope::result, kText, "",
+     "With --input_std, a model sees (pixel / 255 - mean) / std. One number, or R,G,B"},
+    {"input_std", Scope::result, kText, "",
+     "By default both suit the model, or its pretrained weights"},
+    {"mirror", Scope::operation, kText, "", "The URL of another folder to download data from"},
     {"read_ahead_mb", Scope::operation, integer(1, 1 << 20), "256",
      "The most that a worker reads before it is needed, in MiB"},
     {"read_timeout_secs", Scope::operation, real(0.1, 1e7), "600",
@@ -92,10 +115,10 @@ constexpr auto kAugmentation = std::to_array<Flag>({
 });
 
 constexpr auto kOptimizer = std::to_array<Flag>({
-    {"optimizer", Scope::recipe, choice("sgd,momentum,rmsprop,adam"), "",
+    {"optimizer", Scope::recipe, choice("sgd,momentum,rmsprop,adam,adamw,lars"), "",
      "By default the recipe's"},
     {"weight_decay", Scope::result, kAmount, "", "The L2 coefficient. Batch norms do not decay"},
-    {"momentum", Scope::result, kFraction, "0.9", "For the momentum optimizer"},
+    {"momentum", Scope::result, kFraction, "0.9", "For the momentum optimizer and LARS"},
     {"nesterov", Scope::recipe, kBoolean, "true", "Whether that is Nesterov's momentum"},
     {"rmsprop_decay", Scope::result, kFraction, "0.9", "The memory of RMSProp's mean square"},
     {"rmsprop_momentum", Scope::result, kFraction, "0.9", "RMSProp's momentum"},
@@ -103,6 +126,12 @@ constexpr auto kOptimizer = std::to_array<Flag>({
     {"adam_beta1", Scope::result, kFraction, "0.9", "The memory of Adam's mean"},
     {"adam_beta2", Scope::result, kFraction, "0.999", "The memory of Adam's mean square"},
     {"adam_epsilon", Scope::result, kAmount, "1e-08", "Added to Adam's square root"},
+    {"lars_trust", Scope::result, real(1e-9, 1e3), "0.001", "LARS's trust coefficient"},
+    {"gradient_clip", Scope::result, kAmount, "", "Keep each element of the gradient within this"},
+    {"gradient_clip_norm", Scope::result, kAmount, "",
+     "Scale the whole gradient down to this norm"},
+    {"ema_decay", Scope::result, real(0, 0.999999), "",
+     "Validate and save a moving average of the weights, with this memory"},
 });
 
 constexpr auto kRate = std::to_array<Flag>({
@@ -128,6 +157,7 @@ constexpr auto kOutput = std::to_array<Flag>({
      "Seconds between checkpoints: 300 unless steps are given, and 0 for none"},
     {"save_model_steps", Scope::free, kCount, "", "Steps between checkpoints"},
     {"max_ckpts_to_keep", Scope::free, kCount, "5", "0 keeps all"},
+    {"trace_file", Scope::operation, kPath, "", "Write a Chrome trace of the first 20 steps"},
 });
 
 constexpr auto kMachine = std::to_array<Flag>({
@@ -194,7 +224,14 @@ constexpr auto kLaunch = std::to_array<Flag>({
 });
 
 constexpr auto kCommands = std::to_array<Flag>({
-    {"mirror", Scope::command, kText, "", "The URL of another folder that has the same files"},
+    {"top", Scope::command, integer(1, 1 << 20), "3", "How many classes to give for each image"},
+    {"format", Scope::command, choice("table,csv,json"), "table", "json is an object a line"},
+    {"class_names", Scope::command, kPath, "",
+     "A file with a name a line, for weights that have none"},
+    {"names", Scope::command, kBoolean, "false", "Print only the names"},
+    {"output", Scope::command, kPath, "", "The file to write"},
+    {"max_images", Scope::command, kCount, "10000",
+     "The most validation images to classify. 0 gives only the curves"},
     {"output_dir", Scope::command, kPath, "", "An empty or new folder for the shards"},
     {"shorter_side", Scope::command, integer(1, 65'500), "",
      "Shrink larger images to this, as JPEGs"},
@@ -224,26 +261,35 @@ constexpr auto kCommands = std::to_array<Flag>({
     {"mount_path", Scope::command, kPath, "", "By default the top folder of --train_dir"},
 });
 
-constexpr std::array<FlagGroup, 11> kGroups{{
-    {"This command", kCommands},
-    {"The job", kJob},
-    {"Data", kData},
-    {"Augmentation", kAugmentation},
-    {"The optimizer", kOptimizer},
-    {"The learning rate", kRate},
-    {"Output", kOutput},
-    {"The machine", kMachine},
-    {"The exchange", kExchange},
-    {"Failures", kFailures},
-    {"Launching", kLaunch},
-}};
-
 }  // namespace
 
-std::span<const FlagGroup> flag_groups() { return kGroups; }
+std::span<const FlagGroup> flag_groups() {
+  static const std::vector<FlagGroup> groups{
+      {"This command", kCommands},
+      {"The job", kJob},
+      {"Data", kData},
+      {"Augmentation", kAugmentation},
+      {"The optimizer", kOptimizer},
+      {"The learning rate", kRate},
+      {"Validation", kValidation},
+      {"Output", kOutput},
+      {"The machine", kMachine},
+      {"The exchange", kExchange},
+      {"Failures", kFailures},
+      {"Launching", kLaunch},
+      {"", kModelFile},
+      {"", tf_flags()},
+      {"", idle_flags()},
+      {"", refused_flags()},
+      {"", paddle_flags()},
+      {"", summaries_flags()},
+      {"", translation_flags()},
+  };
+  return groups;
+}
 
 const Flag* find_flag(std::string_view name) {
-  for (const FlagGroup& group : kGroups) {
+  for (const FlagGroup& group : flag_groups()) {
     for (const Flag& flag : group.flags) {
       if (name == flag.name || (flag.alias != nullptr && name == flag.alias)) return &flag;
     }

@@ -16,6 +16,7 @@ struct Flag {
     operation,  // Not saved.
     action,     // Not saved, and left out of the `flags` file too.
     launch,     // The same, and may differ between processes. It says who runs where.
+    foreign,    // Another tool's, which a dialect translates away.
     command,    // Of a command other than training.
   };
 
@@ -41,7 +42,7 @@ struct Flag {
 inline bool is_for_training(const Flag& flag) { return flag.scope != Flag::Scope::command; }
 
 struct FlagGroup {
-  const char* title;
+  const char* title;  // Empty for flags that --help leaves out.
   std::span<const Flag> flags;
 };
 

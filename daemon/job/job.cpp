@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "daemon/job/design.h"
 
 namespace trainerd {
 namespace {
@@ -14,23 +15,41 @@ std::optional<Path> path_in(const Settings& settings, std::string_view name) {
   return settings.text(name);
 }
 
-OptimizerOptions optimizer_in(const Settings& s) {
+OptimizerOptions rule_in(const Settings& s) {
   const std::string name = s.text("optimizer");
   const double decay = s.real("weight_decay");
   if (name == "momentum") {
     return {s.boolean("nesterov") ? UpdateRule::nesterov : UpdateRule::momentum, decay,
             s.real("momentum")};
   }
+  if (name == "lars")
+    return {.rule = UpdateRule::momentum,
+            .weight_decay = decay,
+            .momentum = s.real("momentum"),
+            .trust = s.real("lars_trust")};
   if (name == "rmsprop") {
     return {UpdateRule::rmsprop, decay, s.real("rmsprop_momentum"), s.real("rmsprop_decay"),
             s.real("rmsprop_epsilon")};
   }
-  if (name != "adam") return {UpdateRule::sgd, decay};
+  if (name == "sgd" || name.empty()) return {UpdateRule::sgd, decay};
   if (s.real("adam_beta1") == 1 || s.real("adam_beta2") == 1 || s.real("adam_epsilon") == 0) {
     throw BadInput("Adam needs --adam_beta1 and --adam_beta2 below 1, and --adam_epsilon above 0");
   }
-  return {UpdateRule::adam, decay, s.real("adam_beta1"), s.real("adam_beta2"),
-          s.real("adam_epsilon")};
+  return {UpdateRule::adam,       decay,          s.real("adam_beta1"), s.real("adam_beta2"),
+          s.real("adam_epsilon"), name == "adamw"};
+}
+
+OptimizerOptions optimizer_in(const Settings& s) {
+  OptimizerOptions options = rule_in(s);
+  options.clip_value = s.real("gradient_clip");
+  options.clip_norm = s.real("gradient_clip_norm");
+  options.average_decay = s.real("ema_decay");
+  if (options.has_stages() && !s.boolean("cross_replica_sync")) {
+    throw BadInput(
+        "AdamW, LARS, clipping and --ema_decay need a whole step's gradient. Leave out "
+        "--nocross_replica_sync");
+  }
+  return options;
 }
 
 Schedule schedule_in(const Settings& s) {
@@ -83,7 +102,8 @@ std::optional<Precision> precision_in(const Settings& s) {
 }
 
 void check_combinations(const Settings& s) {
-  if (!s.has("model")) throw BadInput("--model is needed: one of {}", join(zoo_names(), ", "));
+  if (s.has("checkpoint") && !s.has("init_weights"))
+    throw BadInput("--checkpoint needs a train folder in --init_weights");
   if (s.has("num_batches") && s.has("num_epochs")) {
     throw BadInput("give either --num_batches or --num_epochs, not both");
   }
@@ -103,14 +123,13 @@ Job Job::from(const Settings& s) {
       s.has("num_warmup_batches") ? s.integer("num_warmup_batches") : kDefaultWarmupSteps;
   const std::string mode = s.text("variable_update");
   return {
-      .zoo_entry = &trainerd::zoo_entry(s.text("model")),
+      .design = design_in(s),
       .train_dir = path_in(s, "train_dir"),
       .init_weights = path_in(s, "init_weights"),
       .eval_only = s.boolean("eval"),
       .allow_changes = s.boolean("allow_changes"),
       .image_size = s.integer("image_size"),
       .classes = s.integer("num_classes"),
-      .with_dropout = !s.boolean("disable_dropout"),
       .batch_size = s.integer("batch_size"),
       .global_batch_size = s.integer("global_batch_size"),
       .seed = static_cast<std::uint64_t>(s.integer("seed")),
@@ -121,8 +140,10 @@ Job Job::from(const Settings& s) {
       .steps = s.integer("num_batches"),
       .epochs = s.real("num_epochs"),
       .warmup_steps = s.has("data_dir") ? 0 : warmup_steps,
+      .validation = ValidationPlan::from(s),
       .output = {s.integer("display_every"), s.boolean("print_training_accuracy"),
-                 s.text("loss_type_to_report") == "total_loss", s.text("data_format")},
+                 s.text("loss_type_to_report") == "total_loss", s.text("data_format"),
+                 path_in(s, "trace_file")},
       .saving = saving_in(s),
       .threads = static_cast<int>(s.integer("num_intra_threads")),
       .precision = precision_in(s),

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "daemon/job/input_options.h"
+#include "daemon/job/validation.h"
 #include "data/order.h"
 #include "kernels/precision.h"
 #include "models/optimizer.h"
@@ -15,6 +16,7 @@ struct OutputOptions {
   bool training_accuracy = false;
   bool total_loss = true;
   std::string data_format;
+  std::optional<Path> trace_file{};
 };
 
 struct SaveOptions {
@@ -25,7 +27,7 @@ struct SaveOptions {
 
 // A job's settings, typed and checked against each other. A size of 0 is one that is still open.
 struct Job {
-  const ZooEntry* zoo_entry = nullptr;
+  Design design;
   std::optional<Path> train_dir;
   std::optional<Path> init_weights;
   bool eval_only = false;
@@ -33,7 +35,6 @@ struct Job {
 
   Index image_size = 0;
   Index classes = 0;
-  bool with_dropout = true;
   Index batch_size = 0;
   Index global_batch_size = 0;
   std::uint64_t seed = 0;
@@ -45,6 +46,7 @@ struct Job {
   Index steps = 0;
   double epochs = 0;
   Index warmup_steps = 0;
+  ValidationPlan validation;
 
   OutputOptions output;
   SaveOptions saving;

@@ -26,7 +26,7 @@ void make_way(Settings& kept, const Settings& given) {
 
   // Adam's rates and the other optimizers' do not carry over.
   const Settings merged = given.over(kept);
-  const auto is_adam = [](const Settings& s) { return s.text("optimizer") == "adam"; };
+  const auto is_adam = [](const Settings& s) { return s.text("optimizer").starts_with("adam"); };
   if (given.has(kRate) && kept.real(kRate) > 0 && given.text(kRate) != kept.text(kRate)) {
     kept.set_number(kFloor, kept.real(kFloor) * given.real(kRate) / kept.real(kRate));
   } else if (given.has(kPiecewise) || is_adam(merged) != is_adam(kept)) {
@@ -37,9 +37,12 @@ void make_way(Settings& kept, const Settings& given) {
   }
 }
 
-// Weights are read only at the very first start, so they may have moved since.
-bool is_same(std::string_view flag, const std::string& before, const std::string& now) {
-  return flag == "init_weights" ? Path(before).filename() == Path(now).filename() : before == now;
+bool is_same(std::string_view flag, const Settings& saved, const std::string& now) {
+  const std::string before = saved.text(flag);
+  // Weights are read only at the very first start, so they may have moved since.
+  if (flag == "init_weights") return Path(before).filename() == Path(now).filename();
+  // PyTorch's weights make a resnet50 the v1.5 that they are for.
+  return before == now || (flag == "model" && saved.has("init_weights") && before == now + "_v1.5");
 }
 
 }  // namespace
@@ -50,16 +53,20 @@ Settings inherit(const Settings& given, const Settings& saved) {
   if (given.has("num_batches") || given.has("num_epochs")) {
     unset(kept, {"num_batches", "num_epochs"});
   }
-  return given.over(kept);
+  Settings merged = given.over(kept);
+  if (is_same("model", saved, given.text("model"))) merged.set("model", saved.text("model"));
+  return merged;
 }
 
 std::vector<std::string> changes(const Settings& given, const Settings& saved) {
   std::vector<std::string> phrases;
   for (const auto& [name, value] : given.values()) {
     const std::string before = saved.text(name);
-    if (!find_flag(name)->affects_result() || is_same(name, before, value)) continue;
-    phrases.push_back(
-        fmt::format("--{} was {} and is now {}", name, before.empty() ? "not set" : before, value));
+    if (!find_flag(name)->affects_result() || is_same(name, saved, value)) continue;
+    phrases.push_back(name == "model_text"
+                          ? "the model file has changed"
+                          : fmt::format("--{} was {} and is now {}", name,
+                                        before.empty() ? "not set" : before, value));
   }
   return phrases;
 }

@@ -1,5 +1,7 @@
 #include "daemon/job/settings.h"
 
+#include <cmath>
+
 #include "base/error.h"
 #include "base/text.h"
 
@@ -70,6 +72,20 @@ std::vector<std::string> Settings::list(std::string_view name) const {
   return lines;
 }
 
+std::vector<double> Settings::numbers(std::string_view name) const {
+  std::vector<double> numbers;
+  if (!has(name)) return numbers;
+  for (const std::string& word : split(text(name), ',')) {
+    const std::optional<double> number = parse_number<double>(trim(word));
+    if (!number || !std::isfinite(*number)) {
+      throw BadInput("--{} takes numbers with commas between them, not '{}'", name,
+                     printable(text(name)));
+    }
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
 Settings Settings::over(const Settings& lower) const {
   Settings merged = *this;
   merged.values_.insert(lower.values_.begin(), lower.values_.end());
@@ -87,7 +103,7 @@ Settings Settings::defaults() {
   for (const FlagGroup& group : flag_groups()) {
     for (const Flag& flag : group.flags) all.set(flag.name, flag.fallback);
   }
-  return all.only(is_for_training);
+  return all.only([](const Flag& flag) { return flag.scope < Flag::Scope::foreign; });
 }
 
 std::string Settings::encode() const {
@@ -111,6 +127,13 @@ Settings Settings::decode(std::string_view line) {
     settings.set(name, percent_decoded(word.substr(equals + 1)));
   }
   return settings;
+}
+
+std::vector<std::string> Settings::as_words() const {
+  std::vector<std::string> words;
+  words.reserve(values_.size());
+  for (const auto& [name, value] : values_) words.push_back(fmt::format("--{}={}", name, value));
+  return words;
 }
 
 std::string Settings::as_flag_file() const {

@@ -30,6 +30,8 @@ class Settings {
   double real(std::string_view name) const;
   bool boolean(std::string_view name) const { return text(name) == "true"; }
   std::vector<std::string> list(std::string_view name) const;
+  // Of a text like "1,2.5". Throws BadInput.
+  std::vector<double> numbers(std::string_view name) const;
 
   Settings over(const Settings& lower) const;
   Settings only(const Filter& wanted) const;
@@ -39,6 +41,7 @@ class Settings {
   std::string encode() const;
   static Settings decode(std::string_view line);
 
+  std::vector<std::string> as_words() const;
   std::string as_flag_file() const;
 
   bool operator==(const Settings&) const = default;

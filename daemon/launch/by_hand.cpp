@@ -113,7 +113,10 @@ bool has_finished(const Settings& given) try {
   const auto is_as_long = [&](const char* flag) {
     return !given.has(flag) || given.text(flag) == saved.text(flag);
   };
-  return changes(given, saved).empty() && is_as_long("num_epochs") && is_as_long("num_batches");
+  return changes(given, saved).empty() &&
+         std::ranges::all_of(std::array{"num_epochs", "num_batches", "early_stopping_patience",
+                                        "stop_at_top_1_accuracy"},
+                             is_as_long);
 } catch (const Error&) {
   return false;
 }

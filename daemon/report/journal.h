@@ -17,6 +17,9 @@ class Journal {
     folder.check_claim();
   }
 
+  // Outside a train folder.
+  explicit Journal(const Path& path) : file_(File::for_appending(path)), size_(file_.size()) {}
+
   void append(std::string_view record) {
     try {
       if (is_torn_) file_.truncate(size_);

@@ -28,7 +28,8 @@ class MetricsLog final : public Report {
     std::string kept;
     const auto keep = [&](const std::string& line, const std::string& event, Index step) {
       const bool comes_again = step > run.step || (step == run.step && run.repeats_step) ||
-                               (step == run.last_step && event != "step");
+                               (step == run.last_step && event != "step") ||
+                               (run.step == 0 && event == "eval");
       if (!comes_again || (run.takes_over && event == "membership")) kept += line + "\n";
     };
     for_each_record(folder_.metrics(), keep);
@@ -48,7 +49,9 @@ class MetricsLog final : public Report {
     record("step", step.step,
            {{"loss", step.loss()},
             {"learning_rate", step.learning_rate},
-            {"images_per_sec", step.speed.recent()}});
+            {"images_per_sec", step.speed.recent()},
+            {"input_share", step.time.input_share()},
+            {"exchange_share", step.time.exchange_share()}});
   }
 
   void validated(Index step, const Evaluation& score) override {

@@ -19,7 +19,7 @@ std::string devices(int workers, const std::string& kind) {
 
 std::string header(const RunStart& run) {
   const Job& job = run.job;
-  const std::string_view model = job.zoo_entry->name;
+  const std::string_view model = job.design.name;
   const char* training_mode = run.validates ? "training + evaluation" : "training";
   std::string text;
   const auto line = [&](const char* label, const auto& value) {

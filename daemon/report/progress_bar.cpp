@@ -75,7 +75,7 @@ class ProgressBar final : public Report {
   void started(const RunStart& run) override {
     last_step_ = run.last_step;
     if (job_.eval_only || run.takes_over) return;
-    print_now(fmt::format("{} on {}: {} of {} samples, on {}\n", job_.zoo_entry->name, run.dataset,
+    print_now(fmt::format("{} on {}: {} of {} samples, on {}\n", job_.design.name, run.dataset,
                           count_of(run.last_step, "step"), job_.global_batch_size,
                           count_of(run.workers, "worker")));
   }

@@ -23,6 +23,7 @@ struct RunStart {
   std::string variables;
   bool shows_sync;
   Index step;  // Above 0 when it resumes.
+  Position at;
   Index last_step;
   double epochs;
   bool takes_over = false;    // From another chief of this job.
@@ -37,11 +38,13 @@ struct Regrouped {
 };
 
 struct StepReport {
-  Index step;  // Counted from 1, warm-up included.
+  Index step;   // Counted from 1, warm-up included.
+  Position at;  // After it.
   Score score;
   double decay_loss;  // Zero at steps that no line or metric shows.
   double learning_rate;
   const Speed& speed;
+  const TimeSplit& time;  // Of all steps that this chief has seen.
 
   double base_loss() const { return score.loss / score.samples; }
   double loss() const { return base_loss() + decay_loss; }
@@ -81,6 +84,9 @@ std::unique_ptr<Report> make_progress_file(const Path& file);
 // Both drop what an earlier process recorded past the step that the run resumes from.
 std::unique_ptr<Report> make_metrics_log(const Job& job, const TrainFolder& folder);
 std::unique_ptr<Report> make_event_log(const Job& job, const TrainFolder& folder);
+
+// For --eval_dir.
+void log_evaluation(const Path& folder, Index step, const Evaluation& score);
 
 // True if the metrics end with the run's having finished at `step`.
 bool metrics_say_done(const Path& file, Index step);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/dialects/reports.h"
 #include "daemon/job/opening.h"
 #include "daemon/job/replicas.h"
 #include "daemon/sizing.h"
@@ -9,11 +10,14 @@
 namespace trainerd {
 
 std::unique_ptr<Report> make_console_report(const Setup& setup) {
+  const std::string dialect = setup.settings.text("dialect");
+  if (!dialect.empty())
+    return dialect == "paddle" ? make_paddle_report(setup) : make_summaries_report(setup);
   return setup.launcher.output_is_terminal() ? make_progress_bar(setup.job)
                                              : make_plain_report(setup.job);
 }
 
-RunStart describe_run(const Setup& setup, Index step, Index last_step, double epochs) {
+RunStart describe_run(const Setup& setup, const Position& at, Index last_step, double epochs) {
   return {.job = setup.job,
           .dataset = setup.data.name,
           .optimizer = setup.settings.text("optimizer"),
@@ -26,7 +30,8 @@ RunStart describe_run(const Setup& setup, Index step, Index last_step, double ep
                        : setup.exchange.store() != nullptr ? "parameter_server"
                                                            : "replicated",
           .shows_sync = setup.settings.has("job_name") || setup.job.is_asynchronous,
-          .step = step,
+          .step = at.step,
+          .at = at,
           .last_step = last_step,
           .epochs = epochs};
 }
@@ -47,7 +52,10 @@ void give_notices(const Setup& setup) {
     log_warning(
         "the data has no validation part, so none is done. --validation_fraction holds one out");
   }
-  warn_of_odd_classes(setup.data, job.input.balances_classes);
+  if (job.validation.may_end_early() && !setup.data.validation)
+    log_warning("with no validation, the run cannot end early");
+  if (!setup.settings.boolean("fake_data"))
+    warn_of_odd_classes(setup.data, job.input.balances_classes);
   if (setup.data.is_held) return;
   const Shape input = setup.model.input();
   log_info(fmt::format("{} of {} classes in {}, taken at {}x{} with --crop={} --flip={}",

@@ -5,6 +5,6 @@
 namespace trainerd {
 
 // For --eval. It only reads the train folder, so it can run beside the training.
-void evaluate(Setup& setup);
+void evaluate(const Launcher& launcher, Exchange& exchange, Settings given);
 
 }  // namespace trainerd

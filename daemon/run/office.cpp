@@ -5,7 +5,7 @@
 #include "base/disk_full.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "daemon/folder/class_metadata.h"
+#include "daemon/dialects/reports.h"
 #include "daemon/launch/signals.h"
 #include "daemon/run/description.h"
 #include "models/weights.h"
@@ -17,14 +17,17 @@ constexpr const char* kWaitingForDisk = "waiting for the train folder";
 
 }  // namespace
 
-Office::Office(Setup& setup, const Progress& progress, const Speed& speed, bool is_first)
+Office::Office(Setup& setup, const Progress& progress, const Speed& speed, const TimeSplit& time,
+               bool is_first)
     : setup_(setup),
       speed_(speed),
+      time_(time),
       last_step_(setup.last_step()),
       reported_step_(progress.at.step) {
   setup.exchange.activity.set(kWaitingForDisk);
   if (is_first) {
     if (setup.folder) check_room();
+    if (setup.job.output.trace_file) setup.worker->trace.start(*setup.job.output.trace_file);
     give_notices(setup);
     generation_ = setup.generation().number;
   }
@@ -55,7 +58,7 @@ void Office::check_room() const {
   }
   const Index keep = setup_.job.saving.keep;
   const Index more = keep + 1 - std::ssize(folder.checkpoint_steps());
-  const Index wanted = more * each + setup_.model.summed_size * kFloatBytes;
+  const Index wanted = more * each + 2 * setup_.model.summed_size * kFloatBytes;
   if (keep == 0 || more <= 0 || folder.has_room_for(wanted)) return;
   log_warning(
       fmt::format("{} of {} each will not fit at {}. Make room, or lower --max_ckpts_to_keep",
@@ -65,7 +68,7 @@ void Office::check_room() const {
 RunStart Office::start_of(const Progress& progress, bool is_first) const {
   const auto timed_steps = static_cast<double>(last_step_ - setup_.job.warmup_steps);
   const auto epoch_steps = static_cast<double>(setup_.workload().epochs().steps());
-  RunStart run = describe_run(setup_, progress.at.step, last_step_, timed_steps / epoch_steps);
+  RunStart run = describe_run(setup_, progress.at, last_step_, timed_steps / epoch_steps);
   run.takes_over = !is_first;
   run.repeats_step = progress.last.has_value();
   return run;
@@ -85,7 +88,10 @@ void Office::open_files(const Progress& progress, bool is_first) {
   folder.write_cluster(setup_.generation().members);
   std::vector<std::unique_ptr<Report>> files;
   files.push_back(make_metrics_log(setup_.job, folder));
-  files.push_back(make_event_log(setup_.job, folder));
+  files.push_back(setup_.settings.text("dialect") == "summaries"
+                      ? make_summaries_log(setup_)
+                      : make_event_log(setup_.job, folder));
+  if (setup_.settings.has("save_dir")) files.push_back(make_pass_saver(setup_));
   for (auto& file : files) {
     file->started(start_of(progress, is_first));
     if (progress.last) file->stepped(report_of(progress));
@@ -101,7 +107,8 @@ void Office::try_to_open_files(const Progress& progress) try {
 
 StepReport Office::report_of(const Progress& progress) const {
   const StepFacts facts = progress.last.value_or(StepFacts());
-  return {progress.at.step, facts.score, facts.decay_loss, facts.learning_rate, speed_};
+  return {progress.at.step,    progress.at, facts.score, facts.decay_loss,
+          facts.learning_rate, speed_,      time_};
 }
 
 void Office::tell(const std::function<void(Report&)>& event) {
@@ -141,6 +148,13 @@ void Office::validating(Index step) {
 void Office::validated(Index step, const Evaluation& score) {
   if (std::exchange(validated_step_, step) == step) return;
   tell([&](Report& report) { report.validated(step, score); });
+  if (!saver_ || !setup_.job.validation.keeps_best || setup_.worker->track_record.best_step != step)
+    return;
+  try {
+    publish_weights(setup_.folder->best_weights());
+  } catch (const Failure& failure) {
+    log_warning(fmt::format("{}. The best weights so far are not kept", failure.what()));
+  }
 }
 
 // Asynchronous workers ask for several steps before the first is saved.
@@ -172,7 +186,8 @@ void Office::finish(const Position& at, const RunEnd& end) {
   std::optional<Stopwatch> waited;
   while (saver_) {
     try {
-      write_results(at);
+      save_now(at);
+      publish_weights(setup_.folder->weights());
       break;
     } catch (const DiskFull& full) {
       if (stop_was_requested() || (waited && waited->seconds() > patience)) throw;
@@ -183,6 +198,7 @@ void Office::finish(const Position& at, const RunEnd& end) {
       std::this_thread::sleep_for(1s);
     }
   }
+  setup_.worker->trace.finish();
   tell([&](Report& report) { report.finished(end); });
   if (setup_.has_stand_in_folder) {
     log_warning_from_any_rank(
@@ -190,14 +206,12 @@ void Office::finish(const Position& at, const RunEnd& end) {
   }
 }
 
-void Office::write_results(const Position& at) {
-  save_now(at);
-  Metadata more = metadata_of(setup_.data.classes);
-  if (setup_.job.input.centre_share < 1) {
-    more["eval_crop_fraction"] = setup_.settings.text("eval_crop_fraction");
-  }
-  setup_.folder->publish(setup_.folder->weights(), [&](const Path& draft) {
-    write_weights(draft, setup_.model, setup_.worker->state(), setup_.job.zoo_entry->scaling, more);
+void Office::publish_weights(const Path& target) const {
+  setup_.exchange.activity.set(kWaitingForDisk);
+  const WeightFacts facts{setup_.settings, setup_.data.classes, std::nullopt};
+  setup_.folder->publish(target, [&](const Path& draft) {
+    write_weights(draft, setup_.model, setup_.worker->result(), setup_.job.design.scaling,
+                  facts.as_metadata());
   });
 }
 

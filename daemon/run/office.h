@@ -11,7 +11,8 @@ namespace trainerd {
 class Office {
  public:
   // `is_first` for the run's first chief, whose errors are the user's to mend before it starts.
-  Office(Setup& setup, const Progress& progress, const Speed& speed, bool is_first);
+  Office(Setup& setup, const Progress& progress, const Speed& speed, const TimeSplit& time,
+         bool is_first);
 
   // At the start of each generation.
   void regrouped(const Progress& progress);
@@ -36,10 +37,11 @@ class Office {
   RunStart start_of(const Progress& progress, bool is_first) const;
   StepReport report_of(const Progress& progress) const;
   void tell(const std::function<void(Report&)>& event);
-  void write_results(const Position& at);
+  void publish_weights(const Path& target) const;
 
   Setup& setup_;
   const Speed& speed_;
+  const TimeSplit& time_;
   Index last_step_;
   Index reported_step_;
   Index validated_step_ = -1;

@@ -35,6 +35,10 @@ bool Replica::settle(const std::function<void()>& before_going_back) {
     copy_from(0, exchange.is_chief());
     return true;
   }
+  // A generation may have ended when only some had the result of a validation.
+  TrackRecord& track_record = setup_.worker->track_record;
+  track_record = std::ranges::max(gather(exchange, has_state_ ? track_record : TrackRecord()), {},
+                                  &TrackRecord::step);
   if (are_kept && exchange.rank() == source) {
     fetch_state(*exchange.store(), setup_.model, *setup_.worker);
   }
@@ -104,7 +108,7 @@ void Replica::read(const std::optional<SavedRun>& saved) {
   setup_.exchange.activity.set("waiting for a checkpoint to be read");
   Worker& worker = *setup_.worker;
   worker.load([&](std::span<float> state) { setup_.read_state(saved, state); });
-  setup_.restore_loss_scale(saved);
+  setup_.restore_counters(saved);
   const bool is_past_start = saved && saved->record.position.step != setup_.start.step;
   progress = {is_past_start ? saved->record.position : setup_.start};
   served_by_.reset();
@@ -117,6 +121,7 @@ void Replica::copy_from(int source, bool has_the_same) {
   Worker& worker = *setup_.worker;
   const Progress theirs = from_rank(exchange, source, progress);
   const std::optional<LossScale> loss_scale = from_rank(exchange, source, worker.loss_scale);
+  const TrackRecord track_record = from_rank(exchange, source, worker.track_record);
   worker.bad_records.adopt(text_from_rank(exchange, source, worker.bad_records.saved()));
   if (has_the_same) worker.state();
   has_state_ = has_the_same;
@@ -125,6 +130,7 @@ void Replica::copy_from(int source, bool has_the_same) {
   });
   progress = theirs;
   worker.loss_scale = loss_scale;
+  worker.track_record = track_record;
   served_by_.reset();
   has_state_ = true;
 }

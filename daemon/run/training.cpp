@@ -54,7 +54,7 @@ std::optional<ExitStatus> Training::run_generation() {
     return ExitStatus::done;
   }
   settle();
-  if (from_chief(exchange_, exchange_.size() < job_.min_workers) && at_.step < last_step_) {
+  if (from_chief(exchange_, exchange_.size() < job_.min_workers) && !is_over()) {
     return wait_for_workers();
   }
   start_stepper();
@@ -63,7 +63,7 @@ std::optional<ExitStatus> Training::run_generation() {
 
 bool Training::was_finished_before() const {
   std::error_code ignored;
-  return is_first_chief_ && setup_.folder && at_.step == last_step_ &&
+  return is_first_chief_ && setup_.folder && is_over() &&
          std::filesystem::exists(setup_.folder->weights(), ignored) &&
          metrics_say_done(setup_.folder->metrics(), at_.step);
 }
@@ -74,7 +74,8 @@ bool Training::settle() {
   since_comparison_.lap();
   on_chief([&] {
     if (!office_) {
-      office_.emplace(setup_, replica_.progress, speed_, std::exchange(is_first_chief_, false));
+      office_.emplace(setup_, replica_.progress, speed_, time_.split(),
+                      std::exchange(is_first_chief_, false));
     }
     office_->regrouped(replica_.progress);
   });
@@ -94,17 +95,16 @@ void Training::start_stepper() {
 
 std::optional<ExitStatus> Training::take_steps() {
   require_few_bad_records();
-  // The last generation may have ended between a step and its validation.
-  const bool ends_epoch = replica_.progress.last && at_.offset == 0 && at_.step < last_step_;
-  if (from_chief(exchange_, ends_epoch && office_ && !office_->has_validated(at_.step))) validate();
+  if (from_chief(exchange_, owes_validation())) validate();
   stopwatch_.lap();
   do {
-    while (at_.step < last_step_) {
+    while (!is_over()) {
       const Wishes wishes = step().wishes;
       require_few_bad_records();
       if (at_.step == last_step_) break;
       if ((wishes.compare || wishes.save || wishes.stop) && !verify()) continue;
-      if (at_.offset == 0) validate();
+      if (setup_.workload().validates_at(at_)) validate();
+      if (is_over()) break;
       if (wishes.stop) return stop();
       if (wishes.save) {
         if (office_) stepper_->refresh();
@@ -117,7 +117,20 @@ std::optional<ExitStatus> Training::take_steps() {
   return ExitStatus::done;
 }
 
+bool Training::is_over() const {
+  return at_.step == last_step_ || !job_.validation.reason_to_end(worker_.track_record).empty();
+}
+
+// The last generation, or the last job, may have ended between a step and its validation.
+bool Training::owes_validation() const {
+  if (!office_ || at_.step == last_step_ || !setup_.workload().validates_at(at_)) return false;
+  if (replica_.progress.last || at_.step == 0) return !office_->has_validated(at_.step);
+  const Index last = worker_.track_record.step;
+  return last >= 0 && last != at_.step;
+}
+
 Outcome Training::step() {
+  worker_.trace.begin_step(at_.step + 1);
   const Outcome outcome = stepper_->compute(at_);
   if (!outcome.is_finite) {
     if (!stepper_->skip(outcome)) give_up(at_.step + 1, outcome.score);
@@ -132,6 +145,7 @@ Outcome Training::step() {
   if (is_timed) time_.add(outcome.time, exchange_.size(), outcome.longest_input_seconds);
   speed_.add(outcome.score.samples, stopwatch_.lap(), is_timed);
   if (office_) office_->report_step(replica_.progress);
+  worker_.trace.end_step();
   if (is_logged(job_, at_.step)) speed_.restart_recent();
   return outcome;
 }
@@ -166,6 +180,7 @@ void Training::validate() {
   if (office_) office_->validating(at_.step);
   const Evaluation score = worker_.validate();
   if (!std::isfinite(score.loss)) give_up(at_.step, score);
+  worker_.track_record.add(at_.step, score.top1 / score.samples);
   if (office_) office_->validated(at_.step, score);
   require_few_bad_records();
   stopwatch_.lap();
@@ -207,7 +222,12 @@ std::optional<ExitStatus> Training::wait_for_workers() {
 }
 
 void Training::finish() {
-  validate();
+  if (at_.step == last_step_) {
+    validate();
+  } else {
+    log_info(fmt::format("ending early at step {}, since {}", at_.step,
+                         job_.validation.reason_to_end(worker_.track_record)));
+  }
   if (office_) stepper_->refresh();
   on_chief([&] {
     const RunEnd end{at_.step, speed_.mean(), worker_.bad_records.count(), time_.split()};

@@ -25,6 +25,8 @@ class Training {
   bool settle();
   void start_stepper();
   std::optional<ExitStatus> take_steps();
+  bool is_over() const;
+  bool owes_validation() const;
   Outcome step();
   Wishes wishes_at(const Position& at);
   double learning_rate(const Position& at) const;

@@ -12,6 +12,8 @@ constexpr double kWindowSeconds = 1;
 constexpr Index kWindowSteps = 3;
 // A move restarts the read-ahead, so it must be worth more than noise.
 constexpr double kLeastGain = 0.08;
+// One slow window may be the machine's doing.
+constexpr int kTrialWindows = 2;
 constexpr int kMostIdleWindows = 300;
 
 }  // namespace
@@ -53,12 +55,14 @@ bool Balancer::observe(std::span<const Effort> efforts) {
 void Balancer::judge_window() {
   const double seconds = window_seconds_ / static_cast<double>(window_steps_);
   // Workers that share cores only seem to differ, and then a move does not help.
-  if (const std::vector<Index> before = std::exchange(counts_before_, {}); !before.empty()) {
+  if (!counts_before_.empty()) {
     if (seconds > seconds_before_) {
-      counts_ = before;
+      if (++failed_trials_ < kTrialWindows) return;
+      counts_ = std::exchange(counts_before_, {});
       windows_needed_ = std::min(2 * windows_needed_, kMostIdleWindows);
       return;
     }
+    counts_before_.clear();
     windows_needed_ = 2;
   }
   double fastest = 0;
@@ -79,6 +83,7 @@ void Balancer::judge_window() {
   if (promising_windows_ < windows_needed_) return;
   promising_windows_ = 0;
   seconds_before_ = seconds;
+  failed_trials_ = 0;
   counts_before_ = std::exchange(counts_, best);
 }
 

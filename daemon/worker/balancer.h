@@ -41,9 +41,10 @@ class Balancer {
   int windows_needed_ = 2;
   int idle_windows_ = 0;
 
-  // The last move is on trial for one window.
+  // The last move is on trial.
   std::vector<Index> counts_before_;
   double seconds_before_ = 0;
+  int failed_trials_ = 0;
 };
 
 }  // namespace trainerd

@@ -52,7 +52,7 @@ class DeviceWorker final : public Worker {
     make_room(workload.own_slices());
     std::ranges::copy(optimizer_.treatments(), treatments_.on_host().begin());
     treatments_.push();
-    bind(std::move(plans), {arena_.as<std::byte>(), state_.as<float>(), sum_.values()});
+    bind(std::move(plans), arena_.as<std::byte>(), state_.as<float>(), sum_.values());
     tune();
   }
   DeviceWorker(const DeviceWorker&) = delete;
@@ -76,6 +76,7 @@ class DeviceWorker final : public Worker {
   }
 
   double decay_loss() override {
+    if (!job_.optimizer.has_l2_term()) return 0;
     device_.sum_squares(state_view(), square_sums_.on_device());
     square_sums_.pull();
     device_.finish();
@@ -113,7 +114,7 @@ class DeviceWorker final : public Worker {
     findings_ = samples_->feed.deliver();
     const Position next = workload_.epochs().after(at);
     // A validation would take the parcel.
-    const bool loads_next = (next.offset > 0 || !workload_.data.validation) && job_.has_length() &&
+    const bool loads_next = !workload_.validates_at(next) && job_.has_length() &&
                             next.step < job_.last_step(workload_.epochs(), at);
     if (loads_next) start_loading(next);
     try {
@@ -237,8 +238,8 @@ class DeviceWorker final : public Worker {
     const Planes::Options input = workload_.input_options();
     const Shape source{program.input().n, input.source.channels, input.source.height,
                        input.source.width};
-    device_.import_images({source, program.input(), input.scale, input.offset},
-                          samples_->feed.pixels(first), program.images());
+    device_.import_images({source, program.input(), input.scaling}, samples_->feed.pixels(first),
+                          program.images());
     slice.targets = samples_->feed.targets(first);
     slice.label_ranks = &samples_->label_ranks.on_device()[first];
     program.forward(slice, samples_->losses.as<float>().subspan(first));

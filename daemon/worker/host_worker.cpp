@@ -22,7 +22,13 @@ class HostWorker final : public Worker {
         losses_(targets_.size()),
         label_ranks_(losses_.size()),
         sample_weights_(losses_.size()) {
-    bind(std::move(plans), {arena_.as<std::byte>(), state_.as<float>(), sum_.values()});
+    bind(std::move(plans), arena_.as<std::byte>(), state_.as<float>(), sum_.values());
+    if (!job_.output.trace_file) return;
+    for (auto& [size, program] : programs_) {
+      program.observer = [this](const Node& node, const float* output) {
+        trace.mark(output != nullptr ? "forward" : "backward", node.name);
+      };
+    }
   }
 
   std::span<const float> state() override { return state_.as<float>(); }
@@ -64,6 +70,7 @@ class HostWorker final : public Worker {
     }
     const Stopwatch wait;
     sum_.finish();
+    trace.mark("exchange", "sum");
     if (exchange_.size() > 1) time_.exchange = wait.seconds();
     return score;
   }
@@ -93,6 +100,7 @@ class HostWorker final : public Worker {
     const float* images = planes_.of(pixels_.as<std::uint8_t>().data(), std::ssize(targets));
     time_.input += loading.seconds();
     backend_.import_tensor(program.input(), images, program.images());
+    trace.mark("input", "load");
     slice.targets = targets.data();
     slice.label_ranks = label_ranks_.data();
     program.forward(slice, losses_);

@@ -120,7 +120,7 @@ Outcome RunAhead::compute(const Position& /*at*/) {
 
 // A validation must see the same weights on all workers.
 bool RunAhead::is_barrier(const Position& at) const {
-  return at.step == course_.last_step || (at.offset == 0 && workload_.data.validation);
+  return at.step == course_.last_step || workload_.validates_at(at);
 }
 
 void RunAhead::send_next() {

@@ -17,10 +17,15 @@ Worker::Worker(const Workload& workload, Exchange& exchange, Accelerator acceler
       share_(balancer_.share_of(exchange.rank(), job_.batch_size)),
       input_(workload, share_, std::move(accelerator)) {}
 
-void Worker::bind(Plans&& plans, const ProgramMemory& memory) {
+void Worker::bind(Plans&& plans, std::span<std::byte> arena, std::span<float> state,
+                  std::span<float> sum) {
   for (auto& [size, plan] : plans) {
+    const ProgramMemory memory{
+        arena, size.first == Mode::inference ? optimizer_.result_in(state) : state, sum};
     programs_.try_emplace(size, workload_.model, workload_.backend, std::move(plan), memory);
   }
+  if (job_.optimizer.has_stages())
+    stages_.emplace(workload_.model, optimizer_, workload_.backend, state, sum);
 }
 
 Outcome Worker::compute(const Position& at, const std::function<Wishes()>& wishes) {
@@ -33,6 +38,7 @@ Outcome Worker::compute(const Position& at, const std::function<Wishes()>& wishe
     own.time.exchange += agreement_seconds_;
     const std::vector<Outcome> outcomes = gather(exchange_, own);
     agreement_seconds_ = stopwatch.lap();
+    trace.mark("exchange", "agree");
     const Outcome all = agree(outcomes, findings);
     if (!all.lost_link) return all;
   }
@@ -41,6 +47,7 @@ Outcome Worker::compute(const Position& at, const std::function<Wishes()>& wishe
 Outcome Worker::compute_own(const Position& at, Findings& findings) {
   exchange_.activity.set("computing a step");
   Outcome own = sum_step(at);
+  if (workload_.is_on_gpu) trace.mark("gpu", "compute and sum");
   findings = std::exchange(findings_, {});
   own.has_findings = !findings.is_empty();
   return own;
@@ -94,7 +101,11 @@ void Worker::take_share() {
 void Worker::commit(const Position& at, double rate) {
   const Index samples = workload_.epochs().batch_at(at).size();
   const Index lone = job_.batch_size == 1 ? samples : Index{samples % job_.batch_size == 1};
-  apply(next_commit(at.step, rate, static_cast<double>(lone) / static_cast<double>(samples)));
+  const Commit commit =
+      next_commit(at.step, rate, static_cast<double>(lone) / static_cast<double>(samples));
+  apply(stages_ ? stages_->before(commit) : commit);
+  if (stages_) stages_->after(at.step);
+  trace.mark("update", "update");
 }
 
 Commit Worker::next_commit(Index count, double rate, double lone_share) {

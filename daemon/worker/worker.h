@@ -4,8 +4,10 @@
 #include "daemon/report/time_split.h"
 #include "daemon/worker/balancer.h"
 #include "daemon/worker/input.h"
+#include "daemon/worker/trace.h"
 #include "models/loss_scale.h"
 #include "models/program.h"
+#include "models/stages.h"
 
 namespace trainerd {
 
@@ -53,6 +55,8 @@ class Worker {
   const Optimizer& optimizer() const { return optimizer_; }
   // The model's tensors and then the optimizer's slots, on the host.
   virtual std::span<const float> state() = 0;
+  // The tensors that the run validates and gives.
+  std::span<const float> result() { return optimizer_.result_in(state()); }
   // Has `fill` write the state that the run starts from.
   virtual void load(const std::function<void(std::span<float>)>& fill) = 0;
   // The term of the loss that weight decay stands for.
@@ -86,6 +90,8 @@ class Worker {
 
   std::optional<LossScale> loss_scale;  // Only in fp16.
   BadRecords bad_records;               // All workers have the same.
+  TrackRecord track_record;
+  Trace trace;
 
  protected:
   Worker(const Workload& workload, Exchange& exchange, Accelerator accelerator = {});
@@ -103,7 +109,9 @@ class Worker {
   // Calls `count_validated` for each.
   virtual void validate_own_slices() = 0;
 
-  void bind(Plans&& plans, const ProgramMemory& memory);
+  // All three are in the back end's memory.
+  void bind(Plans&& plans, std::span<std::byte> arena, std::span<float> state,
+            std::span<float> sum);
   Program& program(Mode mode, Range slice) { return programs_.at({mode, slice.size()}); }
   void count_validated(std::span<const Target> targets, std::span<const float> losses,
                        std::span<const std::int32_t> label_ranks);
@@ -124,6 +132,7 @@ class Worker {
   void balance(std::span<const Outcome> outcomes);
   void take_share();
 
+  std::optional<UpdateStages> stages_;
   double agreement_seconds_ = 0;  // Of the last step, which could not tell its own.
   Score validated_;
   std::vector<std::int64_t> class_tallies_;  // For each class its samples, and then its hits.

@@ -6,7 +6,10 @@ namespace trainerd {
 namespace {
 
 // Compiled kernels, thread stacks and the allocator's slack.
-constexpr Index kOverheadBytes = Index{32} << 20;
+Index overhead_bytes(const Model& model) {
+  return (4 + std::min<Index>(std::ssize(model.nodes), 28)) << 20;
+}
+
 // MPI's own copies of a bucket in fixed point.
 constexpr Index kExchangeBytes = Index{64} << 20;
 // The code of the kernels, which a GPU loads as they first run, and the recorded steps.
@@ -51,8 +54,7 @@ Planes::Options Workload::input_options() const {
   return {.source = loaded_shape,
           .target = {input.c, input.h, input.w},
           .most_samples = std::min(job.batch_size, std::max(training, validation)),
-          .scale = job.zoo_entry->scaling.scale,
-          .offset = job.zoo_entry->scaling.offset};
+          .scaling = job.design.scaling};
 }
 
 StepSum::Options Workload::sum_options() const {
@@ -83,7 +85,7 @@ Index Workload::host_bytes(Index arena_bytes) const {
   // A validation reads beside the training, with a quarter as much.
   const Index read_ahead = data.is_held ? 0 : job.input.read_ahead_bytes / 4 * 5;
   const bool has_sum = !is_on_gpu || workers > 1;
-  return state_bytes() + (has_sum ? sum : 0) + work + read_ahead + exchange + kOverheadBytes;
+  return state_bytes() + (has_sum ? sum : 0) + work + read_ahead + exchange + overhead_bytes(model);
 }
 
 }  // namespace trainerd

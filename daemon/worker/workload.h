@@ -24,6 +24,9 @@ struct Workload {
   bool is_on_gpu;
 
   Epochs epochs() const { return {data.training->size(), job.global_batch_size}; }
+  bool validates_at(const Position& at) const {
+    return data.validation && job.validation.is_due(epochs(), at);
+  }
   // In a whole step, and for the busiest worker.
   Index slices() const;
   Index own_slices() const { return ceil_div(slices(), workers); }

@@ -13,9 +13,9 @@ namespace {
 
 class IdxDataset final : public HeldDataset {
  public:
-  IdxDataset(const IdxPair& paths, Index most_bytes)
+  IdxDataset(const IdxPair& paths, Index most_bytes, const Path& spill_folder)
       : labels_(read_idx_file(paths.labels, most_bytes)),
-        images_(read_idx_file(paths.images, most_bytes)) {
+        images_(read_idx_file(paths.images, most_bytes, spill_folder)) {
     const std::vector<Index>& dims = images_.dims;
     const bool has_channels = dims.size() == 4 && dims[3] <= 4;
     if ((dims.size() != 3 && !has_channels) || images_.values().empty()) {
@@ -109,7 +109,7 @@ Data open_idx_data(const IdxSet& set, const IdxOptions& options) {
     throw BadInput("{} has no {}-images-idx3-ubyte, nor its labels", set.place.string(),
                    options.validation_only ? "t10k" : "train");
   }
-  auto main = std::make_unique<IdxDataset>(*needed, options.most_bytes);
+  auto main = std::make_unique<IdxDataset>(*needed, options.most_bytes, options.spill_folder);
   const Index classes = options.classes > 0 ? options.classes : count_classes(main->labels());
   check_labels(main->labels(), classes);
 
@@ -129,8 +129,9 @@ Data open_idx_data(const IdxSet& set, const IdxOptions& options) {
                   describe(main->shape()), checksum(main->images()), checksum(main->labels()));
 
   if (set.validation && !options.validation_only) {
-    const Index left = options.most_bytes - std::ssize(main->images().values());
-    auto validation = std::make_unique<IdxDataset>(*set.validation, left);
+    const Index left =
+        options.most_bytes - (main->images().is_spilled ? 0 : std::ssize(main->images().values()));
+    auto validation = std::make_unique<IdxDataset>(*set.validation, left, options.spill_folder);
     check_labels(validation->labels(), classes);
     if (validation->shape() != main->shape()) {
       throw BadInput("{} has images of {}, but {} has images of {}",

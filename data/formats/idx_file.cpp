@@ -6,12 +6,14 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/storage/spill.h"
 
 namespace trainerd {
 namespace {
 
 constexpr std::uint8_t kUnsignedByteType = 0x08;
 constexpr std::uint8_t kLastType = 0x0E;
+constexpr Index kMostSpilledBytes = 256 << 20;
 
 // zlib passes a file that is not gzipped through unchanged.
 class Stream {
@@ -92,7 +94,7 @@ std::vector<Index> read_header(Stream& stream, const Path& path) {
 
 }  // namespace
 
-IdxFile read_idx_file(const Path& path, Index most_bytes) {
+IdxFile read_idx_file(const Path& path, Index most_bytes, const Path& spill_folder) {
   Stream stream(path);
   const std::vector<Index> dims = read_header(stream, path);
   const std::string promise = fmt::format("its header promises {} bytes", join(dims, " x "));
@@ -103,13 +105,17 @@ IdxFile read_idx_file(const Path& path, Index most_bytes) {
         path, fmt::format("{}, but the file has {}", promise, std::filesystem::file_size(path)));
   }
   const auto size = static_cast<Index>(bytes);
-  if (size > most_bytes) {
+  const bool is_tight = size > most_bytes / 8 && size <= kMostSpilledBytes && !spill_folder.empty();
+  std::optional<Spill> spill = is_tight ? Spill::in(spill_folder, size) : std::nullopt;
+  if (size > most_bytes && !spill) {
     throw BadInput("{} needs {} of memory in each rank, but only {} is free for it", path.string(),
                    format_bytes(size), format_bytes(most_bytes));
   }
 
-  IdxFile file{path, dims, Pages(size)};
-  const Index count = stream.read(file.storage.as<std::uint8_t>());
+  IdxFile file{path, dims, spill ? spill->map() : Pages(size), spill.has_value()};
+  const Index count =
+      spill ? spill->fill([&](std::span<std::uint8_t> block) { return stream.read(block); })
+            : stream.read(file.storage.as<std::uint8_t>());
   if (count < size) refuse_as_cut(path, fmt::format("{}, but only {} follow", promise, count));
   std::array<std::uint8_t, 1> extra{};
   if (stream.read(extra) > 0) {

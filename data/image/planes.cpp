@@ -23,7 +23,7 @@ const float* Planes::of(const std::uint8_t* pixels, Index count) {
     const std::uint8_t* own = pixels + n * options_.source.size();
     float* image = &images_.as<float>()[n * options_.target.size()];
     if (options_.source != options_.target) return resize(own, image);
-    to_planes(options_.source, own, options_.scale, options_.offset, image);
+    to_planes(options_.source, own, options_.scaling, image);
   });
   return images_.as<float>().data();
 }
@@ -42,7 +42,7 @@ void Planes::resize(const std::uint8_t* pixels, float* image) const {
                    static_cast<float>(pixels[pixel * source.channels + c]);
           }
         }
-        *image++ = sum * options_.scale + options_.offset;
+        *image++ = sum * options_.scaling.of(c).scale + options_.scaling.of(c).offset;
       }
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/pixel_scaling.h"
 #include "data/image/image.h"
 #include "data/image/taps.h"
 
@@ -13,8 +14,7 @@ class Planes {
     ImageShape source;
     ImageShape target;  // With the source's channels. Other sides are resized, with no rounding.
     Index most_samples = 0;
-    float scale = 1;  // The model sees pixel * scale + offset.
-    float offset = 0;
+    PixelScaling scaling{};
 
     // With the pixels.
     Index memory_bytes() const {

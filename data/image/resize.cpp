@@ -96,27 +96,30 @@ void filter(const Patch& patch, const Taps& rows, const Taps& columns, std::uint
   }
 }
 
-void split_planes(ImageShape shape, const std::uint8_t* pixels, float scale, float offset,
+void split_planes(ImageShape shape, const std::uint8_t* pixels, PixelScaling scaling,
                   float* planes) {
   const Index area = shape.height * shape.width;
-  const auto store = [&](hn::Vec<Bytes> bytes, Index place) HWY_ATTR {
-    const auto scaled = hn::Mul(widened(bytes), hn::Set(Floats(), scale));
-    hn::StoreU(hn::Add(scaled, hn::Set(Floats(), offset)), Floats(), planes + place);
+  const auto store = [&](hn::Vec<Bytes> bytes, Index c, Index pixel) HWY_ATTR {
+    const auto scaled = hn::Mul(widened(bytes), hn::Set(Floats(), scaling.of(c).scale));
+    hn::StoreU(hn::Add(scaled, hn::Set(Floats(), scaling.of(c).offset)), Floats(),
+               planes + c * area + pixel);
   };
   Index i = 0;
   for (; shape.channels == 1 && i + lanes() <= area; i += lanes()) {
-    store(hn::LoadU(Bytes(), pixels + i), i);
+    store(hn::LoadU(Bytes(), pixels + i), 0, i);
   }
   for (; shape.channels == 3 && i + lanes() <= area; i += lanes()) {
     hn::Vec<Bytes> red, green, blue;
     hn::LoadInterleaved3(Bytes(), pixels + 3 * i, red, green, blue);
-    store(red, i);
-    store(green, area + i);
-    store(blue, 2 * area + i);
+    store(red, 0, i);
+    store(green, 1, i);
+    store(blue, 2, i);
   }
   for (; i < area; ++i) {
     for (Index c = 0; c < shape.channels; ++c) {
-      planes[c * area + i] = static_cast<float>(pixels[i * shape.channels + c]) * scale + offset;
+      planes[c * area + i] =
+          static_cast<float>(pixels[i * shape.channels + c]) * scaling.of(c).scale +
+          scaling.of(c).offset;
     }
   }
 }
@@ -147,9 +150,8 @@ void resize(const Patch& patch, const Region& region, bool mirror, ImageShape ta
   HWY_DYNAMIC_DISPATCH(filter)(patch, rows, columns, pixels.data());
 }
 
-void to_planes(ImageShape shape, const std::uint8_t* pixels, float scale, float offset,
-               float* planes) {
-  HWY_DYNAMIC_DISPATCH(split_planes)(shape, pixels, scale, offset, planes);
+void to_planes(ImageShape shape, const std::uint8_t* pixels, PixelScaling scaling, float* planes) {
+  HWY_DYNAMIC_DISPATCH(split_planes)(shape, pixels, scaling, planes);
 }
 
 }  // namespace trainerd

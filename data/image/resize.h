@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/pixel_scaling.h"
 #include "data/image/image.h"
 
 namespace trainerd {
@@ -9,8 +10,7 @@ namespace trainerd {
 void resize(const Patch& patch, const Region& region, bool mirror, ImageShape target,
             Pixels pixels);
 
-// A plane of floats for each channel, of pixel * scale + offset.
-void to_planes(ImageShape shape, const std::uint8_t* pixels, float scale, float offset,
-               float* planes);
+// A plane of floats for each channel.
+void to_planes(ImageShape shape, const std::uint8_t* pixels, PixelScaling scaling, float* planes);
 
 }  // namespace trainerd

@@ -28,6 +28,7 @@ class FlatChecks {
     expect(sums_in_fixed_point(), "the sum in fixed point");
     expect(raises_alarms(), "the search for values that are not finite");
     expect(sums_squares(), "the weight decay's loss");
+    expect(blends(), "the blend of two buffers");
     expect(imports_images(), "the import of images");
     return std::move(mismatches_);
   }
@@ -135,18 +136,36 @@ class FlatChecks {
     return std::abs(sums[0] + sums[1] - expected) < 1e-5 * expected;
   }
 
+  bool blends() {
+    const std::vector<Blend> pieces{{{3, 1000}, 0.5F, 0.25F}, {{1024, kCount}, 2, -1, 0.75F}};
+    std::vector<float> target = noise(kCount, 0);
+    std::vector<double> expected(pieces.size());
+    const std::span<float> remote = put(target);
+    const std::span<double> sums = put(expected);
+    device_.blend(put(pieces), put(noise(kCount, 1)), remote);
+    device_.sum_piece_squares(put(pieces), remote, sums);
+    host_->blend(pieces, noise(kCount, 1), target);
+    host_->sum_piece_squares(pieces, target, expected);
+    const auto is_close = [](double got, double wanted) {
+      return std::abs(got - wanted) < 1e-5 * wanted;
+    };
+    return get(remote) == target && std::ranges::equal(get(sums), expected, is_close);
+  }
+
   bool imports_images() {
     constexpr Shape kShape{3, 3, 13, 11};
     std::vector<std::uint8_t> pixels(kShape.size());
     std::iota(pixels.begin(), pixels.end(), 0);
     const std::span<float> tensor =
         put(std::vector<float>(device_.tensor_bytes(kShape) / kFloatBytes, NAN));
-    device_.import_images({kShape, kShape, 0x1p-7F, -1}, put(pixels).data(), tensor.data());
+    constexpr PixelScaling kScaling{{0x1p-7F, -1}, {0x1p-6F, -2}, {0x1p-8F, 0}};
+    device_.import_images({kShape, kShape, kScaling}, put(pixels).data(), tensor.data());
     std::vector<float> expected(kShape.size());
     for (Index i = 0; i < kShape.size(); ++i) {
       const Index row = i / kShape.sample_size() * kShape.pixels() + i % kShape.pixels();
-      const float pixel = pixels[row * kShape.c + i / kShape.pixels() % kShape.c];
-      expected[i] = pixel * 0x1p-7F - 1;
+      const Index c = i / kShape.pixels() % kShape.c;
+      expected[i] = static_cast<float>(pixels[row * kShape.c + c]) * kScaling.of(c).scale +
+                    kScaling.of(c).offset;
     }
     const std::span<float> twin = put(std::vector<float>(tensor.size()));
     device_.import_tensor(kShape, expected.data(), twin.data());

@@ -59,6 +59,7 @@ inline std::vector<OpCase> small_op_cases() {
       {"inverted dropout", Dropout{0.3F}, {kOdd}},
       {"classic dropout", Dropout{0.5F, false}, {kWhole}},
       {"ReLU", Relu{}, {kOdd}},
+      {"ReLU with a ceiling", Relu{0.5F}, {kOdd}},
       {"add", Add{}, {kOdd, kOdd}},
       {"concat of whole blocks", Concat{}, {kWhole, {2, 16, 4, 4}}},
       {"concat of odd parts", Concat{}, {kOdd, {3, 2, 5, 7}, {3, 19, 5, 7}}},

@@ -8,27 +8,29 @@ namespace {
 
 class ReluKernel final : public Kernel {
  public:
-  explicit ReluKernel(const Setup& setup) : simd_(setup.simd), size_(setup.output().size()) {}
+  ReluKernel(const Relu& op, const Setup& setup)
+      : ceiling_(op.ceiling), size_(setup.output().size()) {}
 
   Needs needs() const override { return {.backward_reads_output = true}; }
 
   void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    parallel_pieces(size_, [&](Range r) {
-      simd_.bias_relu({}, true, at.inputs[0] + r.begin, r.size() / simd_.lanes,
-                      at.output + r.begin);
+    parallel_pieces(size_, [x = at.inputs[0], y = at.output, ceiling = ceiling_](Range r) {
+      for (Index i = r.begin; i < r.end; ++i) y[i] = std::min(std::max(x[i], 0.0F), ceiling);
     });
   }
 
   void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    parallel_pieces(size_, [&](Range r) {
-      PlaneSums unused{};
-      simd_.bias_relu_backward(at.output + r.begin, at.output_gradient + r.begin,
-                               r.size() / simd_.lanes, at.input_gradients[0] + r.begin, unused);
+    parallel_pieces(size_, [y = at.output, dy = at.output_gradient, dx = at.input_gradients[0],
+                            ceiling = ceiling_](Range r) {
+      for (Index i = r.begin; i < r.end; ++i) {
+        const float below = y[i] < ceiling ? dy[i] : 0;
+        dx[i] = y[i] > 0 ? below : 0;
+      }
     });
   }
 
  private:
-  const Simd& simd_;
+  float ceiling_;
   Index size_;
 };
 
@@ -148,8 +150,8 @@ class ConcatKernel final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_kernel(const Relu& /*op*/, const Setup& setup) {
-  return std::make_unique<ReluKernel>(setup);
+std::unique_ptr<Kernel> make_kernel(const Relu& op, const Setup& setup) {
+  return std::make_unique<ReluKernel>(op, setup);
 }
 std::unique_ptr<Kernel> make_kernel(const Add& /*op*/, const Setup& setup) {
   return std::make_unique<AddKernel>(setup);

@@ -168,6 +168,14 @@ class Gpu final : public CudaDevice {
                              std::span<float> values) const override {
     cuda::take_from_fixed_point(queue_, totals, values);
   }
+  void blend(std::span<const Blend> pieces, std::span<const float> source,
+             std::span<float> target) const override {
+    cuda::blend(queue_, pieces, source, target);
+  }
+  void sum_piece_squares(std::span<const Blend> pieces, std::span<const float> values,
+                         std::span<double> sums) const override {
+    cuda::sum_piece_squares(queue_, pieces, values, sums);
+  }
   void find_non_finite(std::span<const float> values, Alarm* found) const override {
     cuda::find_non_finite(queue_, values, found);
   }

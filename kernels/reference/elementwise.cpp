@@ -42,14 +42,17 @@ void rectify_gradient(const Call& call) {
   }
 }
 
-void forward(const Relu& /*op*/, const Call& call) {
-  std::copy_n(call.at.inputs[0], call.output().size(), call.at.output);
-  rectify(call);
+void forward(const Relu& op, const Call& call) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    call.at.output[i] = std::clamp(call.at.inputs[0][i], 0.0F, op.ceiling);
+  }
 }
 
-void backward(const Relu& /*op*/, const Call& call) {
-  rectify_gradient(call);
-  std::copy_n(call.at.output_gradient, call.output().size(), call.at.input_gradients[0]);
+void backward(const Relu& op, const Call& call) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    const bool is_flat = call.at.output[i] <= 0 || call.at.output[i] >= op.ceiling;
+    call.at.input_gradients[0][i] = is_flat ? 0 : call.at.output_gradient[i];
+  }
 }
 
 void forward(const Add& /*op*/, const Call& call) {

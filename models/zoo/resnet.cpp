@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <array>
 
 #include "models/zoo/networks.h"
@@ -7,79 +5,78 @@
 namespace trainerd {
 namespace {
 
-// Which convolution of a block halves the image: the only difference between v1 and v1.5.
-enum class StrideOn { first, middle };
+struct Layer {
+  Index filters;
+  Index size;
+  Index stride = 1;
+};
 
-Value conv_norm(ModelBuilder& net, const std::string& conv, const std::string& norm, Value x,
-                Index filters, Index size, Index stride) {
-  const Conv op{filters, net.window(x, {size, size, stride, Padding::symmetric})};
-  return net.batch_norm(norm, net.conv(conv, x, op, kUnitGain));
+Value conv(ModelBuilder& net, const std::string& name, Value x, Layer layer) {
+  const WindowShape window{layer.size, layer.size, layer.stride, Padding::symmetric};
+  return net.conv(name, x, {layer.filters, net.window(x, window)}, kUnitGain);
 }
 
-Value join_shortcut(ModelBuilder& net, const std::string& name, Value x, Value input,
-                    Index stride) {
-  if (const Index filters = net.shape(x).c; net.shape(input).c != filters) {
-    input =
-        conv_norm(net, name + ".downsample.0", name + ".downsample.1", input, filters, 1, stride);
-  }
-  return net.relu(net.add(x, input));
-}
-
-Value bottleneck(ModelBuilder& net, const std::string& name, Value input, Index width, Index stride,
-                 StrideOn stride_on) {
-  const auto unit = [&](int number, Value x, Index filters, Index size, Index step) {
-    return conv_norm(net, fmt::format("{}.conv{}", name, number),
-                     fmt::format("{}.bn{}", name, number), x, filters, size, step);
+Value block(ModelBuilder& net, const std::string& name, Value input,
+            const std::vector<Layer>& layers, Index stride, ResNet::Version version) {
+  const bool norms_first = version == ResNet::v2;
+  const auto norm = [&](std::size_t i, Value x) {
+    return net.batch_norm(fmt::format("{}.bn{}", name, i + 1), x);
   };
-  Value x = net.relu(unit(1, input, width, 1, stride_on == StrideOn::first ? stride : 1));
-  x = net.relu(unit(2, x, width, 3, stride_on == StrideOn::middle ? stride : 1));
-  return join_shortcut(net, name, unit(3, x, 4 * width, 1, 1), input, stride);
+  const Value start = norms_first ? net.relu(norm(0, input)) : input;
+  Value x = start;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    if (i > 0) x = net.relu(norms_first ? norm(i, x) : x);
+    x = conv(net, fmt::format("{}.conv{}", name, i + 1), x, layers[i]);
+    if (!norms_first) x = norm(i, x);
+  }
+  if (const Index filters = net.shape(x).c; net.shape(input).c != filters) {
+    input = conv(net, name + ".downsample.0", start, {filters, 1, stride});
+    if (!norms_first) input = net.batch_norm(name + ".downsample.1", input);
+  }
+  return norms_first ? net.add(x, input) : net.relu(net.add(x, input));
 }
 
-Value basic_block(ModelBuilder& net, const std::string& name, Value input, Index width,
-                  Index stride) {
-  Value x = net.relu(conv_norm(net, name + ".conv1", name + ".bn1", input, width, 3, stride));
-  x = conv_norm(net, name + ".conv2", name + ".bn2", x, width, 3, 1);
-  return join_shortcut(net, name, x, input, stride);
+std::vector<Layer> layers_of(ResNet kind, bool has_bottlenecks, Index width, Index stride) {
+  if (!has_bottlenecks) return {{width, 3, stride}, {width, 3}};
+  if (kind.version == ResNet::v1_5) return {{width, 1}, {width, 3, stride}, {4 * width, 1}};
+  return {{width, 1, stride}, {width, 3}, {4 * width, 1}};
 }
 
-Model build_resnet(const std::string& name, const ModelOptions& options, StrideOn stride_on) {
-  constexpr std::array kBlocks{3, 4, 6, 3};
-  ModelBuilder net(name, options.input);
-  Value x = net.relu(conv_norm(net, "conv1", "bn1", kImages, 64, 7, 2));
-  // Padded as in torchvision, so that its model computes the same from our weights.
-  x = net.max_pool(x, {3, 3, 2, Padding::symmetric});
-  for (int stage = 0; stage < std::ssize(kBlocks); ++stage) {
-    for (int block = 0; block < kBlocks[stage]; ++block) {
-      x = bottleneck(net, fmt::format("layer{}.{}", stage + 1, block), x, Index{64} << stage,
-                     stage > 0 && block == 0 ? 2 : 1, stride_on);
+Model with_stages(ModelBuilder& net, Value x, const std::vector<int>& blocks, ResNet kind,
+                  bool has_bottlenecks, Index classes) {
+  const Index width = net.shape(x).c;
+  for (int stage = 0; stage < std::ssize(blocks); ++stage) {
+    for (int i = 0; i < blocks[stage]; ++i) {
+      const Index stride = stage > 0 && i == 0 ? 2 : 1;
+      x = block(net, fmt::format("layer{}.{}", stage + 1, i), x,
+                layers_of(kind, has_bottlenecks, width << stage, stride), stride, kind.version);
     }
   }
-  return net.finish(net.dense("fc", net.global_average(x), options.classes, kUnitGain));
+  if (kind.version == ResNet::v2) x = net.relu(net.batch_norm("norm", x));
+  return net.finish(net.dense("fc", net.global_average(x), classes, kUnitGain));
+}
+
+std::vector<int> blocks_at(int depth) {
+  if (depth == 18) return {2, 2, 2, 2};
+  if (depth == 101) return {3, 4, 23, 3};
+  if (depth == 152) return {3, 8, 36, 3};
+  return {3, 4, 6, 3};
 }
 
 }  // namespace
 
-Model build_resnet20(const std::string& name, const ModelOptions& options) {
-  constexpr int kStages = 3;
-  constexpr int kBlocks = 3;
-  ModelBuilder net(name, options.input);
-  Value x = net.relu(conv_norm(net, "conv1", "bn1", kImages, 16, 3, 1));
-  for (int stage = 0; stage < kStages; ++stage) {
-    for (int block = 0; block < kBlocks; ++block) {
-      x = basic_block(net, fmt::format("layer{}.{}", stage + 1, block), x, Index{16} << stage,
-                      stage > 0 && block == 0 ? 2 : 1);
-    }
-  }
-  return net.finish(net.dense("fc", net.global_average(x), options.classes, kUnitGain));
+Model build_cifar_resnet(const std::string& name, const ModelOptions& options, ResNet kind) {
+  ModelBuilder net(name, options);
+  const Value x = net.relu(net.batch_norm("bn1", conv(net, "conv1", kImages, {16, 3})));
+  return with_stages(net, x, std::vector(3, (kind.depth - 2) / 6), kind, false, options.classes);
 }
 
-Model build_resnet50(const std::string& name, const ModelOptions& options) {
-  return build_resnet(name, options, StrideOn::first);
-}
-
-Model build_resnet50_v1_5(const std::string& name, const ModelOptions& options) {
-  return build_resnet(name, options, StrideOn::middle);
+Model build_resnet(const std::string& name, const ModelOptions& options, ResNet kind) {
+  ModelBuilder net(name, options);
+  Value x = net.relu(net.batch_norm("bn1", conv(net, "conv1", kImages, {64, 7, 2})));
+  // Padded as in torchvision, so that its model computes the same from our weights.
+  x = net.max_pool(x, {3, 3, 2, Padding::symmetric});
+  return with_stages(net, x, blocks_at(kind.depth), kind, kind.depth >= 50, options.classes);
 }
 
 }  // namespace trainerd

@@ -22,7 +22,7 @@ Model build_small_vgg(const std::string& name, const ModelOptions& options) {
   constexpr WeightInit kDenseInit{Init::Kind::normal, 1};
   constexpr Dropout kHalf{.rate = 0.5F, .inverted = false};
 
-  ModelBuilder net(name, options.input, options.with_dropout);
+  ModelBuilder net(name, options);
   Value x = kImages;
   int number = 1;
   for (const Stage stage : {Stage{64, 2, 0.3F}, {128, 2, 0.4F}, {256, 3, 0.4F}, {512, 3, 0.4F}}) {
@@ -40,26 +40,21 @@ Model build_small_vgg(const std::string& name, const ModelOptions& options) {
   return net.finish(net.dense("fc2", x, options.classes, kDenseInit));
 }
 
-Model build_vgg16(const std::string& name, const ModelOptions& options) {
-  struct Stage {
-    Index filters;
-    int convs;
-  };
-  ModelBuilder net(name, options.input, options.with_dropout);
+Model build_vgg(const std::string& name, const ModelOptions& options, int depth) {
+  const int early_convs = depth == 11 ? 1 : 2;
+  const int late_convs = (depth - 3 - 2 * early_convs) / 3;
+  ModelBuilder net(name, options);
   Value x = kImages;
   int module = 0;  // torchvision numbers the ReLUs and the pools too.
-  for (const Stage stage : {Stage{64, 2}, {128, 2}, {256, 3}, {512, 3}, {512, 3}}) {
-    for (int conv = 0; conv < stage.convs; ++conv, module += 2) {
-      // With no batch norm, a smaller gain would fade the signal away over thirteen layers.
-      x = net.relu(net.conv(fmt::format("features.{}", module), x,
-                            three_by_three(net, x, stage.filters), kReluGain));
+  for (const Index filters : {64, 128, 256, 512, 512}) {
+    for (int conv = 0; conv < (filters < 256 ? early_convs : late_convs); ++conv, module += 2) {
+      x = conv_relu(net, fmt::format("features.{}", module), x, filters, {3, 3});
     }
     x = net.max_pool(x, kHalving);
     ++module;
   }
-  for (const char* layer : {"classifier.0", "classifier.3"}) {
-    x = net.dropout(net.relu(net.dense(layer, x, 4096, kReluGain)), {0.5F});
-  }
+  x = dense_relu_dropout(net, "classifier.3", dense_relu_dropout(net, "classifier.0", x, 4096),
+                         4096);
   return net.finish(net.dense("classifier.6", x, options.classes, kUnitGain));
 }
 

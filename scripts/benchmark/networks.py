@@ -1,4 +1,4 @@
-"""The zoo's models in PyTorch, under the tensor names of model.safetensors."""
+"""Most of the zoo in PyTorch, under the tensor names of model.safetensors."""
 
 from collections import OrderedDict
 
@@ -72,8 +72,8 @@ def small_vgg(channels: int, side: int, classes: int) -> nn.Module:
     )
 
 
-def vgg16(channels: int, side: int, classes: int) -> nn.Module:
-    net = torchvision.models.vgg16(num_classes=classes, init_weights=False)
+def vgg(name: str, channels: int, side: int, classes: int) -> nn.Module:
+    net = torchvision.models.get_model(name, num_classes=classes, init_weights=False)
     net.features[0] = nn.Conv2d(channels, 64, 3, padding=1)
     net.avgpool = nn.Identity()
     net.classifier[0] = nn.Linear(512 * (side // 32) ** 2, 4096)
@@ -107,10 +107,17 @@ def resnet20(channels: int, side: int, classes: int) -> nn.Module:
     )
 
 
-def resnet50(channels: int, classes: int, *, strides_first: bool) -> nn.Module:
-    net = torchvision.models.resnet50(num_classes=classes)
+def mobilenet(channels: int, side: int, classes: int) -> nn.Module:
+    net = torchvision.models.mobilenet_v2(num_classes=classes)
+    net.features[0][0] = nn.Conv2d(channels, 32, 3, stride=2, padding=1, bias=False)
+    model: nn.Module = net
+    return model
+
+
+def resnet(name: str, channels: int, classes: int) -> nn.Module:
+    net = torchvision.models.get_model(name.removesuffix("_v1.5"), num_classes=classes)
     net.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
-    if strides_first:
+    if name in ("resnet50", "resnet101", "resnet152"):
         for stage in (net.layer2, net.layer3, net.layer4):
             stage[0].conv1.stride, stage[0].conv2.stride = (2, 2), (1, 1)
     model: nn.Module = net
@@ -130,15 +137,17 @@ def inception3(channels: int, classes: int) -> nn.Module:
 
 
 def build(name: str, channels: int, side: int, classes: int) -> nn.Module:
-    if name in ("resnet50", "resnet50_v1.5"):
-        return resnet50(channels, classes, strides_first=name == "resnet50")
+    if name.startswith("resnet") and name != "resnet20":
+        return resnet(name, channels, classes)
+    if name.startswith("vgg"):
+        return vgg(name, channels, side, classes)
     if name == "inception3":
         return inception3(channels, classes)
     builders = {
         "mlp": mlp,
         "lenet": lenet,
         "small_vgg": small_vgg,
-        "vgg16": vgg16,
+        "mobilenet": mobilenet,
         "resnet20": resnet20,
     }
     return builders[name](channels, side, classes)

@@ -135,40 +135,49 @@ def report_churn(rounds: int) -> bool:
     return verdict(f"{text} {LEAST_KEPT:.0%}", kept >= LEAST_KEPT)
 
 
-def report_straggler() -> bool:
-    """A busy loop takes half of one worker's core. The sum is that of two lone jobs, side by side."""
-    cores = sorted(os.sched_getaffinity(0))
-    if len(cores) < 2:
-        print("Skipped the slow worker: it needs two cores.")
-        return True
+def share_with_straggler(fast_core: int, slow_core: int) -> tuple[float, float]:
+    """The slow worker's speed against the other's, and their job's against two lone jobs' sum."""
 
-    def pin(pid: int, core: int) -> None:
-        os.sched_setaffinity(pid, {core})
+    def pin(job: Job, worker: int, core: int) -> None:
+        os.sched_setaffinity(job.pids()[f"worker {worker}"], {core})
 
     def watch() -> None:
         time.sleep(20)
 
     one_thread = "--num_intra_threads=1"
+    with running([*layout(8, 1), one_thread]) as fast, running([*layout(8, 1), one_thread]) as slow:
+        pin(fast, 0, fast_core)
+        pin(slow, 0, slow_core)
+        slow.wait_for_steps(1)
+        speeds = []
+        speeds.append(fast.steps_a_second(lambda: speeds.append(slow.steps_a_second(watch))))
+    with running([*layout(8, 2), one_thread]) as job:
+        pin(job, 0, fast_core)
+        pin(job, 1, slow_core)
+        job.wait_for_steps(15)
+        return speeds[0] / speeds[1], job.steps_a_second(watch) / sum(speeds)
+
+
+def report_straggler(rounds: int) -> bool:
+    """A busy loop takes half of one worker's core."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        print("Skipped the slow worker: it needs two cores.")
+        return True
     with subprocess.Popen(["yes"], stdout=subprocess.DEVNULL) as hog:
         try:
-            pin(hog.pid, cores[-1])
-            alone = [*layout(8, 1), one_thread]
-            with running(alone) as fast, running(alone) as slow:
-                pin(fast.pids()["worker 0"], cores[0])
-                pin(slow.pids()["worker 0"], cores[-1])
-                slow.wait_for_steps(1)
-                speeds = []
-                speeds.append(fast.steps_a_second(lambda: speeds.append(slow.steps_a_second(watch))))
-            with running([*layout(8, 2), one_thread]) as job:
-                pin(job.pids()["worker 0"], cores[0])
-                pin(job.pids()["worker 1"], cores[-1])
-                job.wait_for_steps(15)
-                share = job.steps_a_second(watch) / sum(speeds)
+            os.sched_setaffinity(hog.pid, {cores[-1]})
+            runs = [share_with_straggler(cores[0], cores[-1]) for _ in range(rounds)]
         finally:
             hog.kill()
-    text = f"With one worker at {speeds[0] / speeds[1]:.2f} of the other's speed, {share:.0%} of their"
-    return verdict(f"{text} sum. Target {LEAST_OF_SUM:.0%}", share >= LEAST_OF_SUM)
+    speeds, shares = zip(*runs, strict=True)
+    share = statistics.median(shares)
+    return verdict(
+        f"With one worker at {statistics.median(speeds):.2f} of the other's speed, {share:.0%} "
+        f"({min(shares):.0%} to {max(shares):.0%}) of their sum. Target {LEAST_OF_SUM:.0%}",
+        share >= LEAST_OF_SUM,
+    )
 
 
 def report_recovery(rounds: int) -> bool:
-    return report_pauses(rounds) & report_churn(rounds) & report_straggler()
+    return report_pauses(rounds) & report_churn(rounds) & report_straggler(rounds)

@@ -56,4 +56,13 @@ TEST_CASE("a move that does not help is taken back") {
   CHECK(balancer.counts() == Counts{4, 4});
 }
 
+TEST_CASE("a good move outlasts one slow window of the whole machine") {
+  Balancer balancer(8, 2);
+  const auto halved = [](double cost) {
+    return [=](int rank, Index /*count*/) { return cost * (1 + rank); };
+  };
+  CHECK(take_steps(balancer, 6, halved(0.1)) == 1);
+  CHECK(take_steps(balancer, 3, halved(0.2)) + take_steps(balancer, 30, halved(0.1)) == 0);
+}
+
 }  // namespace trainerd

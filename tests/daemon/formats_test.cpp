@@ -50,7 +50,8 @@ struct TinyRun {
 
   void check_weights(const Path& path) const {
     std::vector<float> restored(model.size);
-    read_weights(path, model, restored);
+    SafetensorsReader file(path);
+    read_weights(file, model, restored);
     CHECK(std::equal(restored.begin(), restored.end(), state.begin()));
     const Metadata metadata = SafetensorsReader(path).metadata();
     CHECK(metadata.at("class_names") == R"(["a","b\"","c"])");
@@ -106,7 +107,10 @@ TEST_CASE("weights for another model are refused with both shapes") {
   Model model = tiny_model();
   std::vector<float> state(model.size);
   const auto verdict = [&] {
-    return message_of([&] { read_weights(sample("weights-v1.safetensors"), model, state); });
+    return message_of([&] {
+      SafetensorsReader file(sample("weights-v1.safetensors"));
+      read_weights(file, model, state);
+    });
   };
   model.tensors.pop_back();
   CHECK_SAYS(verdict(), "has the tensor head.bias, which tiny lacks");

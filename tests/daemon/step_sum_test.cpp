@@ -18,14 +18,12 @@ class CountingReducer final : public Reducer {
   bool is_recordable() const override { return false; }
 };
 
-Model model_named(const char* name) {
-  return zoo_entry(name).build(name, {zoo_entry(name).input, 10});
-}
+Model model_named(const char* name) { return zoo_entry(name).build({zoo_entry(name).input, 10}); }
 
 }  // namespace
 
 TEST_CASE("buckets cover the sum from its end in bounded pieces") {
-  for (const ZooEntry& entry : zoo()) {
+  for (const Design& entry : zoo()) {
     const Model model = model_named(entry.name);
     Index end = model.summed_size;
     for (const Range bucket : buckets_of(model)) {

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("jobs", "gpu_double", "cluster", "faults")
 
 from cluster import can_make_cluster, make_cluster  # noqa: E402
 from idx_data import write_data_set  # noqa: E402
+from image_data import as_folders, make_splits  # noqa: E402
 from jobs import ONE_HOST, train, weights  # noqa: E402
 
 
@@ -61,6 +62,13 @@ def public():
 
 
 @pytest.fixture(scope="session")
+def mnist():
+    if not os.environ.get("MNIST_DIR"):
+        pytest.skip("it takes MNIST, in $MNIST_DIR")
+    return Path(os.environ["MNIST_DIR"]).resolve()
+
+
+@pytest.fixture(scope="session")
 def cifar(public, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cifar")
     with tarfile.open(public / "cifar10-jpeg.tar.gz") as archive:
@@ -78,6 +86,37 @@ def data(tmp_path_factory):
 def job(data, tmp_path):
     """The flags of a small run of 26 steps an epoch."""
     return {"model": "lenet", "data_dir": data, "batch_size": 8, "train_dir": tmp_path / "run"}
+
+
+@pytest.fixture
+def in_cgroup():
+    """Makes a cgroup below ours with one limit, and gives the words that start a command in it."""
+    made = []
+
+    def make(controller, limit_v1, limit_v2):
+        lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+        own = {name: path for _, names, path in lines for name in names.split(",")}
+        is_v1 = controller in own
+        parent = f"{controller}/{own[controller]}" if is_v1 else own.get("", "")
+        group = Path(f"/sys/fs/cgroup/{parent}/trainerd-test-{os.getpid()}")
+        try:
+            group.mkdir()
+            made.append(group)
+            name, value = limit_v1 if is_v1 else limit_v2
+            (group / name).write_text(value)
+        except OSError:
+            pytest.skip(f"it takes root, to make a {controller} cgroup")
+        return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
+
+    yield make
+    for group in made:
+        group.rmdir()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Class folders of 80 training and 28 validation images."""
+    return as_folders(tmp_path_factory.mktemp("photos"), make_splits())
 
 
 @pytest.fixture(scope="session")

@@ -117,6 +117,31 @@ def train(flags, launcher=(), status=0, **options):
         return subprocess.CompletedProcess(run.process.args, status, run.output, run.log)
 
 
+def trainerd(*words, status=0, launcher=(), program=TRAINERD, env=None, **options):
+    """Any command line, word for word."""
+    result = subprocess.run(
+        [*map(str, (*launcher, program, *words))],
+        env=os.environ | ONE_HOST | (env or {}),
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        timeout=DEADLINE_SECONDS,
+        **options,
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def refusal_of(*words, status=2, **options):
+    return only_error(trainerd(*words, status=status, **options).stderr)
+
+
+def predictions(*words, top=1, **options):
+    """For each file, its likeliest classes."""
+    lines = trainerd("predict", *words, "--format=json", f"--top={top}", **options).stdout
+    return {Path(row["file"]): row["top"] for row in map(json.loads, lines.splitlines())}
+
+
 def addresses(count):
     return ",".join(free_addresses(count))
 

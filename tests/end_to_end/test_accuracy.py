@@ -27,8 +27,7 @@ def test_quickstart_learns_fashion_mnist(tmp_path):
     assert names[9] == "Ankle boot"
 
 
-def test_lenet_learns_mnist_in_an_epoch_and_pytorch_agrees(tmp_path):
-    mnist = folder_in("MNIST_DIR")
+def test_lenet_learns_mnist_in_an_epoch_and_pytorch_agrees(tmp_path, mnist):
     train({"model": "lenet", "data_dir": mnist, "num_epochs": 1, "train_dir": tmp_path}, mpirun(2))
     (ours,) = metrics(tmp_path, "eval")
     assert ours["examples"] == 10_000

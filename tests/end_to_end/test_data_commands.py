@@ -1,13 +1,10 @@
 """`trainerd data fetch` and `pack`."""
 
-import contextlib
 import gzip
 import io
 import json
 import os
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -15,6 +12,7 @@ from PIL import Image
 
 import image_data as images
 from jobs import ONE_HOST, contents, metrics, only_error, refusal, train
+from mirror import mirror
 
 LABELS = "train-labels-idx1-ubyte.gz"
 DIRECT = ONE_HOST | {"no_proxy": "*"}
@@ -27,38 +25,6 @@ def fashion():
     return {
         path.name: path.read_bytes() for path in Path(os.environ["FASHION_MNIST_DIR"]).iterdir()
     }
-
-
-@contextlib.contextmanager
-def mirror(files, has_ranges=True, cuts=()):
-    """Breaks off its first answer for each name in `cuts`."""
-    requests, cuts = [], set(cuts)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            name = self.path.rpartition("/")[2]
-            start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if has_ranges else 0
-            requests.append((name, start))
-            if name not in files or start >= len(files[name]):
-                return self.send_error(416 if name in files else 404)
-            size = len(files[name])
-            self.send_response(206 if start else 200)
-            if start:
-                self.send_header("Content-Range", f"bytes {start}-{size - 1}/{size}")
-            self.send_header("Content-Length", size - start)
-            self.end_headers()
-            self.wfile.write(files[name][start : 1000 if name in cuts else size])
-            cuts.discard(name)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/sets/", requests
-        finally:
-            server.shutdown()
 
 
 def fetch(name, url, folder, status=0):

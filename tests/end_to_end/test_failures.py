@@ -236,7 +236,9 @@ def test_slices_move_to_the_faster_worker(job, check):
         core = max(os.sched_getaffinity(0))
         os.sched_setaffinity(slow, {core})
         os.setpriority(os.PRIO_PROCESS, slow, 5)
-        with subprocess.Popen(["taskset", "-c", str(core), "yes"], stdout=subprocess.DEVNULL) as hog:
+        with subprocess.Popen(
+            ["taskset", "-c", str(core), "yes"], stdout=subprocess.DEVNULL
+        ) as hog:
             try:
                 wait_until(lambda: any(f"take {6 - n}, {n} of" in run.log for n in range(3)))
             finally:

@@ -12,7 +12,16 @@ from safetensors.torch import load_file
 import oracle
 from faults import members, wait_for_change
 from gpu_double import BUILD
-from jobs import DEADLINE_SECONDS, checkpoint_steps, metrics, mpirun, only_error, started, train, weights
+from jobs import (
+    DEADLINE_SECONDS,
+    checkpoint_steps,
+    metrics,
+    mpirun,
+    only_error,
+    started,
+    train,
+    weights,
+)
 
 TWO_CARDS = "90,90"
 

@@ -25,31 +25,6 @@ def cores():
     return count
 
 
-@pytest.fixture
-def in_cgroup():
-    """Makes a cgroup below ours with one limit, and gives the words that start a command in it."""
-    made = []
-
-    def make(controller, limit_v1, limit_v2):
-        lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-        own = {name: path for _, names, path in lines for name in names.split(",")}
-        is_v1 = controller in own
-        parent = f"{controller}/{own[controller]}" if is_v1 else own.get("", "")
-        group = Path(f"/sys/fs/cgroup/{parent}/trainerd-test-{os.getpid()}")
-        try:
-            group.mkdir()
-            made.append(group)
-            name, value = limit_v1 if is_v1 else limit_v2
-            (group / name).write_text(value)
-        except OSError:
-            pytest.skip(f"it takes root, to make a {controller} cgroup")
-        return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
-
-    yield make
-    for group in made:
-        group.rmdir()
-
-
 @pytest.mark.parametrize("case", ["collectives", "shared errors"])
 def test_the_exchange_on_three_ranks(case):
     command = [*mpirun(3), ROOT / "build/tests/exchange", case]

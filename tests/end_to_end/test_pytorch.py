@@ -22,6 +22,7 @@ ROUNDING = 1e-6
 
 SMALL = [("mlp", 28, 16), ("lenet", 28, 16), ("small_vgg", 28, 16), ("vgg16", 64, 4)]
 SMALL += [("resnet50_v1.5", 64, 8), ("resnet50", 64, 8), ("resnet20", 32, 8)]
+SMALL += [("resnet18", 64, 8), ("mobilenet", 64, 16)]
 FULL = [("vgg16", 224, 2), ("resnet50_v1.5", 224, 4)]
 
 
@@ -128,7 +129,69 @@ class TensorFlowRmsProp(torch.optim.Optimizer):
             weight -= state["step"]
 
 
+class Lars(torch.optim.SGD):
+    """Biases get neither the ratio nor the decay."""
+
+    def __init__(self, parameters, lr, weight_decay):
+        super().__init__(parameters, lr, momentum=0.9)
+        self.decay = weight_decay
+
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            if weight.ndim > 1:
+                ratio = 0.02 * weight.norm() / (weight.grad.norm() + self.decay * weight.norm())
+                weight.grad = ratio * (weight.grad + self.decay * weight)
+        super().step()
+
+
+class ClipsNorm(torch.optim.SGD):
+    def step(self):
+        assert nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.5) > 0.5
+        super().step()
+
+
+class ClipsValues(torch.optim.SGD):
+    """As tf_cnn_benchmarks, with the decay inside the limit."""
+
+    def __init__(self, parameters, lr, weight_decay):
+        super().__init__(parameters, lr)
+        self.decay = weight_decay
+
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.grad = (weight.grad + self.decay * weight).clamp(-0.004, 0.004)
+        super().step()
+
+
+class Averages(torch.optim.SGD):
+    """Leaves the average in place of the weights after its fifth step."""
+
+    count = 0
+
+    @torch.no_grad()
+    def step(self):
+        weights = self.param_groups[0]["params"]
+        self.count += 1
+        if self.count == 1:
+            self.means = [weight.clone() for weight in weights]
+        super().step()
+        for mean, weight in zip(self.means, weights, strict=True):
+            mean.lerp_(weight, 1 - min(0.3, self.count / (self.count + 9)))
+            if self.count == 5:
+                weight.copy_(mean)
+
+
 OPTIMIZERS = {
+    "lars": ({"optimizer": "lars", "lars_trust": 0.02}, Lars),
+    "norm clipping": ({"optimizer": "sgd", "gradient_clip_norm": 0.5}, ClipsNorm),
+    "value clipping": ({"optimizer": "sgd", "gradient_clip": 0.004}, ClipsValues),
+    "averaging": ({"optimizer": "sgd", "ema_decay": 0.3}, Averages),
+    "adamw": (
+        {"optimizer": "adamw", "adam_epsilon": 1e-12},
+        functools.partial(torch.optim.AdamW, eps=1e-12),
+    ),
     "sgd": ({"optimizer": "sgd"}, torch.optim.SGD),
     "momentum": (
         {"optimizer": "momentum", "nesterov": False},
@@ -150,7 +213,7 @@ OPTIMIZERS = {
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_optimizers_follow_pytorch_over_uneven_slices_on_two_ranks(name):
     flags, optimizer = OPTIMIZERS[name]
-    rate = 0.001 if name == "adam" else 0.05
+    rate = 0.001 if name.startswith("adam") else 0.05
     flags = flags | {"num_batches": 5, "init_learning_rate": rate, "weight_decay": 0.1}
     errors = errors_of_steps(
         "mlp",
@@ -161,6 +224,18 @@ def test_optimizers_follow_pytorch_over_uneven_slices_on_two_ranks(name):
         launcher=mpirun(2),
     )
     assert max(errors.values()) < 1e-3
+
+
+def test_frozen_layers_stay_as_they_are_and_the_rest_learns_as_in_pytorch():
+    def optimizer(net):
+        for layer in (net.conv1, net.bn1, net.layer1, net.layer2):
+            layer.eval().requires_grad_(False)
+        return torch.optim.SGD([p for p in net.parameters() if p.requires_grad], 0.1)
+
+    flags = {"num_batches": 1, "optimizer": "sgd", "init_learning_rate": 0.1, "weight_decay": 0}
+    errors = errors_of_steps("resnet20", 32, 8, flags | {"freeze": "layer2"}, optimizer)
+    assert max(errors.values()) < TOLERANCE
+    assert errors["conv1.weight"] == errors["layer2.2.bn2.running_var"] == 0
 
 
 def test_weight_decay_spares_batch_norms():
@@ -183,6 +258,9 @@ def test_weight_decay_spares_batch_norms():
         ("resnet50", 33),
         ("resnet50_v1.5", 33),
         ("inception3", 107),
+        ("vgg11", None),
+        ("resnet34", 33),
+        ("mobilenet", 33),
     ],
 )
 def test_pytorch_gets_the_same_validation_from_the_saved_weights(job, model, image_size):

@@ -12,7 +12,9 @@ from jobs import ROOT
 def simulate(*words, bug=None):
     program = ROOT / "build/tests/simulator" / ("planted_simulator" if bug else "simulator")
     variables = os.environ | {"PLANTED_BUG": bug or ""}
-    return subprocess.run([program, *map(str, words)], env=variables, capture_output=True, text=True)
+    return subprocess.run(
+        [program, *map(str, words)], env=variables, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize(

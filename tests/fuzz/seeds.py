@@ -11,6 +11,8 @@ from PIL import Image
 
 from benchmark.shards import example, field, record, write_tar
 
+ROOT = Path(__file__).parents[2]
+
 
 def encoded(mode="RGB", format="JPEG", **options):
     pixels = np.random.default_rng(0).integers(0, 255, (20, 70, 3), np.uint8)
@@ -53,6 +55,8 @@ def main(top):
         ],
         "idx": [idx, gzip.compress(idx, mtime=0)],
         "safetensors": [struct.pack("<Q", len(header)) + header + bytes(4)],
+        "model": [(ROOT / "recipes/small-resnet.pbtxt").read_bytes()],
+        "paddle": [(ROOT / "tests/samples/paddle-config.txt").read_bytes()],
         "flagfile": [b"# a\r\n--model = lenet\n", "--seed 1\n".encode("utf-16")],
     }
     for target, inputs in seeds.items():

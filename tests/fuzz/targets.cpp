@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "comm/ps/server.h"
 #include "comm/rpc/frame.h"
+#include "daemon/dialects/paddle_config.h"
 #include "daemon/job/flag_file.h"
 #include "daemon/worker/served_update.h"
 #include "data/augment.h"
@@ -15,6 +16,7 @@
 #include "data/formats/table.h"
 #include "data/index_file.h"
 #include "data/storage/unpacker.h"
+#include "models/model_file.h"
 #include "models/safetensors.h"
 #include "tests/support/scratch.h"
 
@@ -127,6 +129,11 @@ const std::map<std::string, void (*)(std::string_view)> kTargets{
     {"frames", frames},
     {"idx", [](std::string_view bytes) { read_idx_file(as_file(bytes), 1 << 20); }},
     {"safetensors", [](std::string_view bytes) { const SafetensorsReader file(as_file(bytes)); }},
+    {"model",
+     [](std::string_view bytes) {
+       ModelText::read(as_file(bytes)).design().build({{1, 3, 16, 16}, 10});
+     }},
+    {"paddle", [](std::string_view bytes) { PaddleConfig::read(as_file(bytes), "a=1"); }},
     {"flagfile", [](std::string_view bytes) { read_flag_file(as_file(bytes)); }},
 };
 

@@ -130,8 +130,8 @@ TEST_CASE("the GPU resizes images as the loader does") {
     Planes planes({source, {3, side, side}, 1, 0.01F, -1});
     const std::span expected(planes.of(pixels.data(), 1), target.size());
     const Pages tensor = device->allocate(device->tensor_bytes(target));
-    device->import_images({{1, 3, 9, 14}, target, 0.01F, -1}, remote.as<std::uint8_t>().data(),
-                          tensor.as<float>().data());
+    device->import_images({{1, 3, 9, 14}, target, PixelScaling::uniform(0.01F, -1)},
+                          remote.as<std::uint8_t>().data(), tensor.as<float>().data());
     std::vector<float> got(target.size());
     device->export_tensor(target, tensor.as<float>().data(), got.data());
     CHECK(distance(got, expected) < 1e-5 * norm(expected));

@@ -53,7 +53,7 @@ void check_plans(const Conv& op, Shape input, std::set<std::string>& seen) {
 
 template <class Visit>
 void for_each_conv(const char* name, Index samples, const Visit& visit) {
-  const Model model = zoo_entry(name).build(name, {zoo_entry(name).input, 1001});
+  const Model model = zoo_entry(name).build({zoo_entry(name).input, 1001});
   for (const Node& node : model.nodes) {
     const auto* conv = std::get_if<Conv>(&node.op);
     if (conv != nullptr) visit(*conv, model.shapes[node.inputs[0]].with_samples(samples));

@@ -31,7 +31,7 @@ Exchange& job_exchange() {
 
 // Two blocks whose inputs have two readers, a branch, dropout, and channels off the pack's width.
 Model build_residual(const std::string& name, const ModelOptions& options) {
-  ModelBuilder net(name, options.input);
+  ModelBuilder net(name, options);
   const auto unit = [&](const std::string& layer, Value x, Index filters, Index stride = 1) {
     const Conv conv{.filters = filters, .window = net.window(x, {3, 3, stride})};
     return net.batch_norm(layer + ".bn", net.conv(layer, x, conv, {}));
@@ -54,7 +54,7 @@ struct Case {
 class Run {
  public:
   Run(const Case& which, bool deterministic) {
-    job_.zoo_entry = &zoo_entry("lenet");
+    job_.design = zoo_entry("lenet");
     job_.batch_size = which.batch_size;
     job_.global_batch_size = which.global_batch_size;
     job_.seed = 5;
@@ -62,7 +62,7 @@ class Run {
     job_.optimizer = {UpdateRule::nesterov, 1e-3, 0.9};
     steps_ = which.steps;
     const bool is_ours = which.model == std::string("residual");
-    model_ = (is_ours ? build_residual : zoo_entry(which.model).build)(
+    model_ = (is_ours ? build_residual : zoo_entry(which.model).builder)(
         which.model, {{1, 3, kSide, kSide}, kClasses});
     start_.resize(model_.size);
     initialize(model_, job_.seed, start_);

@@ -14,11 +14,11 @@ gpu_double::Tally traffic_of_a_step(bool fused) {
   const auto device = open_device(Precision::bf16);
   const auto exchange = make_lone_exchange();
   Job job;
-  job.zoo_entry = &zoo_entry("resnet50_v1.5");
+  job.design = zoo_entry("resnet50_v1.5");
   job.batch_size = job.global_batch_size = 256;
   job.optimizer.rule = UpdateRule::momentum;
   const Data data = make_synthetic_data("imagenet", {3, 224, 224}, 0, 1);
-  Model model = job.zoo_entry->build("resnet", {job.zoo_entry->input, 1001});
+  Model model = job.design.build({job.design.input, 1001});
   if (fused) model = fuse(model, *device);
 
   const Workload work{job, model, *device, data, data.common_shape.value_or(ImageShape()), 1, true};

@@ -48,8 +48,8 @@ Step run_step(const Model& model, const Backend& backend, const std::vector<floa
 }
 
 Model zoo_model(const char* name, Index classes) {
-  const ZooEntry& entry = zoo_entry(name);
-  return entry.build(name, {entry.input, classes});
+  const Design& entry = zoo_entry(name);
+  return entry.build({entry.input, classes});
 }
 
 }  // namespace
@@ -115,9 +115,9 @@ TEST_CASE("the zoo has the parameter counts of the tools that it replaces") {
 }
 
 TEST_CASE("every model of the zoo takes its smallest images") {
-  for (const ZooEntry& entry : zoo()) {
+  for (const Design& entry : zoo()) {
     const Shape input{1, 1, entry.smallest_side, entry.smallest_side};
-    CHECK_NOTHROW(entry.build(entry.name, {input, 2}));
+    CHECK_NOTHROW(entry.build({input, 2}));
   }
 }
 

@@ -6,14 +6,24 @@
 namespace trainerd::cuda {
 namespace {
 
-// The values, where the gate is above zero.
 template <class T>
-__global__ void pass_positive(In<Pack<T>> values, In<Pack<T>> gate, Out<Pack<T>> output) {
+__global__ void clamp(In<Pack<T>> values, float ceiling, Out<Pack<T>> output) {
   const unsigned i = thread_index();
   if (i >= output.size) return;
   Lanes x = load(values[i]);
-  const Lanes by = gate ? load(gate[i]) : x;
-  FOR_EACH_LANE x[lane] = by[lane] <= 0 ? 0 : x[lane];
+  FOR_EACH_LANE x[lane] = x[lane] > ceiling ? ceiling : rectified(x[lane]);
+  store(x, output[i]);
+}
+
+// The values, where the gate is between zero and the ceiling.
+template <class T>
+__global__ void pass_between(In<Pack<T>> values, In<Pack<T>> gate, float ceiling,
+                             Out<Pack<T>> output) {
+  const unsigned i = thread_index();
+  if (i >= output.size) return;
+  Lanes x = load(values[i]);
+  const Lanes by = load(gate[i]);
+  FOR_EACH_LANE x[lane] = by[lane] <= 0 || by[lane] >= ceiling ? 0 : x[lane];
   store(x, output[i]);
 }
 
@@ -60,22 +70,25 @@ __global__ void drop(DropoutLayer dropout, SliceContext slice, In<Pack<T>> value
 template <class T>
 class ReluKernel final : public Kernel {
  public:
-  ReluKernel(const Relu& /*op*/, const KernelSpec& spec, Queue queue)
-      : queue_(queue), packs_(Nhwc{spec.output}.packs()) {}
+  ReluKernel(const Relu& op, const KernelSpec& spec, Queue queue)
+      : queue_(queue),
+        packs_(Nhwc{spec.output}.packs()),
+        ceiling_(static_cast<float>(static_cast<T>(op.ceiling))) {}
 
   Needs needs() const override { return {.backward_reads_output = true}; }
   void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    launch(queue_, pass_positive<T>, Grid::of(packs_), {at.inputs[0], packs_}, {},
+    launch(queue_, clamp<T>, Grid::of(packs_), {at.inputs[0], packs_}, ceiling_,
            {at.output, packs_});
   }
   void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    launch(queue_, pass_positive<T>, Grid::of(packs_), {at.output_gradient, packs_},
-           {at.output, packs_}, {at.input_gradients[0], packs_});
+    launch(queue_, pass_between<T>, Grid::of(packs_), {at.output_gradient, packs_},
+           {at.output, packs_}, ceiling_, {at.input_gradients[0], packs_});
   }
 
  private:
   Queue queue_;
   Index packs_;
+  float ceiling_;  // As the output holds it.
 };
 
 template <class T>

@@ -93,6 +93,15 @@ __global__ void commit_step(const Commit* numbers, In<Treatment> treatments, In<
   store(w, tensors[i]);
 }
 
+__device__ void sum_over_block(float own, Out<double> sums) {
+  shared_floats[threadIdx.x] = own;
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  double total = 0;
+  for (unsigned thread = 0; thread < blockDim.x; ++thread) total += shared_floats[thread];
+  sums[blockIdx.x] = total;
+}
+
 // A block for each sum.
 __global__ void sum_decaying_squares(In<Treatment> treatments, In<Floats> tensors,
                                      Out<double> sums) {
@@ -102,12 +111,23 @@ __global__ void sum_decaying_squares(In<Treatment> treatments, In<Floats> tensor
     const Lanes w = load(tensors[i]);
     FOR_EACH_LANE own = fmaf(w[lane], w[lane], own);
   }
-  shared_floats[threadIdx.x] = own;
-  __syncthreads();
-  if (threadIdx.x > 0) return;
-  double total = 0;
-  for (unsigned thread = 0; thread < blockDim.x; ++thread) total += shared_floats[thread];
-  sums[blockIdx.x] = total;
+  sum_over_block(own, sums);
+}
+
+// These two have a block for each piece.
+__global__ void blend_pieces(In<Blend> pieces, In<float> source, InOut<float> target) {
+  const Blend piece = pieces[blockIdx.x];
+  for (Index i = piece.range.begin + threadIdx.x; i < piece.range.end; i += blockDim.x) {
+    target[i] = piece.of(target[i], source[i]);
+  }
+}
+
+__global__ void sum_squares_of_pieces(In<Blend> pieces, In<float> values, Out<double> sums) {
+  const Range range = pieces[blockIdx.x].range;
+  float own = 0;
+  for (Index i = range.begin + threadIdx.x; i < range.end; i += blockDim.x)
+    own = fmaf(values[i], values[i], own);
+  sum_over_block(own, sums);
 }
 
 }  // namespace
@@ -142,6 +162,20 @@ void sum_squares(Queue queue, const StateView& state, std::span<double> sums) {
   launch(queue, sum_decaying_squares, {dim3(sums.size()), dim3(kBlockThreads), kBlockThreads},
          {state.treatments.data(), std::ssize(state.treatments)},
          {state.tensors.data(), packs_in(state.tensors)}, {sums.data(), std::ssize(sums)});
+}
+
+void blend(Queue queue, std::span<const Blend> pieces, std::span<const float> source,
+           std::span<float> target) {
+  launch(queue, blend_pieces, {dim3(pieces.size()), dim3(kBlockThreads), 0},
+         {pieces.data(), std::ssize(pieces)}, {source.data(), std::ssize(source)},
+         {target.data(), std::ssize(target)});
+}
+
+void sum_piece_squares(Queue queue, std::span<const Blend> pieces, std::span<const float> values,
+                       std::span<double> sums) {
+  launch(queue, sum_squares_of_pieces, {dim3(pieces.size()), dim3(kBlockThreads), kBlockThreads},
+         {pieces.data(), std::ssize(pieces)}, {values.data(), std::ssize(values)},
+         {sums.data(), std::ssize(sums)});
 }
 
 }  // namespace trainerd::cuda

@@ -26,7 +26,7 @@ struct Taps {
 
 struct Source {
   int channels, height, width;
-  float scale, offset;
+  PixelScaling scaling;
 };
 
 template <class T, bool Resizes>
@@ -57,7 +57,8 @@ __global__ void import_pixels(Source source, In<std::uint8_t> pixels, Extent tar
     add_pixel(at.y, at.x, 1);
   }
   FOR_EACH_LANE {
-    if (lane < real_lanes) sum[lane] = sum[lane] / total_weight * source.scale + source.offset;
+    const PixelScaling::Line line = source.scaling.of(at.pack * kLanes + lane);
+    if (lane < real_lanes) sum[lane] = sum[lane] / total_weight * line.scale + line.offset;
   }
   store(sum, tensor[thread_index()]);
 }
@@ -107,7 +108,7 @@ void import_images(Queue queue, const ImageImport& import, const std::uint8_t* p
                    void* tensor) {
   const Nhwc target{import.target};
   const Source source{static_cast<int>(import.source.c), static_cast<int>(import.source.h),
-                      static_cast<int>(import.source.w), import.scale, import.offset};
+                      static_cast<int>(import.source.w), import.scaling};
   with_type(queue.precision, [&](auto type) {
     using T = decltype(type);
     launch(queue, import.source == import.target ? import_pixels<T, false> : import_pixels<T, true>,

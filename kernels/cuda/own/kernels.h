@@ -62,5 +62,9 @@ void take_from_fixed_point(Queue queue, std::span<std::int64_t> totals, std::spa
 void find_non_finite(Queue queue, std::span<const float> values, Alarm* found);
 void commit(Queue queue, const Commit* commit, const StateView& state, std::span<const float> sum);
 void sum_squares(Queue queue, const StateView& state, std::span<double> sums);
+void blend(Queue queue, std::span<const Blend> pieces, std::span<const float> source,
+           std::span<float> target);
+void sum_piece_squares(Queue queue, std::span<const Blend> pieces, std::span<const float> values,
+                       std::span<double> sums);
 
 }  // namespace trainerd::cuda

@@ -1,44 +1,9 @@
-#include "models/zoo/networks.h"
+#include "models/zoo/inception_block.h"
 
 namespace trainerd {
 namespace {
 
-constexpr WindowShape k1x1{1, 1};
-constexpr WindowShape k3x3{3, 3};
-constexpr WindowShape k5x5{5, 5};
-constexpr WindowShape k1x7{1, 7};
-constexpr WindowShape k7x1{7, 1};
-constexpr WindowShape k1x3{1, 3};
-constexpr WindowShape k3x1{3, 1};
-constexpr WindowShape kTrimming{3, 3, 1, Padding::valid};
-constexpr WindowShape kReducing{3, 3, 2, Padding::valid};
-
-// A convolution, a batch norm with no learned scale, and a ReLU.
-struct Unit {
-  const char* name;
-  Index filters;
-  WindowShape window;
-};
-
-// Builds the branches of one block, which all start from its input.
-struct Block {
-  ModelBuilder& net;
-  std::string prefix;
-  Value input;
-
-  Value chain(Value x, std::initializer_list<Unit> units) const {
-    for (const Unit& unit : units) {
-      const std::string name = prefix + unit.name;
-      x = net.conv(name + ".conv", x, {unit.filters, net.window(x, unit.window)}, kUnitGain);
-      x = net.relu(net.batch_norm(name + ".bn", x, {.epsilon = 1e-3F, .learn_scale = false}));
-    }
-    return x;
-  }
-  Value branch(std::initializer_list<Unit> units) const { return chain(input, units); }
-  Value averaged(Index filters) const {
-    return chain(net.average_pool(input, k3x3), {{"branch_pool", filters, k1x1}});
-  }
-};
+using namespace inception;
 
 Value block_35(const Block& b, Index pool_filters) {
   return b.net.concat({
@@ -57,7 +22,7 @@ Value reduce_to_17(const Block& b) {
       b.branch({{"branch3x3dbl_1", 64, k1x1},
                 {"branch3x3dbl_2", 96, k3x3},
                 {"branch3x3dbl_3", 96, kReducing}}),
-      b.net.max_pool(b.input, kReducing),
+      b.reduced(),
   });
 }
 
@@ -82,7 +47,7 @@ Value reduce_to_8(const Block& b) {
                 {"branch7x7x3_2", 192, k1x7},
                 {"branch7x7x3_3", 192, k7x1},
                 {"branch7x7x3_4", 192, kReducing}}),
-      b.net.max_pool(b.input, kReducing),
+      b.reduced(),
   });
 }
 
@@ -106,7 +71,7 @@ Value block_8(const Block& b, Pool::Kind pool) {
 
 // As in tf_cnn_benchmarks: no auxiliary head, no dropout, and a max pool in the last block.
 Model build_inception3(const std::string& name, const ModelOptions& options) {
-  ModelBuilder net(name, options.input);
+  ModelBuilder net(name, options);
   const Block stem{net, "", kImages};
   Value x = stem.branch({{"Conv2d_1a_3x3", 32, kReducing},
                          {"Conv2d_2a_3x3", 32, kTrimming},

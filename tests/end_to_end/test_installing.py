@@ -1,0 +1,73 @@
+"""An installed copy, its man page and its completion."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from jobs import ROOT, mpirun, train, trainerd, weights
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    top = tmp_path_factory.mktemp("an install")
+    install = [
+        "meson",
+        "install",
+        "-C",
+        ROOT / "build",
+        "--no-rebuild",
+        "--quiet",
+        "--destdir",
+        top,
+    ]
+    subprocess.run(install, check=True)
+    (program,) = top.glob("**/bin/trainerd")
+    return program.parents[1]
+
+
+def test_it_trains_under_mpirun(prefix, exact_job, exact):
+    train(exact_job, mpirun(2), program=prefix / "bin/trainerd", cwd="/")
+    assert weights(exact_job["train_dir"]) == exact
+    assert (prefix / "share/trainerd/recipes/mnist.flags").exists()
+
+
+def test_the_man_page_has_every_flag_and_command(prefix):
+    if not shutil.which("groff"):
+        pytest.skip("it takes groff")
+    groff = ["groff", "-man", "-ww", "-Tascii", "-P-cbu", prefix / "share/man/man1/trainerd.1"]
+    page = subprocess.run(groff, capture_output=True, text=True, check=True)
+    assert page.stderr == ""
+    for command in ([], ["predict"], ["slurm"], ["data", "pack"]):
+        lines = trainerd(*command, "--help").stdout.splitlines()
+        flags = {line.split()[0] for line in lines if line.startswith("  --")} - {"--version"}
+        assert len(flags) > 5 and flags <= set(page.stdout.split())
+        assert " ".join(["trainerd", *command]) in page.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "choices"),
+    [
+        ("pre", "predict"),
+        ("--init_", "--init_weights --init_learning_rate"),
+        ("--model = vgg1", "vgg11 vgg16 vgg19"),
+        ("--optimizer ada", "adam adamw"),
+        ("predict --format =", "table csv json"),
+        ("data pack --sha", "--shard_size_mb"),
+        ("--data_dir /t", ""),
+    ],
+)
+def test_bash_completes(prefix, line, choices):
+    script = (
+        'source "$0"; COMP_WORDS=(trainerd "$@"); COMP_CWORD=$#; _trainerd; echo "${COMPREPLY[@]}"'
+    )
+    words = [
+        "bash",
+        "-c",
+        script,
+        prefix / "share/bash-completion/completions/trainerd",
+        *line.split(),
+    ]
+    env = os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+    assert subprocess.check_output(words, text=True, env=env).strip() == choices

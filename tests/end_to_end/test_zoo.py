@@ -1,0 +1,89 @@
+"""The zoo, model files and the recipes."""
+
+import re
+
+import pytest
+import timm
+import torchvision
+
+from jobs import ROOT, metrics, mpirun, refusal, train, trainerd, weights
+
+EXAMPLE = ROOT / "recipes/small-resnet.pbtxt"
+
+# At 1,001 classes.
+IN_TF_CNN_BENCHMARKS = {
+    "trivial": 4_263_877,
+    "alexnet": 61_842_345,
+    "vgg11": 132_867_433,
+    "vgg19": 143_671_337,
+    "resnet50": 25_559_081,
+}
+
+
+def parameters(*models):
+    rows = trainerd("models", *models, "--batch_size=1").stdout.splitlines()[1:-2]
+    return {row.split()[0]: int(row.split()[3].replace(",", "")) for row in rows}
+
+
+def test_the_zoo_has_the_sizes_of_its_sources():
+    def count(net):
+        return sum(tensor.numel() for tensor in net.parameters())
+
+    theirs = IN_TF_CNN_BENCHMARKS.copy()
+    for ours, name in {"resnet101": "resnet101", "resnet152_v1.5": "resnet152"}.items():
+        theirs[ours] = count(torchvision.models.get_model(name, num_classes=1001))
+    for ours, name in {"resnet50_v2": "resnetv2_50", "inception4": "inception_v4"}.items():
+        net = timm.create_model(name, num_classes=1001)
+        # As in tf_cnn_benchmarks, Inception's batch norms learn no scale.
+        scales = [p for key, p in net.named_parameters() if key.endswith(".bn.weight")]
+        theirs[ours] = count(net) - sum(scale.numel() for scale in scales)
+    assert parameters(*theirs) == theirs
+
+
+@pytest.mark.parametrize("model", ["trivial", "googlenet", "resnet20_v2", "mobilenet"])
+def test_a_new_kind_of_network_learns(job, model):
+    train(
+        job | {"model": model, "num_batches": 60, "optimizer": "adam", "init_learning_rate": 3e-4}
+    )
+    first, *_, last = (record["loss"] for record in metrics(job["train_dir"], "step"))
+    assert last < first
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/[cim]*.flags")), ids=lambda p: p.stem)
+def test_a_recipe_starts(job, path):
+    flags = {"flagfile": path, "num_epochs": "", "num_batches": 1, "image_size": 32}
+    train(flags | job | {"model": None, "global_batch_size": 8})
+    assert metrics(job["train_dir"], "done")
+
+
+def test_a_model_file_travels_with_its_run(exact_job, tmp_path):
+    job = exact_job | {"model": EXAMPLE}
+    train(job)
+    # As an editor on Windows and a web page leave it.
+    saved = "\ufeff" + EXAMPLE.read_text().replace("\n", " \r\n").replace(": ", ":\u00a0")
+    (path := tmp_path / "my net.pbtxt").write_text(saved, newline="")
+    other = job | {"model": path, "train_dir": tmp_path / "other"}
+    train(other | {"num_batches": 5, "local_workers": 2})
+    path.write_text(saved.replace("64 size", "48 size"))
+    assert "the model file has changed" in refusal(other)
+    path.unlink()
+    train(other | {"model": None}, mpirun(2))
+    assert weights(tmp_path / "other") == weights(job["train_dir"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("filters: 64", "filtres: 64", "line 17, layer 'conv3': .*filtres"),
+        ('"bn2", "stem"', '"bn2", "stam"', "line 14, layer 7: its input 'stam' is no earlier"),
+        ('"bn2", "stem"', '"bn2", "bn1"', "line 14, layer 7: .*32.*6.*12"),
+        ("max_pool { size: 2", "max_pool { size: 20", "line 10, layer 'stem': "),
+        ('"conv2"', '"conv1"', "line 12, layer 'conv1': that name is taken"),
+        ("dense {}", "relu {}", "line 22, layer 'fc': the last layer must be"),
+        ("image_size: 32", "format_version: 2", "a later release"),
+    ],
+)
+def test_an_error_in_a_model_file_names_the_line_and_the_layer(job, tmp_path, old, new, message):
+    (path := tmp_path / "net.pbtxt").write_text(EXAMPLE.read_text().replace(old, new))
+    assert re.search(f"{path}.*{message}", refusal(job | {"model": path}))
+    assert not job["train_dir"].exists()
