@@ -2,6 +2,7 @@
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
 #include "base/host.h"
 
@@ -13,7 +14,10 @@ bool is_quiet = false;
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("trainerd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern("%n: %l: %v");
+    // A progress bar may be on the line, even another process's.
+    const bool clears =
+        isatty(STDERR_FILENO) != 0 && environment("TERM").value_or("dumb") != "dumb";
+    made.set_pattern(clears ? "\r\x1B[K%n: %l: %v" : "%n: %l: %v");
     return made;
   }();
   return instance;

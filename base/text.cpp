@@ -121,7 +121,8 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
   const auto rank = [&](const std::string& candidate) {
     const std::size_t distance = edit_distance(lower, candidate);
     const bool holds_word = lower.size() > 3 && candidate.find(lower) != std::string::npos;
-    return std::pair{distance > 1 && !holds_word, distance};
+    const bool is_swap = distance == 2 && std::ranges::is_permutation(lower, candidate);
+    return std::pair{distance > 1 && !holds_word && !is_swap, is_swap ? 0 : distance};
   };
   return *std::min_element(candidates.begin(), candidates.end(),
                            [&](const auto& a, const auto& b) { return rank(a) < rank(b); });

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <malloc.h>
 #include <thread>
 
 #include "base/checksum.h"
@@ -303,6 +304,7 @@ void Joining::await_generation(const std::function<void(bool)>& meanwhile) {
   const bool is_first = group.generation().job == 0;
   trainerd::await_generation(group, patience_, meanwhile);
   patience_.seconds = later_patience_seconds_;
+  malloc_trim(0);  // The last generation's buffers would otherwise stay, as holes in the heap.
   if (!is_first) return;
   const Member& chief = group.generation().members[0];
   if (seat_->is_ps) {

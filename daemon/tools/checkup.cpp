@@ -59,7 +59,7 @@ class Checkup {
 
   void gpu() {
     if (!wants_gpu(given_)) {
-      ok(fmt::format("none is {}, so it computes on the {}",
+      ok(fmt::format("none is {}, so it computes on the CPU: {}",
                      has_nvidia_device() ? "asked for" : "here",
                      make_cpu_backend({})->description()));
       found_.back().must_match = "the CPU";

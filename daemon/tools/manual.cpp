@@ -42,7 +42,8 @@ std::string roff(std::string_view text) {
 }
 
 std::string entry_of(const Flag& flag) {
-  const std::string value = flag.type.kind == Flag::Type::Kind::boolean ? "" : type_name(flag);
+  const std::string value =
+      flag.type.kind == Flag::Type::Kind::boolean ? "" : join(split(type_name(flag), '|'), " | ");
   return fmt::format(".TP\n\\fB{}\\fR \\fI{}\\fR\n{}\n", roff(fmt::format("--{}", flag.name)),
                      roff(value), roff(help_for(flag)));
 }

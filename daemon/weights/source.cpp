@@ -100,22 +100,24 @@ WeightSource::WeightSource(const Settings& given)
     facts_.settings.set("model", "small_vgg");
     return;
   } else if (is_folder) {
-    open_folder(given.text("checkpoint") == "best");
+    open_folder(given.text("checkpoint"));
   }
   open_file(given);
 }
 
-void WeightSource::open_folder(bool wants_best) {
+void WeightSource::open_folder(const std::string& wanted) {
   const TrainFolder folder(path_);
   std::error_code ignored;
-  if (wants_best) {
-    if (!exists(folder.best_weights(), ignored)) {
+  const bool has_best = exists(folder.best_weights(), ignored);
+  const std::optional<SavedRun> run = wanted == "best" ? std::nullopt : folder.find_run();
+  const bool is_untrained = run && run->record.position.step == 0;
+  if (wanted == "best" || (wanted.empty() && is_untrained && has_best)) {
+    if (!has_best)
       throw BadInput("{} has no best weights. A run keeps them from its first validation on",
                      path_.string());
-    }
     path_ = folder.best_weights();
-  } else if (const std::optional<SavedRun> run = folder.find_run()) {
-    if (run->record.position.step == 0)
+  } else if (run) {
+    if (is_untrained)
       log_warning(fmt::format("{} has only the weights that its run began with", path_.string()));
     path_ = run->checkpoint;
   } else if (exists(folder.weights(), ignored)) {

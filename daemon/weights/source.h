@@ -39,7 +39,7 @@ class WeightSource {
   void read(const Model& model, std::span<float> state, Head head);
 
  private:
-  void open_folder(bool wants_best);
+  void open_folder(const std::string& wanted);
   void open_file(const Settings& given);
   void describe_checkpoint();
   void describe_foreign(const Settings& given);

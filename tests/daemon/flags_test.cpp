@@ -36,7 +36,7 @@ TEST_CASE("a bad flag gets a message that says what to type") {
   CHECK_SAYS(refusal({"--batchsize=3"}), "unknown flag --batchsize. Did you mean --batch_size?");
   CHECK_SAYS(refusal({"--favourite_colour=x"}), "--favourite_colour. `trainerd --help`");
   CHECK_SAYS(refusal({"--seed=-1"}), "from 0 to 9223372036854775807");
-  CHECK_SAYS(refusal({"--learning_rate=3"}), "Did you mean --init_learning_rate?");
+  CHECK_SAYS(refusal({"--lr=3"}), "Did you mean --init_learning_rate?");
   CHECK_SAYS(refusal({"--model=vgg61"}), "Did you mean vgg16?");
   CHECK_SAYS(refusal({"--deterministic", "False"}), "unexpected word 'False'");
   CHECK_SAYS(refusal({"--deterministic=maybe"}), "takes true or false");

@@ -66,7 +66,7 @@ TEST_CASE("checkpoints and weights read back whole") {
   const Scratch scratch;
   run.save(scratch.path() / "checkpoint");
   run.check_checkpoint(scratch.path() / "checkpoint");
-  write_weights(scratch.path() / "weights", run.model, run.state, {0.5F, -1},
+  write_weights(scratch.path() / "weights", run.model, run.state, PixelScaling::uniform(0.5F, -1),
                 metadata_of({{"a", "b\"", "c"}}));
   run.check_weights(scratch.path() / "weights");
 }

@@ -18,7 +18,9 @@ class CountingReducer final : public Reducer {
   bool is_recordable() const override { return false; }
 };
 
-Model model_named(const char* name) { return zoo_entry(name).build({zoo_entry(name).input, 10}); }
+Model model_named(const std::string& name) {
+  return zoo_entry(name).build({zoo_entry(name).input, 10});
+}
 
 }  // namespace
 

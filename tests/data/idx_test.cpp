@@ -9,7 +9,7 @@ namespace trainerd {
 namespace {
 
 constexpr Index kCount = 600;
-constexpr IdxOptions kOptions{.most_bytes = 1 << 20};
+const IdxOptions kOptions{.most_bytes = 1 << 20};
 constexpr const char* kImageFile = "train-images-idx3-ubyte";
 constexpr const char* kLabelFile = "train-labels-idx1-ubyte";
 

@@ -14,6 +14,10 @@ from idx_data import CLASSES, read_split
 def twin(model, channels, side):
     """The benchmark's network, where it differs from trainerd's made the same."""
     torch.manual_seed(0)
+    if model == "inception4":
+        import timm  # It takes seconds.
+
+        return timm.create_model("inception_v4", in_chans=channels, num_classes=CLASSES)
     net = networks.build(model, channels, side, CLASSES)
     if model == "inception3":
         use_tensorflow_pools(net)

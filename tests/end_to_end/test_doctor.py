@@ -78,4 +78,4 @@ def test_paddles_demo_says_what_it_would_need_there(cramped, mnist, tmp_path):
     (tmp_path / "data/raw_data").symlink_to(mnist)
     words = [f"--config={tmp_path}/vgg_16_mnist.py", "--use_gpu=0", f"--save_dir={tmp_path}/out"]
     message = only_error(trainerd(*words, status=2, launcher=cramped).stderr)
-    assert re.search(r"small_vgg at batch size 128 needs \d+ MiB of memory", message)
+    assert re.search(r"small_vgg at batch size 128 needs [\d.]+ MiB of memory", message)

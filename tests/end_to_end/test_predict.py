@@ -23,7 +23,7 @@ from jobs import ROOT, metrics, only_error, predictions, refusal_of, started, tr
 def trained(folder, data, model, **flags):
     flags = {
         "batch_size": 8,
-        "num_batches": 4,
+        "num_batches": 12,
         "optimizer": "adam",
         "init_learning_rate": 1e-4,
     } | flags
@@ -142,6 +142,11 @@ def test_a_running_or_killed_job_gives_its_latest_and_its_best(photos, tmp_path)
     assert best == predictions(folder / "best.safetensors", photos / "val")
     assert best != predictions(folder, photos / "val")
     trainerd("export", folder, tmp_path / "best.onnx", "--checkpoint=best")
+    for path in folder.glob("checkpoints/step-*"):
+        path.unlink()
+    train(flags | {"train_dir": tmp_path / "new", "num_batches": 1})
+    shutil.copy(tmp_path / "new/checkpoints/step-000000000.safetensors", folder / "checkpoints")
+    assert best == predictions(folder, photos / "val")
     log = train({"init_weights": folder, "data_dir": photos, "num_batches": 1}).stderr
     assert "mlp has" in log
 

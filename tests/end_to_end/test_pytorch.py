@@ -258,6 +258,7 @@ def test_weight_decay_spares_batch_norms():
         ("resnet50", 33),
         ("resnet50_v1.5", 33),
         ("inception3", 107),
+        ("inception4", 75),
         ("vgg11", None),
         ("resnet34", 33),
         ("mobilenet", 33),

@@ -56,7 +56,7 @@ def test_a_soak_leaks_nothing_and_changes_nothing(job, tmp_path):
         assert run.wait() == 75, run.log
 
     print(f"{faults} faults, {len(metrics(folder, 'membership'))} generations")
-    quarter = len(samples) // 4
+    quarter, grown = len(samples) // 4, []
     for name in watched:
         for what, slack in (("KiB", 4096), ("threads", 1), ("descriptors", 2)):
             early, late = (
@@ -64,10 +64,11 @@ def test_a_soak_leaks_nothing_and_changes_nothing(job, tmp_path):
                 for part in (samples[quarter : 2 * quarter], samples[-quarter:])
             )
             print(f"{name}: {early} {what} in the second quarter, and {late} in the last")
-            assert late <= early + slack
+            grown += [(name, what)] if late > early + slack else []
 
     plain = SHAPE | SCHEDULE | {"data_dir": job["data_dir"], "display_every": 10**6}
     plain["num_batches"] = checkpoint_steps(folder)[-1] + 1
     for place in (folder, tmp_path / "undisturbed"):
         train(plain | {"train_dir": place})
     assert weights(folder) == weights(tmp_path / "undisturbed")
+    assert grown == []

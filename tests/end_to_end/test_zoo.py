@@ -33,20 +33,17 @@ def test_the_zoo_has_the_sizes_of_its_sources():
     for ours, name in {"resnet101": "resnet101", "resnet152_v1.5": "resnet152"}.items():
         theirs[ours] = count(torchvision.models.get_model(name, num_classes=1001))
     for ours, name in {"resnet50_v2": "resnetv2_50", "inception4": "inception_v4"}.items():
-        net = timm.create_model(name, num_classes=1001)
-        # As in tf_cnn_benchmarks, Inception's batch norms learn no scale.
-        scales = [p for key, p in net.named_parameters() if key.endswith(".bn.weight")]
-        theirs[ours] = count(net) - sum(scale.numel() for scale in scales)
+        theirs[ours] = count(timm.create_model(name, num_classes=1001))
+    theirs["resnet50_v2"] += 2 * 64  # tf_cnn_benchmarks has a batch norm in the stem too.
     assert parameters(*theirs) == theirs
 
 
 @pytest.mark.parametrize("model", ["trivial", "googlenet", "resnet20_v2", "mobilenet"])
 def test_a_new_kind_of_network_learns(job, model):
-    train(
-        job | {"model": model, "num_batches": 60, "optimizer": "adam", "init_learning_rate": 3e-4}
-    )
+    flags = {"model": model, "batch_size": 203, "num_batches": 12, "display_every": 1}
+    train(job | flags | {"optimizer": "adam", "init_learning_rate": 3e-4, "disable_dropout": True})
     first, *_, last = (record["loss"] for record in metrics(job["train_dir"], "step"))
-    assert last < first
+    assert last < 0.95 * first
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/[cim]*.flags")), ids=lambda p: p.stem)
@@ -76,7 +73,7 @@ def test_a_model_file_travels_with_its_run(exact_job, tmp_path):
     [
         ("filters: 64", "filtres: 64", "line 17, layer 'conv3': .*filtres"),
         ('"bn2", "stem"', '"bn2", "stam"', "line 14, layer 7: its input 'stam' is no earlier"),
-        ('"bn2", "stem"', '"bn2", "bn1"', "line 14, layer 7: .*32.*6.*12"),
+        ('"bn2", "stem"', '"bn2", "bn1"', "line 14, layer 7: cannot add 32x12x12 to 32x6x6"),
         ("max_pool { size: 2", "max_pool { size: 20", "line 10, layer 'stem': "),
         ('"conv2"', '"conv1"', "line 12, layer 'conv1': that name is taken"),
         ("dense {}", "relu {}", "line 22, layer 'fc': the last layer must be"),
