@@ -161,7 +161,8 @@ void Setup::open_data() {
     const char* mimics = !is_named                                 ? job.design.home_dataset
                          : settings.text("data_name") == "cifar10" ? "cifar10"
                                                                    : "imagenet";
-    const Index side = job.image_size > 0 ? job.image_size : job.design.input.h;
+    const Index natural = settings.text("data_name") == "cifar10" ? 32 : job.design.input.h;
+    const Index side = job.image_size > 0 ? job.image_size : natural;
     data = make_synthetic_data(mimics, {is_named ? 3 : job.design.input.c, side, side}, job.classes,
                                job.seed);
     return;

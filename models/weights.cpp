@@ -66,7 +66,8 @@ void read_tensors(SafetensorsReader& file, const Model& model, std::span<float> 
   const Node& last = model.head();
   const Tensor& last_weight = model.tensors[last.weight.value_or(0)];
   const SafetensorsReader::Entry* theirs = file.find(prefix + last_weight.name);
-  const bool skips_head = head == Head::may_stay_new && has_other_classes(theirs, last_weight);
+  const bool skips_head =
+      head == Head::may_stay_new && (theirs == nullptr || has_other_classes(theirs, last_weight));
   for (Index index = 0; index < std::ssize(model.tensors); ++index) {
     if (skips_head && (index == last.weight || index == last.bias)) continue;
     const Tensor& tensor = model.tensors[index];
@@ -74,7 +75,7 @@ void read_tensors(SafetensorsReader& file, const Model& model, std::span<float> 
   }
   if (!skips_head) return;
   log_info(fmt::format("the weights are for {} classes and the data has {}, so {} starts afresh",
-                       theirs->dims[0], last_weight.dims[0], last.name));
+                       theirs != nullptr ? theirs->dims[0] : 0, last_weight.dims[0], last.name));
 }
 
 void read_weights(SafetensorsReader& file, const Model& model, std::span<float> state, Head head) {

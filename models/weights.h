@@ -23,7 +23,7 @@ std::vector<TensorView> tensor_views(const Model& model, std::span<const float> 
 void write_weights(const Path& path, const Model& model, std::span<const float> state,
                    PixelScaling scaling, Metadata more);
 
-// What to do when a file's last layer is for another number of classes.
+// What to do when a file's last layer is missing, or is for another number of classes.
 enum class Head { must_fit, may_stay_new };
 
 // Both throw BadInput for a tensor that does not fit. The second takes a whole state dict, ours or

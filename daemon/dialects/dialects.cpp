@@ -1,5 +1,7 @@
 #include "daemon/dialects/dialects.h"
 
+#include <algorithm>
+#include <array>
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -27,8 +29,9 @@ void refuse_what_would_matter(const Settings& given) {
 // --learning_rate is also the old name of one of tf_cnn_benchmarks' flags.
 bool is_summaries(const Settings& given) {
   const std::size_t count = given_among(given, summaries_flags()).size();
-  const bool has_other_job =
-      given.has("model") || given.has("train_dir") || given.has("init_weights");
+  const bool has_other_job = std::ranges::any_of(
+      std::array{"model", "train_dir", "init_weights", "data_name", "num_batches", "num_epochs"},
+      [&](const char* flag) { return given.has(flag); });
   return count > (given.has("learning_rate") && has_other_job ? 1 : 0);
 }
 

@@ -1,5 +1,6 @@
 // PaddlePaddle's paddle_trainer.
 
+#include "base/checksum.h"
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -50,9 +51,14 @@ void describe_training(const Settings& given, Settings& meaning) {
                          : pass_in_save_dir(given, first - 1, "start_pass");
   meaning.set("init_weights", start.string());
   meaning.set("seed", std::to_string(1 + first));
-  if (given.has("save_dir"))
-    meaning.set("train_dir",
-                fmt::format("{}/from-{}", given.text("save_dir"), start.filename().string()));
+  if (!given.has("save_dir")) return;
+  const std::string digest = given.has("init_model_path")
+                                 ? short_digest(start.native()).substr(0, 8).insert(0, 1, '-')
+                                 : "";
+  meaning.set("train_dir", fmt::format("{}/from-{}{}", given.text("save_dir"),
+                                       start.filename().string(), digest));
+  log_info(
+      fmt::format("the train folder of this run is {}", given.over(meaning).text("train_dir")));
 }
 
 std::vector<std::string> models_to_test(const Settings& given) {

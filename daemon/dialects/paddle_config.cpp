@@ -82,6 +82,9 @@ PaddleConfig recognize(const std::vector<PythonValue>& calls, const Path& folder
       config.data = data_beside(folder, call);
     } else if (call.function == "classification_cost") {
       allow_only(call, {"0", "1", "input", "label", "name"});
+      const PythonValue* input = call.argument("input", 0);
+      if (input == nullptr || input->function != "small_vgg")
+        throw BadInput("line {} takes the cost of something else", call.line);
       has_cost = true;
     } else if (!is_among(call.function, {"data_layer", "inputs", "outputs", "MomentumOptimizer",
                                          "L2Regularization"})) {

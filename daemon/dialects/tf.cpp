@@ -19,7 +19,6 @@ void describe_data(const Settings& given, Settings& meaning) {
     meaning.set("input_mean", "0");
     meaning.set("input_std", "1");
   } else if (name == "cifar10") {
-    meaning.set("image_size", "32");
     meaning.set("num_classes", "10");
     if (!distorts) set_plain_images(meaning);
   } else {

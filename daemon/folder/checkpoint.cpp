@@ -104,7 +104,7 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
                     {"data", record.data},
                     {"build", record.build},
                     {"input_shape", shape_text(model.input())}};
-  if (record.track_record.step >= 0) metadata["validations"] = record.track_record.encode();
+  metadata["validations"] = record.track_record.encode();
   if (record.classes.size() > 0) metadata.merge(metadata_of(record.classes));
   if (!record.bad_records.empty()) metadata["bad_records"] = record.bad_records;
   if (record.loss_scale) {
@@ -146,7 +146,7 @@ RunRecord verify_checkpoint(const Path& path) {
           classes_in(file.metadata()),
           file.metadata().contains("bad_records") ? text("bad_records") : "",
           file.metadata().contains("validations") ? TrackRecord::decode(text("validations"))
-                                                  : TrackRecord()};
+                                                  : TrackRecord{number("step")}};
 }
 
 void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,

@@ -70,6 +70,15 @@ std::vector<Index> TrainFolder::checkpoint_steps() const {
   return steps;
 }
 
+std::string TrainFolder::hint() const {
+  for (const Path& entry : entries_of(path_)) {
+    std::error_code ignored;
+    if (fs::exists(TrainFolder(entry).metrics(), ignored))
+      return fmt::format(". Did you mean {}?", entry.string());
+  }
+  return "";
+}
+
 std::optional<SavedRun> TrainFolder::find_run() const {
   std::vector<std::string> faults;
   for (const Index step : checkpoint_steps()) {

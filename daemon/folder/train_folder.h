@@ -31,6 +31,9 @@ class TrainFolder {
   // Newest first.
   std::vector<Index> checkpoint_steps() const;
 
+  // For a message that this is no train folder: "", or a sentence with one that lies in it.
+  std::string hint() const;
+
   // The newest whole checkpoint. Warns of damaged ones, and throws BadInput if all are.
   std::optional<SavedRun> find_run() const;
 

@@ -28,6 +28,12 @@ ExitStatus status_of(Parting parting) {
                                        : ExitStatus::failed;
 }
 
+bool is_suspended(pid_t process) {
+  const std::string status =
+      read_text_if_readable(fmt::format("/proc/{}/status", process)).value_or("");
+  return status.find("\nState:\tT") != std::string::npos;
+}
+
 }  // namespace
 
 ExitStatus worse(ExitStatus a, ExitStatus b) {
@@ -82,6 +88,7 @@ std::optional<Roles::End> Roles::poll(const Tell& tell) {
   if (verdict_ && since_verdict_.seconds() > grace) kill();
   for (Role& role : roles_) {
     if (role.child) {
+      if (verdict_ && is_suspended(role.child->pid())) role.child->signal(SIGKILL);
       if (const std::optional<int> status = role.child->status()) bury(role, *status, tell);
     } else if (!role.has_ended && !may_restart_) {
       role.has_ended = true;
@@ -119,6 +126,14 @@ void Roles::bury(Role& role, int status, const Tell& tell) {
                                                   count_of(most_restarts_, "restart"))
                                     : ""));
   }
+  const bool are_all_here =
+      std::ssize(roles_) == seat.workers + seat.ps_count && role.assignment.progress_file.empty();
+  // With no process left the job must begin anew, which takes them all.
+  if (comes_back && are_all_here && std::ranges::any_of(roles_, &Role::has_ended) &&
+      std::ranges::none_of(roles_, [](const Role& one) { return one.child != nullptr; })) {
+    tell("no process of the job is left, and not all can start again. The same command resumes");
+    return wind_up(ExitStatus::failed);
+  }
   if (comes_back) return;
   if (!has_died && (parting < Parting::failed || parting > Parting::stopped)) {
     return wind_up(static_cast<ExitStatus>(status));
@@ -126,8 +141,6 @@ void Roles::bury(Role& role, int status, const Tell& tell) {
   parting_ = worse(parting_, status_of(parting));
   // The others would wait in vain for a job that cannot begin, or that has no worker left.
   const bool has_begun = !read_text_if_readable(role.assignment.doors_file).value_or("").empty();
-  const bool are_all_here =
-      std::ssize(roles_) == seat.workers + seat.ps_count && role.assignment.progress_file.empty();
   const bool has_worker = std::ranges::any_of(
       roles_, [](const Role& one) { return !one.has_ended && !one.assignment.seat.is_ps; });
   if (has_died && !verdict_ && (!has_begun || (are_all_here && !has_worker))) {

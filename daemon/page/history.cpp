@@ -41,9 +41,11 @@ class Record {
 History::History(const Path& train_dir) : folder(absolute_path(train_dir)) {
   const TrainFolder files(folder);
   std::ifstream stream(files.metrics());
-  if (!stream)
-    throw BadInput("{} is no train folder: cannot read its metrics.jsonl: {}", folder.string(),
-                   system_error_text());
+  if (!stream) {
+    const std::string reason = system_error_text();
+    throw BadInput("{} is no train folder: cannot read its metrics.jsonl: {}{}", folder.string(),
+                   reason, files.hint());
+  }
   if (const std::optional<SavedRun> run = files.find_run())
     settings = Settings::decode(run->record.settings);
 

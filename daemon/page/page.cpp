@@ -181,6 +181,7 @@ void write_report(const Command& command) {
   const Path output = absolute_path(given.has("output") ? given.text("output") : "report.html");
   if (!is_among(lower_case(output.extension().native()), {".html", ".htm"}))
     throw BadInput("{} does not end in .html", output.string());
+  check_output(output);
   std::string body = overview(runs) + charts(runs) + time_split(runs) + failures(runs);
   std::vector<std::string> names;
   for (const Run& run : runs) {

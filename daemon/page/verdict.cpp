@@ -162,11 +162,12 @@ std::string gallery(const Tally& tally, const ClassMap& classes, ImageShape shap
 std::string verdict_on(const History& run, const Settings& given) {
   Settings asked = given;
   asked.set("init_weights", run.folder.string());
-  asked.set("eval", "true");
   const Settings settings = asked.over(run.settings);
-  if (!settings.has("data_dir")) return "<p>It is a benchmark, on synthetic data.</p>";
+  if (!settings.has("data_dir") || settings.boolean("fake_data"))
+    return "<p>Its data is synthetic.</p>";
   const TrainedModel trained(asked);
   DataOptions options = InputOptions::from(settings).data;
+  options.use = DataOptions::Use::inspection;
   options.known_classes = trained.classes;
   options.most_held_bytes = free_memory_bytes();
   const Data data = open_data(options);

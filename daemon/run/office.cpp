@@ -181,6 +181,7 @@ void Office::save_now(const Position& at) {
 
 void Office::finish(const Position& at, const RunEnd& end) {
   using namespace std::chrono_literals;
+  if (has_finished_) return;
   // A week's work is worth a wait for someone to make room.
   const double patience = setup_.job.exchange_timeout_seconds / 2;
   std::optional<Stopwatch> waited;
@@ -198,6 +199,7 @@ void Office::finish(const Position& at, const RunEnd& end) {
       std::this_thread::sleep_for(1s);
     }
   }
+  has_finished_ = true;
   setup_.worker->trace.finish();
   tell([&](Report& report) { report.finished(end); });
   if (setup_.has_stand_in_folder) {

@@ -45,7 +45,8 @@ class Office {
   Index last_step_;
   Index reported_step_;
   Index validated_step_ = -1;
-  Index generation_ = 0;  // That the reports know of.
+  Index generation_ = 0;       // That the reports know of.
+  bool has_finished_ = false;  // A generation may end even then.
   bool owes_save_ = false;
   bool has_asked_to_save_ = false;
   std::unique_ptr<Saver> saver_;

@@ -54,6 +54,7 @@ std::optional<ExitStatus> Training::run_generation() {
     return ExitStatus::done;
   }
   settle();
+  if (from_chief(exchange_, owes_validation())) validate();
   if (from_chief(exchange_, exchange_.size() < job_.min_workers) && !is_over()) {
     return wait_for_workers();
   }
@@ -95,7 +96,6 @@ void Training::start_stepper() {
 
 std::optional<ExitStatus> Training::take_steps() {
   require_few_bad_records();
-  if (from_chief(exchange_, owes_validation())) validate();
   stopwatch_.lap();
   do {
     while (!is_over()) {
@@ -125,8 +125,7 @@ bool Training::is_over() const {
 bool Training::owes_validation() const {
   if (!office_ || at_.step == last_step_ || !setup_.workload().validates_at(at_)) return false;
   if (replica_.progress.last || at_.step == 0) return !office_->has_validated(at_.step);
-  const Index last = worker_.track_record.step;
-  return last >= 0 && last != at_.step;
+  return worker_.track_record.step != at_.step;
 }
 
 Outcome Training::step() {
@@ -172,7 +171,8 @@ double Training::decay_loss_to_report() const {
   const Index step = at_.step + 1;
   const bool may_record = office_ || (job_.train_dir && exchange_.group() != nullptr);
   const bool is_shown = may_record && (is_logged(job_, step) || is_printed(job_, step));
-  return is_shown && job_.output.total_loss ? worker_.decay_loss() : 0;
+  return is_shown && job_.output.total_loss && job_.optimizer.has_l2_term() ? worker_.decay_loss()
+                                                                            : 0;
 }
 
 void Training::validate() {
@@ -256,12 +256,12 @@ ExitStatus Training::stop() {
 }
 
 void Training::end_early(const InputFailure& failure) {
-  stepper_->settle();
+  if (stepper_) stepper_->settle();
   std::string message = failure.what();
   ExitStatus status = failure.status();
   if (job_.train_dir) {
     verify();
-    if (office_) stepper_->refresh();
+    if (office_ && stepper_) stepper_->refresh();
     on_chief([&] { office_->save_now(at_); });
     message += fmt::format(". Step {} is saved, and the same command goes on from there", at_.step);
   } else if (status == ExitStatus::stopped) {

@@ -34,6 +34,7 @@ void export_model(const Command& command) {
   if (!is_among(ending, {".onnx", ".safetensors"}))
     throw BadInput("{} ends in neither .onnx nor .safetensors", output.string());
 
+  check_output(output);
   const TrainedModel trained(given);
   std::error_code ignored;
   if (equivalent(output, trained.path, ignored))

@@ -1,6 +1,9 @@
 #include "daemon/tools/tools.h"
 
+#include <unistd.h>
+
 #include "base/text.h"
+#include "daemon/folder/train_folder.h"
 #include "daemon/launch/signals.h"
 #include "daemon/report/console.h"
 #include "daemon/weights/trained_model.h"
@@ -84,6 +87,19 @@ Settings with_weights_from(Command& command) {
   given.set("init_weights", command.operands[0]);
   command.operands.erase(command.operands.begin());
   return given;
+}
+
+void check_output(const Path& file) {
+  const Path folder = file.parent_path();
+  if (access(folder.c_str(), W_OK | X_OK) != 0)
+    throw BadInput("cannot write in {}: {}", folder.string(), system_error_text());
+  const bool is_among_checkpoints = folder.filename() == "checkpoints";
+  const TrainFolder run(is_among_checkpoints ? folder.parent_path() : folder);
+  std::error_code ignored;
+  if (exists(run.metrics(), ignored) &&
+      (is_among_checkpoints || file == run.weights() || file == run.best_weights())) {
+    throw BadInput("{} belongs to the run in that folder. Choose another file", file.string());
+  }
 }
 
 }  // namespace trainerd

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/file.h"
 #include "daemon/job/command_line.h"
 #include "daemon/launch/launcher.h"
 
@@ -29,5 +30,8 @@ void print_manual(const Command& command);
 
 // Takes the weights from the first operand, unless --init_weights gives them.
 Settings with_weights_from(Command& command);
+
+// Before the work. Throws BadInput unless the folder takes it, and it is none of a run's own files.
+void check_output(const Path& file);
 
 }  // namespace trainerd

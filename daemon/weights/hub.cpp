@@ -37,7 +37,10 @@ void fetch(const std::string& url, const Path& path, Index most_bytes,
            const std::function<void(const Path&)>& check) {
   const Path part = fmt::format("{}.{}-{}.part", path.string(), host_name(), getpid());
   std::error_code ignored;
-  const std::shared_ptr<void> at_exit(nullptr, [&](void* /*none*/) { fs::remove(part, ignored); });
+  const std::shared_ptr<void> at_exit(nullptr, [&](void* /*none*/) {
+    fs::remove(part, ignored);
+    fs::remove(path.parent_path(), ignored);  // Only if it is empty.
+  });
   download(url, part, most_bytes, "Check the name. $HF_ENDPOINT names a mirror");
   try {
     check(part);

@@ -76,7 +76,8 @@ Settings WeightFacts::with_input() const {
 Settings WeightFacts::under(const Settings& given) const {
   const auto carries_over = [&](const Flag& flag) {
     return is_among(flag.name, {"model", "model_text", "input_mean", "input_std"}) ||
-           (is_pretrained && is_among(flag.name, {"image_size", "image_channels"}));
+           ((is_pretrained || !given.has("model")) &&
+            is_among(flag.name, {"image_size", "image_channels"}));
   };
   Settings merged = given.over(with_input().only(carries_over));
   if (is_pretrained) merged.set("model", settings.text("model"));
@@ -123,8 +124,8 @@ void WeightSource::open_folder(const std::string& wanted) {
   } else if (exists(folder.weights(), ignored)) {
     path_ = folder.weights();
   } else {
-    throw BadInput("{} has no checkpoint, no model.safetensors, and no `done` of a whole pass",
-                   path_.string());
+    throw BadInput("{} has no checkpoint, no model.safetensors, and no `done` of a whole pass{}",
+                   path_.string(), folder.hint());
   }
 }
 
@@ -150,7 +151,8 @@ void WeightSource::describe_checkpoint() {
   facts_.input = WeightFacts::of(file_->metadata()).input.value_or(input_of(saved, record.data));
 }
 
-// PyTorch's files say nothing of themselves. Those with ImageNet's head get its usual input.
+// PyTorch's files say nothing of themselves. Those of the hub, and those with ImageNet's head or
+// none, get ImageNet's usual input.
 void WeightSource::describe_foreign(const Settings& given) {
   Settings& settings = facts_.settings;
   if (given.has("model")) settings.set("model", given.text("model"));
@@ -160,10 +162,17 @@ void WeightSource::describe_foreign(const Settings& given) {
   const Model model = design.build({design.input, kImageNetClasses});
   const SafetensorsReader::Entry* head =
       file_->find(model.tensors[model.head().weight.value_or(0)].name);
-  if (head == nullptr || head->dims.empty() || head->dims[0] != kImageNetClasses) return;
-
+  const bool has_other_head =
+      head != nullptr && (head->dims.empty() || head->dims[0] != kImageNetClasses);
+  const bool has_twin = is_in_zoo(name + "_v1.5");
+  if (has_other_head && !given.text("init_weights").starts_with("hf:")) {
+    if (has_twin)
+      log_warning(
+          fmt::format("if these are the weights of PyTorch's {0}, give --model={0}_v1.5", name));
+    return;
+  }
   facts_.is_pretrained = true;
-  if (is_in_zoo(name + "_v1.5")) settings.set("model", name + "_v1.5");
+  if (has_twin) settings.set("model", name + "_v1.5");
   const Index side = settings.has("image_size") ? settings.integer("image_size") : design.input.h;
   facts_.input = {1, 3, side, side};
   const bool is_inception = name.starts_with("inception");

@@ -76,7 +76,6 @@ class DeviceWorker final : public Worker {
   }
 
   double decay_loss() override {
-    if (!job_.optimizer.has_l2_term()) return 0;
     device_.sum_squares(state_view(), square_sums_.on_device());
     square_sums_.pull();
     device_.finish();

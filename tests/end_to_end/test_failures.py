@@ -144,6 +144,28 @@ def test_workers_join_by_hand_and_min_workers_waits_for_them(job, check):
     check()
 
 
+def test_a_validation_that_a_loss_cut_short_is_made_up_before_the_wait(job, mnist):
+    folder = job["train_dir"]
+    job |= {"data_dir": mnist, "local_workers": 2, "min_workers": 2, "max_restarts": 0}
+    with started(job | {"eval_during_training_every_n_steps": 20}) as run:
+        run.wait_for_step(20)
+        os.kill(members(folder)["worker 1"], signal.SIGKILL)
+        wait_until(lambda: "waits for more" in run.log)
+    due = list(range(20, checkpoint_steps(folder)[-1] + 1, 20))
+    assert [record["step"] for record in metrics(folder, "eval")] == due
+
+
+def test_a_job_that_cannot_begin_anew_ends_at_once(job):
+    folder = job["train_dir"]
+    with started(job | {"local_workers": 2, "max_restarts": 1}) as run:
+        run.wait_for_step(3)
+        for name, then in (("worker 1", ("join", 2)), ("worker 1", ("loss", 1, 2))):
+            os.kill(members(folder)[name], signal.SIGKILL)
+            wait_for_change(folder, *then)
+        os.kill(members(folder)["worker 0"], signal.SIGKILL)
+        assert run.wait() == 1 and "not all can start again" in run.log
+
+
 def test_all_are_killed_and_the_job_resumes_on_other_workers(job, check):
     with started(job | {"local_workers": 3, "save_model_steps": 7}) as run:
         run.wait_for_step(25)

@@ -50,6 +50,24 @@ def test_the_head_is_replaced_and_the_body_can_be_frozen(tuning, resnet18, tmp_p
     assert all(torch.equal(tensor, theirs[name].float()) for name, tensor in ours.items())
 
 
+@pytest.mark.parametrize("classes", [0, 7])
+def test_a_resnet50_of_the_hub_is_pytorchs_whatever_its_head(tuning, tmp_path, classes):
+    (folder := tmp_path / "hub/someone/net").mkdir(parents=True)
+    save_file(
+        timm.create_model("resnet50", num_classes=classes).state_dict(),
+        folder / "model.safetensors",
+    )
+    (folder / "config.json").write_text(json.dumps(CONFIG | {"architecture": "resnet50"}))
+    flags = tuning | {"init_weights": "hf:someone/net", "freeze": "body"}
+    train(flags, env=ONE_HOST | {"TRAINERD_CACHE": str(tmp_path)})
+    assert oracle.metadata(tmp_path / "run/model.safetensors")["model"] == "resnet50_v1.5"
+
+
+def test_the_loss_of_adamw_has_no_l2_term(job):
+    train(job | {"optimizer": "adamw", "weight_decay": 1, "num_batches": 1, "display_every": 1})
+    assert metrics(job["train_dir"], "step")[0]["loss"] < 5
+
+
 def test_weights_that_do_not_fit_are_refused_with_both_shapes(tuning, resnet18, tmp_path):
     save_file(resnet18, path := tmp_path / "torchvision.safetensors")
     message = refusal(tuning | {"model": "resnet50", "init_weights": path})

@@ -84,6 +84,12 @@ def test_start_pass_goes_on_from_the_pass_before(run, config):
     assert "pass-00008" in refusal_of(*words, "--start_pass=9")
 
 
+def test_each_init_model_path_starts_a_run_of_its_own(run, config, tmp_path):
+    for start in (run[0], tmp_path):
+        words = [f"--config={config}", *FLAGS, "--num_passes=1", f"--save_dir={tmp_path}"]
+        assert " Pass=0 " in trainerd(*words, f"--init_model_path={start}/pass-00000").stderr
+
+
 def test_two_trainers_share_a_step_of_two_batches(config, tmp_path):
     port = addresses(1).rpartition(":")[2]
     flags = {"config": config, "local": 0, "num_gradient_servers": 2, "num_passes": 1}

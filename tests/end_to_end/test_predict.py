@@ -156,6 +156,8 @@ def test_a_failed_export_leaves_nothing(run, tmp_path):
     (cut := tmp_path / "cut.safetensors").write_bytes(whole[: len(whole) // 2])
     assert "not a whole safetensors file" in refusal_of("export", cut, tmp_path / "out.onnx")
     assert "neither .onnx" in refusal_of("export", run, tmp_path / "out.pt")
+    assert "belongs to the run" in refusal_of("export", run, run / "best.safetensors")
+    assert "cannot write in" in refusal_of("export", run, tmp_path / "no/out.onnx")
     limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 64; exec "$@"', "sh"]
     assert "out.onnx" in refusal_of(
         "export", run, tmp_path / "out.onnx", status=1, launcher=limited

@@ -88,6 +88,20 @@ def test_runs_can_be_compared_even_without_their_data(job, tmp_path):
     assert "no train folder" in refusal_of("report", tmp_path)
 
 
+def test_training_images_never_pass_for_a_validation(photos, tmp_path):
+    train(
+        {
+            "model": "mlp",
+            "data_dir": photos / "train",
+            "num_batches": 1,
+            "train_dir": tmp_path / "run",
+        }
+    )
+    trainerd("report", "run", cwd=tmp_path)
+    assert "has no validation part" in Page(tmp_path / "report.html").text
+    assert f"Did you mean {tmp_path}/run?" in refusal_of("report", tmp_path)
+
+
 def test_a_trace_has_each_layer_within_its_step(job, tmp_path):
     train(job | {"num_batches": 25, "trace_file": tmp_path / "trace.json"}, mpirun(2))
     spans = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

@@ -70,6 +70,13 @@ def test_a_data_name_brings_its_defaults(job):
     assert "Num batches: 100\n" in output and "Optimizer:   sgd\n" in output
 
 
+def test_a_data_name_marks_the_line_as_tf_cnn_benchmarks():
+    flags = {"data_name": "cifar10", "learning_rate": 0.01, "num_batches": 1, "batch_size": 1}
+    for model in (None, "alexnet"):
+        output = train(flags | {"model": model, "num_warmup_batches": 0}).stdout
+        assert f"Model:       {model or 'trivial'}\nDataset:     cifar10 (synthetic)" in output
+
+
 def test_an_evaluator_follows_a_run(job, tmp_path):
     flags = {"eval": True, "eval_interval_secs": 1, "eval_dir": tmp_path / "eval"}
     with started(job | flags) as evaluator:

@@ -119,6 +119,7 @@ TEST_CASE("the host cannot touch the double's device memory") {
 
 TEST_CASE("the GPU resizes images as the loader does") {
   const auto device = open_device();
+  constexpr PixelScaling kScaling{{0.01F, -1}, {0.02F, -2}, {0.03F, 1}};
   const ImageShape source{3, 9, 14};
   const Data data = make_synthetic_data("mnist", source, 10, 1);
   std::vector<std::uint8_t> pixels(source.size());
@@ -127,11 +128,11 @@ TEST_CASE("the GPU resizes images as the loader does") {
   device->copy(pixels, remote.as<std::uint8_t>());
   for (const Index side : {4, 9, 32}) {
     const Shape target{1, 3, side, side};
-    Planes planes({source, {3, side, side}, 1, 0.01F, -1});
+    Planes planes({source, {3, side, side}, 1, kScaling});
     const std::span expected(planes.of(pixels.data(), 1), target.size());
     const Pages tensor = device->allocate(device->tensor_bytes(target));
-    device->import_images({{1, 3, 9, 14}, target, PixelScaling::uniform(0.01F, -1)},
-                          remote.as<std::uint8_t>().data(), tensor.as<float>().data());
+    device->import_images({{1, 3, 9, 14}, target, kScaling}, remote.as<std::uint8_t>().data(),
+                          tensor.as<float>().data());
     std::vector<float> got(target.size());
     device->export_tensor(target, tensor.as<float>().data(), got.data());
     CHECK(distance(got, expected) < 1e-5 * norm(expected));
