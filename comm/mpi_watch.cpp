@@ -55,7 +55,8 @@ std::optional<Ending> MpiWatch::poll(double timeout, double patience) {
                               "command goes on from the last checkpoint",
                               name_of(peer.heard), timeout)};
   }
-  if ((next_beat_ -= seconds) > 0 || own_.is_last) return std::nullopt;
+  next_beat_ -= seconds;
+  if (next_beat_ > 0 || own_.is_last) return std::nullopt;
   next_beat_ = beat;
   for (Peer& peer : peers_) send(peer);
   return mpi_.rank() == 0 && timeout > 0 ? check_holdups(timeout, patience) : std::nullopt;

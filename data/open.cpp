@@ -64,6 +64,7 @@ std::optional<ImageShape> find_common_shape(const Data& data, Use use) {
   const Index count = std::min(kProbes, dataset->size());
   Crew crew(kProbes / 2);
   std::vector<std::future<ImageShape>> probes;
+  probes.reserve(count);
   for (Index i = 0; i < count; ++i) {
     probes.push_back(crew.start([dataset, index = i * dataset->size() / count] {
       const StoredImage image = dataset->read(std::span(&index, 1))[0];

@@ -163,6 +163,7 @@ class GroupExchange final : public Exchange, public Store, public Group {
     };
     activity.set_waiting(true);
     View view;
+    // NOLINTNEXTLINE(bugprone-float-loop-counter): a look more or less does not matter.
     for (double waited = 0; waited < 2 * timeout_.count() + 10; waited += kLookSeconds) {
       const Index before = view.finished + view.answered_calls;
       view =

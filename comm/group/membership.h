@@ -80,7 +80,7 @@ class Membership {
   double silence_of(ProcessId id) const { return now_ - peers_[roster_->place_of(id)].heard; }
   void hear_news(const Note& news);
   void tell_news(const Note& behind);
-  void hear_end(const Note& end);
+  void hear_end(const Note& note);
   void hear_leader(const Note& call);
   void install(SharedRoster roster, const wire::Change* change = nullptr);
   void follow(bool is_due);

@@ -131,7 +131,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
 
   void cut() override {
     asio::error_code ignored;
-    socket_.close(ignored);
+    socket_.close(ignored);  // NOLINT(bugprone-unused-return-value)
     outgoing_.clear();
   }
 
@@ -286,7 +286,7 @@ class Door : public std::enable_shared_from_this<Door> {
 
   void shut() {
     asio::error_code ignored;
-    socket_.close(ignored);
+    socket_.close(ignored);  // NOLINT(bugprone-unused-return-value)
     for (const auto& stranger : strangers_) stranger->cut();
     const std::lock_guard lock(mutex_);
     proven_.clear();
@@ -360,7 +360,7 @@ asio::awaitable<Descriptor> reach(Network::Loop& loop, Address address) {
     const auto socket = std::make_shared<Tcp::socket>(loop.context, place.protocol());
     asio::steady_timer deadline(loop.context, kConnectTime);
     deadline.async_wait([socket](asio::error_code cancelled) {
-      if (!cancelled) socket->close(cancelled);
+      if (!cancelled) socket->close(cancelled);  // NOLINT(bugprone-unused-return-value)
     });
     co_await socket->async_connect(place, asio::redirect_error(asio::use_awaitable, error));
     if (!socket->is_open()) error = asio::error::timed_out;

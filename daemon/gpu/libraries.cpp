@@ -23,6 +23,7 @@ std::vector<Path> latest_first(const Path& folder) {
 
 // Only Python knows, given its environments and shims.
 std::vector<std::string> python_path() {
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed.
   FILE* pipe = popen("python3 -c 'import sys; print(*sys.path, sep=chr(10))' 2>/dev/null", "r");
   if (pipe == nullptr) return {};
   std::string text;

@@ -32,7 +32,7 @@ std::optional<Path> plugin_file(const Generation& generation) {
   std::error_code ignored;
   const Path folder = Path(own_program()).parent_path();
   for (const Path& place : {folder, folder.parent_path() / "lib"}) {
-    const Path file = place / fmt::format("libtrainerd-cuda{}.so", generation.cuda);
+    Path file = place / fmt::format("libtrainerd-cuda{}.so", generation.cuda);
     if (std::filesystem::exists(file, ignored)) return file;
   }
   return std::nullopt;

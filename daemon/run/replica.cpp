@@ -60,7 +60,7 @@ std::string Replica::judge(const Settlement& settlement) {
     return fmt::format("worker {} on {}", members[one].index, members[one].host);
   };
   std::vector<std::string> names;
-  for (const int one : settlement.corrupt) names.push_back(name(one));
+  std::ranges::transform(settlement.corrupt, std::back_inserter(names), name);
   const std::string finding = fmt::format(
       "the weights of {} differ from those of {}", join(names, ", "),
       settlement.is_tie ? name(settlement.source) + ", and no majority says which are right"

@@ -32,8 +32,8 @@ std::optional<Shape> shape_in(std::string_view text) {
 Shape input_of(const Settings& settings, const std::string& fingerprint) {
   const Design design = design_in(settings);
   Shape input = design.input;
-  std::sscanf(fingerprint.c_str(), "%*d images of %ldx%ldx%ld", &input.h, &input.w,
-              &input.c);  // NOLINT: it may not match.
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): it need not match.
+  std::sscanf(fingerprint.c_str(), "%*d images of %ldx%ldx%ld", &input.h, &input.w, &input.c);
   if (settings.has("image_channels")) input.c = settings.integer("image_channels");
   for (Index* side : {&input.h, &input.w}) {
     *side = settings.has("image_size") ? settings.integer("image_size")

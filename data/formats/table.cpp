@@ -202,7 +202,7 @@ class Reader {
     if (cell.empty()) return std::nullopt;
     for (const char* suffix : {"", ".jpg", ".JPEG", ".png", ".jpeg"}) {
       for (const Path& folder : folders) {
-        const Plan plan{folder, suffix};
+        Plan plan{folder, suffix};
         const Path path = table_.root / plan.path_in(cell);
         const std::optional<Stamp> stamp = storage_.stamp(path);
         if (stamp &&

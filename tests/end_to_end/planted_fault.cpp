@@ -78,9 +78,11 @@ class FaultyBackend final : public HostBackend {
     sound_->update(update);
     // Of the first weights, whose address is the lowest.
     float* first = first_weights_;
-    while ((first == nullptr || update.weights < first) && !first_weights_.compare_exchange_weak(first, update.weights)) {
+    while ((first == nullptr || update.weights < first) &&
+           !first_weights_.compare_exchange_weak(first, update.weights)) {
     }
-    if (update.weights == first && environment("PLANTED_FAULT") == "flipped bit" && ++updates_ == kFlippedUpdate) {
+    if (update.weights == first && environment("PLANTED_FAULT") == "flipped bit" &&
+        ++updates_ == kFlippedUpdate) {
       *first = -*first;
     }
   }

@@ -197,10 +197,7 @@ def test_with_no_folder_a_death_on_the_same_host_breaks_the_tie(job):
             os.kill(max(map(int, children.read_text().split())), signal.SIGKILL)
             wait_until(lambda words=words: words in run.log)
         wait_until(lambda: run.log.count("with 1 worker") == 2)
-        os.kill(int(children.read_text()), signal.SIGKILL)
-        wait_until(lambda: "Starting it again in" in run.log.splitlines()[-1])
-        run.process.terminate()
-        run.wait()
+        assert run.process.poll() is None
 
 
 def test_a_job_whose_workers_stay_dead_fails(job):

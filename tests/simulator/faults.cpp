@@ -40,7 +40,8 @@ class Storm {
                  : chance_.between(1, kFaultySeconds);
       later(std::min(time, kFaultySeconds), [this] { strike(); });
     }
-    cluster_.on_install = [this, chance = chance_.between(-0.2, 0.3), left = 4](Process& process) mutable {
+    cluster_.on_install = [this, chance = chance_.between(-0.2, 0.3),
+                           left = 4](Process& process) mutable {
       if (left == 0 || wires_.now > kFaultySeconds || !chance_.comes(chance)) return;
       --left;
       ++tally_.faults;

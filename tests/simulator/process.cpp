@@ -37,7 +37,7 @@ void Process::react() {
                                  name_of(self), known_->whole().reason()));
     }
     cluster_.history.installed(known_);
- if (cluster_.on_install) cluster_.on_install(*this);
+    if (cluster_.on_install) cluster_.on_install(*this);
   }
   if (is_leaving && !membership.is_member()) return cluster_.kill(*this, false);
   if (!self.is_ps()) trainer_.go_on();
