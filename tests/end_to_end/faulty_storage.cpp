@@ -36,7 +36,7 @@ bool is_faulty(int descriptor) {
   return readlink(link.c_str(), path.data(), path.size() - 1) > 0 && is_faulty(path.data());
 }
 
-void delay() { usleep(1000 * std::atoi(setting("FAULTY_DELAY_MS").c_str())); }
+void delay() { usleep(1000 * std::strtol(setting("FAULTY_DELAY_MS").c_str(), nullptr, 10)); }
 
 std::string switch_position() {
   std::string word;
@@ -54,7 +54,7 @@ int fail_with(int error) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's are reserved.
 extern "C" ssize_t pread64(int descriptor, void* into, size_t count, off64_t offset) {
   static const auto real = reinterpret_cast<decltype(&pread64)>(dlsym(RTLD_NEXT, "pread64"));
-  static const int every = std::atoi(setting("FAULTY_EVERY").c_str());
+  static const long every = std::strtol(setting("FAULTY_EVERY").c_str(), nullptr, 10);
   static std::atomic<int> calls = 0;
   if (!is_faulty(descriptor)) return real(descriptor, into, count, offset);
   delay();

@@ -122,7 +122,7 @@ TEST_CASE("every model of the zoo takes its smallest images") {
 }
 
 TEST_CASE("a layer that does not fit its input is named") {
-  ModelBuilder net("net", {1, 5, 4, 4});
+  ModelBuilder net("net", {{1, 5, 4, 4}});
   CHECK_SAYS(message_of([&] {
                net.conv("split", kImages, {4, {}, 2}, {});
              }),

@@ -7,7 +7,7 @@ namespace trainerd {
 // Every kind of layer, with a residual and a branch. Stored samples of the file formats hold this
 // model, so its tensors must not change.
 inline Model tiny_model() {
-  ModelBuilder net("tiny", {1, 2, 6, 6});
+  ModelBuilder net("tiny", {{1, 2, 6, 6}});
   const auto conv = [&](const char* name, Value x, Index filters, bool bias = false) {
     return net.conv(name, x, {.filters = filters, .window = net.window(x, {3, 3}), .bias = bias},
                     {});
