@@ -217,11 +217,13 @@ wire::Change Membership::compose(bool as_if_paused) const {
   if (!lost.empty()) parts.push_back("lost " + listed(lost));
   if (!left.empty()) parts.push_back(listed(left) + " left");
   if (!joined.empty()) parts.push_back(listed(joined) + " joined");
+  const bool is_put_off = parts.empty() && is_paused && !std::ranges::all_of(staying, stays_on);
+  if (is_put_off) parts.emplace_back("no worker can leave until another is there to go on");
   change.set_reason(parts.empty() ? "a connection broke" : join(parts, "; "));
-  change.set_cause(!lost.empty()     ? "loss"
-                   : !left.empty()   ? "leave"
-                   : !joined.empty() ? "join"
-                                     : "reconnect");
+  change.set_cause(!lost.empty()                 ? "loss"
+                   : !left.empty() || is_put_off ? "leave"
+                   : !joined.empty()             ? "join"
+                                                 : "reconnect");
   return change;
 }
 

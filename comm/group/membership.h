@@ -27,6 +27,8 @@ class Membership {
     double timeout = 5;
     double patience = 1800;  // With a worker that is alive.
     bool carries_on = true;  // Otherwise any fault ends the job.
+    // The job ran before, and may still do so on hosts that it was not founded with.
+    bool may_have_survivors = false;
   };
 
   Membership(Options options, World& world);
@@ -89,7 +91,10 @@ class Membership {
 
   // knocking.cpp
   bool hears_of_job() const { return roster_ && now_ - last_news_ < options_.timeout; }
-  bool may_found() const { return !self().is_ps() && self().index() == 0 && !hears_of_job(); }
+  bool may_found() const {
+    const bool has_listened = !options_.may_have_survivors || now_ > options_.timeout;
+    return !self().is_ps() && self().index() == 0 && !hears_of_job() && has_listened;
+  }
   void knock();
   Note own_knock();
   void probe(JobId job, bool founds_it = false);

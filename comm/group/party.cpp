@@ -12,13 +12,13 @@ using wire::Note;
 
 constexpr double kRefusalSeconds = 5;
 
-std::vector<std::string> doors_for(const GroupOptions& options) {
-  std::vector<std::string> doors{text_of(options.seat.lobby)};
-  doors.insert(doors.end(), options.doors.begin(), options.doors.end());
+// Of the other members, when a process of this host was last in the job.
+std::vector<std::string> kept_doors(const GroupOptions& options, const std::string& own) {
+  std::vector<std::string> doors;
   const std::string kept = read_text_if_readable(options.doors_file).value_or("");
   for (const std::string& line : split(kept.substr(0, kept.rfind('\n') + 1), '\n')) {
     try {
-      if (!parse_addresses(line).empty()) doors.push_back(line);
+      if (line != own && !parse_addresses(line).empty()) doors.push_back(line);
     } catch (const BadInput&) {
       continue;  // Several processes write there.
     }
@@ -69,9 +69,13 @@ void Party::start() {
   self.clear_terms();
   self.clear_version();
   const Seat& seat = options_.seat;
+  std::vector<std::string> doors{text_of(seat.lobby)};
+  const std::vector<std::string> kept = kept_doors(options_, self.addresses());
+  doors.insert(doors.end(), options_.doors.begin(), options_.doors.end());
+  doors.insert(doors.end(), kept.begin(), kept.end());
   participant_ = std::make_unique<Participant>(
-      Membership::Options{self, seat.workers, seat.ps_count, doors_for(options_),
-                          options_.timeout_seconds, options_.patience_seconds, options_.carries_on},
+      Membership::Options{self, seat.workers, seat.ps_count, doors, options_.timeout_seconds,
+                          options_.patience_seconds, options_.carries_on, !kept.empty()},
       static_cast<World&>(*this), options_.hooks,
       Client::Hooks{[this] { activity_.advance(); }, [this] { publish(); }, options_.request_stop});
   tick();

@@ -202,9 +202,8 @@ void WeightSource::read(const Model& model, std::span<float> state, Head head) {
   }
   // The tensors of two versions of a ResNet fit each other.
   if (const std::string origin = facts_.settings.text("model");
-      !origin.empty() && origin != model.name) {
-    log_warning(
-        fmt::format("{} has the weights of {}, not of {}", path_.string(), origin, model.name));
+      origin != model.name && is_in_zoo(origin) && is_in_zoo(model.name)) {
+    throw BadInput("{} has the weights of {}, not of {}", path_.string(), origin, model.name);
   }
 }
 

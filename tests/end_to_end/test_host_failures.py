@@ -143,6 +143,19 @@ def test_a_job_moves_to_other_hosts_while_it_runs(cluster, job, check):
     check()
 
 
+def test_the_founder_of_a_job_that_has_grown_comes_back_to_it(cluster, job, check):
+    folder = job["train_dir"]
+    name = submit(cluster, job | {"hosts": "n1"})
+    wait_for_steps(folder)
+    cluster.trainerd("resize", name, "--add=n2")
+    for times in range(1, 4):
+        wait_for_change(folder, "join", 2, times)
+        cluster.kill(members(folder)["worker 0"])
+    wait_for_change(folder, "join", 2, 4)
+    stop(cluster, name)
+    check()
+
+
 def test_a_job_that_loses_a_host_for_good_is_done_all_the_same(cluster, job, data, tmp_path):
     with cluster.started(job | {"hosts": "n1,n2", "max_restarts": 0, "num_batches": 300}) as run:
         run.wait_for_step(3)
