@@ -52,6 +52,7 @@ class Storm {
 
     cluster_.trace("all are started again");
     ++tally_.restarts;
+    cluster_.on_install = [](Process& /*process*/) {};  // All may have died before the faults' end.
     for (Process* process : cluster_.seats) cluster_.kill(*process, false);
     for (int place = 0; place < first_seats(); ++place) cluster_.start(place);
     if (!finishes_by(wires_.now + kSecondsToFinish)) throw Violation("the job does not resume");
@@ -221,10 +222,12 @@ class Storm {
   bool can_change(const Roster& roster) const {
     int alive = 0;
     bool has_witness = false;
+    bool has_member = false;  // A newcomer that never heard of its admission is none.
     for (const wire::Hello& member : roster) {
       const std::optional<Participant>& participant = cluster_.with_id(member.id())->participant;
       const SharedRoster known = participant ? participant->membership.roster() : nullptr;
       alive += participant && (!known || known->job() == roster.job()) ? 1 : 0;
+      has_member = has_member || (known && known->job() == roster.job() && known->has(member.id()));
       has_witness = has_witness ||
                     (!participant && std::ranges::any_of(cluster_.seats, [&](const Process* one) {
                       const SharedRoster theirs =
@@ -233,7 +236,7 @@ class Storm {
                              one->self.machine() == member.machine();
                     }));
     }
-    return roster.whole().folder_decides() ? alive > 0
+    return roster.whole().folder_decides() ? has_member
                                            : 2 * alive + (has_witness ? 1 : 0) > roster.size();
   }
 
