@@ -1,10 +1,11 @@
 #include "base/encoding.h"
-#include "base/error.h"
 
 #include <iconv.h>
 
 #include <algorithm>
 #include <cstdint>
+
+#include "base/error.h"
 
 namespace trainerd {
 namespace {
@@ -25,6 +26,20 @@ std::optional<std::string> converted(std::string text, const char* encoding) {
 
 bool is_beyond_ascii(char byte) { return static_cast<unsigned char>(byte) >= 0x80; }
 
+std::string with_plain_spaces(std::string text) {
+  using Swap = std::pair<std::string_view, std::string_view>;
+  for (const auto& [odd, plain] :
+       {Swap{"\u00A0", " "}, {"\u202F", " "}, {"\u200B", ""}, {"\uFEFF", ""}}) {
+    std::string swapped;
+    std::size_t from = 0;
+    for (std::size_t at = 0; (at = text.find(odd, from)) != text.npos; from = at + odd.size()) {
+      swapped.append(text, from, at - from).append(plain);
+    }
+    text = swapped.append(text, from);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::optional<std::string> plain_text(std::string bytes) {
@@ -41,20 +56,6 @@ std::optional<std::string> plain_text(std::string bytes) {
   }
   bytes.resize(length);
   return bytes;
-}
-
-std::string with_plain_spaces(std::string text) {
-  using Swap = std::pair<std::string_view, std::string_view>;
-  for (const auto& [odd, plain] :
-       {Swap{"\u00A0", " "}, {"\u202F", " "}, {"\u200B", ""}, {"\uFEFF", ""}}) {
-    std::string swapped;
-    std::size_t from = 0;
-    for (std::size_t at = 0; (at = text.find(odd, from)) != text.npos; from = at + odd.size()) {
-      swapped.append(text, from, at - from).append(plain);
-    }
-    text = swapped.append(text, from);
-  }
-  return text;
 }
 
 std::string read_typed_text(const Path& path, Index most_bytes, std::string_view flag) try {

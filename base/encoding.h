@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+
 #include "base/file.h"
 
 namespace trainerd {
@@ -10,10 +11,8 @@ namespace trainerd {
 // its lines. UTF-16 becomes UTF-8, and other bytes stay. Nothing if it is not text.
 std::optional<std::string> plain_text(std::string bytes);
 
-// UTF-8 text without the no-break and zero-width spaces that web pages and word processors put in.
-std::string with_plain_spaces(std::string text);
-
-// Both, for a file that someone typed. Throws BadInput, which names the `flag` that gave the path.
+// The same for a file that someone typed, without the no-break and zero-width spaces that web pages
+// and word processors put in. Throws BadInput, which names the `flag` that gave the path.
 std::string read_typed_text(const Path& path, Index most_bytes, std::string_view flag);
 
 // Takes what is not UTF-8 for Windows-1252.
