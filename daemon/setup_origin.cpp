@@ -30,7 +30,8 @@ SavedRun saved_run_from_chief(Exchange& exchange, const SavedRun& own) {
        from_chief(exchange, own.record.loss_scale), from_chief(exchange, own.record.sample_order),
        classes_in(metadata_from_chief(exchange, metadata_of(own.record.classes))),
        text_from_chief(exchange, own.record.bad_records),
-       from_chief(exchange, own.record.track_record)}};
+       from_chief(exchange, own.record.track_record)},
+      own.file};
 }
 
 }  // namespace
@@ -161,6 +162,7 @@ void Setup::load_state() {
     bytes_from_rank(exchange, 0, std::as_writable_bytes(state));
   });
   restore_counters(saved);
+  if (saved) saved->file.reset();  // Or its room on the disk would outlast its pruning.
 }
 
 void Setup::restore_counters(const std::optional<SavedRun>& run) const {
@@ -170,7 +172,7 @@ void Setup::restore_counters(const std::optional<SavedRun>& run) const {
 }
 
 void Setup::read_state(const std::optional<SavedRun>& run, std::span<float> state) {
-  if (run) return read_checkpoint(run->checkpoint, model, worker->optimizer(), state);
+  if (run) return read_checkpoint(*run->file, model, worker->optimizer(), state);
   initialize(model, job.seed, state);
   if (job.init_weights) {
     WeightSource source = weights_ ? std::move(*weights_) : WeightSource(settings);

@@ -67,14 +67,6 @@ void verify_checksums(SafetensorsReader& file) {
   }
 }
 
-SafetensorsReader open_or_fail(const Path& path) {
-  try {
-    return SafetensorsReader(path);
-  } catch (const BadInput& error) {
-    throw Failure("{}", error.what());
-  }
-}
-
 }  // namespace
 
 void write_checkpoint(const Path& path, const RunRecord& record, const Model& model,
@@ -115,8 +107,15 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
   write_safetensors(path, tensors, metadata);
 }
 
-RunRecord verify_checkpoint(const Path& path) {
-  SafetensorsReader file = open_or_fail(path);
+SafetensorsReader open_checkpoint(const Path& path) {
+  try {
+    return SafetensorsReader(path);
+  } catch (const BadInput& error) {
+    throw Failure("{}", error.what());
+  }
+}
+
+RunRecord verify_checkpoint(SafetensorsReader& file) {
   verify_checksums(file);
   const auto text = [&](const char* key) {
     const auto found = file.metadata().find(key);
@@ -130,7 +129,8 @@ RunRecord verify_checkpoint(const Path& path) {
   };
   if (number("format_version") > kCheckpointFormatVersion ||
       number("sample_order") > kLatestSampleOrder) {
-    throw BadInput("{} is from a later release of trainerd. Use that release", path.string());
+    throw BadInput("{} is from a later release of trainerd. Use that release",
+                   file.path().string());
   }
   std::optional<LossScale> loss_scale;
   if (file.metadata().contains("loss_scale_exponent")) {
@@ -149,9 +149,8 @@ RunRecord verify_checkpoint(const Path& path) {
                                                   : TrackRecord{number("step")}};
 }
 
-void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,
+void read_checkpoint(SafetensorsReader& file, const Model& model, const Optimizer& optimizer,
                      std::span<float> state) {
-  SafetensorsReader file(path);
   read_tensors(file, model, state);
   optimizer.reset_slots(state);
   for_each_slot(model, optimizer, [&](const std::string& name, const Tensor& tensor, Range range) {

@@ -33,12 +33,13 @@ struct RunRecord {
 void write_checkpoint(const Path& path, const RunRecord& record, const Model& model,
                       const Optimizer& optimizer, std::span<const float> state);
 
-// Checks every byte. Throws Failure if the file is damaged, and BadInput if it is from a later
-// release.
-RunRecord verify_checkpoint(const Path& path);
+// These two throw Failure if the file is damaged. The second checks every byte, and throws BadInput
+// if it is from a later release.
+SafetensorsReader open_checkpoint(const Path& path);
+RunRecord verify_checkpoint(SafetensorsReader& file);
 
 // Slots that the file lacks, because it is from another optimizer, start afresh.
-void read_checkpoint(const Path& path, const Model& model, const Optimizer& optimizer,
+void read_checkpoint(SafetensorsReader& file, const Model& model, const Optimizer& optimizer,
                      std::span<float> state);
 
 bool has_average(const SafetensorsReader& checkpoint, const Model& model);

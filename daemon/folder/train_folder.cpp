@@ -80,16 +80,25 @@ std::string TrainFolder::hint() const {
 }
 
 std::optional<SavedRun> TrainFolder::find_run() const {
+  constexpr int kMostLooks = 100;
   std::vector<std::string> faults;
-  for (const Index step : checkpoint_steps()) {
+  std::vector<Index> steps = checkpoint_steps();
+  for (int looks = 1; faults.size() < steps.size();) {
+    const Index step = steps[faults.size()];
     try {
-      SavedRun run{checkpoint(step), verify_checkpoint(checkpoint(step))};
+      const auto file = std::make_shared<SafetensorsReader>(open_checkpoint(checkpoint(step)));
+      SavedRun run{checkpoint(step), verify_checkpoint(*file), file};
       for (const std::string& fault : faults) {
         log_warning(fmt::format("{}. Going back to step {}", fault, step));
       }
       return run;
     } catch (const Failure& failure) {
       faults.emplace_back(failure.what());
+    }
+    // It may have made way for a newer one.
+    if (auto now = checkpoint_steps(); now != steps && ++looks <= kMostLooks) {
+      steps = std::move(now);
+      faults.clear();
     }
   }
   if (faults.empty()) return std::nullopt;

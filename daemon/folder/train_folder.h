@@ -11,6 +11,8 @@ namespace trainerd {
 struct SavedRun {
   Path checkpoint;
   RunRecord record;
+  // Open since it was verified, for a job that runs removes its old checkpoints at any moment.
+  std::shared_ptr<SafetensorsReader> file{};
 };
 
 // The files of a run. Anyone may read them. Writing takes a claim, which one process at a time has.

@@ -121,6 +121,7 @@ void WeightSource::open_folder(const std::string& wanted) {
     if (is_untrained)
       log_warning(fmt::format("{} has only the weights that its run began with", path_.string()));
     path_ = run->checkpoint;
+    file_ = run->file;
   } else if (exists(folder.weights(), ignored)) {
     path_ = folder.weights();
   } else {
@@ -130,7 +131,8 @@ void WeightSource::open_folder(const std::string& wanted) {
 }
 
 void WeightSource::open_file(const Settings& given) {
-  const Metadata& metadata = file_.emplace(path_).metadata();
+  if (!file_) file_ = std::make_shared<SafetensorsReader>(path_);
+  const Metadata& metadata = file_->metadata();
   try {
     if (metadata.contains("settings") && metadata.contains("sample_order")) {
       describe_checkpoint();
@@ -145,7 +147,7 @@ void WeightSource::open_file(const Settings& given) {
 }
 
 void WeightSource::describe_checkpoint() {
-  const RunRecord record = verify_checkpoint(path_);
+  const RunRecord record = verify_checkpoint(*file_);
   const Settings saved = Settings::decode(record.settings);
   facts_ = WeightFacts::of(WeightFacts{saved, record.classes, std::nullopt}.as_metadata());
   facts_.input = WeightFacts::of(file_->metadata()).input.value_or(input_of(saved, record.data));

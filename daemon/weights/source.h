@@ -47,8 +47,7 @@ class WeightSource {
   Path path_;
   WeightFacts facts_;
   std::string if_missing_;
-  std::optional<SafetensorsReader>
-      file_;  // It stays open, since a job that runs removes old checkpoints.
+  std::shared_ptr<SafetensorsReader> file_;
 };
 
 }  // namespace trainerd

@@ -1,3 +1,4 @@
+#include <thread>
 #include "base/memory.h"
 #include "daemon/folder/class_metadata.h"
 #include "daemon/folder/train_folder.h"
@@ -39,12 +40,13 @@ struct TinyRun {
   void save(const Path& path) const { write_checkpoint(path, record, model, optimizer, state); }
 
   void check_checkpoint(const Path& path) const {
-    const RunRecord read = verify_checkpoint(path);
+    SafetensorsReader file = open_checkpoint(path);
+    const RunRecord read = verify_checkpoint(file);
     CHECK(read.position == record.position);
     CHECK(read.data == record.data);
     CHECK(Job::from(Settings::decode(read.settings)).input.data.place == Path("/a b"));
     std::vector<float> restored = blank();
-    read_checkpoint(path, model, optimizer, restored);
+    read_checkpoint(file, model, optimizer, restored);
     CHECK(restored == state);
   }
 
@@ -83,7 +85,11 @@ TEST_CASE("damage anywhere in a checkpoint is noticed") {
   Index missed = 0;
   const auto try_out = [&](const std::string& bytes) {
     const Path path = scratch.write("damaged", bytes);
-    missed += message_of<Failure>([&] { verify_checkpoint(path); }) == "nothing was thrown";
+    const auto verify = [&] {
+      SafetensorsReader file = open_checkpoint(path);
+      verify_checkpoint(file);
+    };
+    missed += message_of<Failure>(verify) == "nothing was thrown";
   };
   for (std::size_t at = 0; at < whole.size(); at += 13) {
     std::string flipped = whole;
@@ -133,6 +139,30 @@ TEST_CASE("a damaged checkpoint gives way to the one before and evicts none") {
   CHECK(!std::filesystem::exists(folder.checkpoint(2)));
   CHECK(std::filesystem::remove(folder.checkpoint(3)));
   CHECK_SAYS(message_of([&] { folder.find_run(); }), "no whole checkpoint");
+}
+
+TEST_CASE("the newest checkpoint can be read while its job replaces it") {
+  TinyRun run;
+  const Scratch scratch;
+  TrainFolder folder(scratch.path());
+  folder.claim({.job = 1}, false);
+  const auto save = [&](Index step) {
+    folder.publish(folder.checkpoint(step), [&](const Path& draft) { run.save(draft); });
+    folder.prune(step, 1);
+  };
+  save(1);
+  const SavedRun found = folder.find_run().value();
+  save(2);
+  std::vector<float> restored = run.blank();
+  read_checkpoint(*found.file, run.model, run.optimizer, restored);
+  CHECK(restored == run.state);
+
+  const std::jthread job([&](const std::stop_token& stop) {
+    for (Index step = 3; !stop.stop_requested(); ++step) save(step);
+  });
+  Index misses = 0;
+  for (int look = 0; look < 300; ++look) misses += folder.find_run() ? 0 : 1;
+  CHECK(misses == 0);
 }
 
 TEST_CASE("one job at a time can claim a train folder") {
