@@ -16,6 +16,12 @@ namespace trainerd {
 // In place. Every worker ends with the same bits.
 struct Sum {
   std::variant<std::span<float>, std::span<std::int64_t>> values;
+  bool travels_as_bf16 = false;  // For floats. Terms and the sum are rounded, but added in fp32.
+
+  std::span<std::byte> bytes() const {
+    return std::visit([](auto all) -> std::span<std::byte> { return std::as_writable_bytes(all); },
+                      values);
+  }
 };
 
 // `all` has one equal part for each worker, in rank order. Each starts with its own part filled.

@@ -8,6 +8,7 @@ comm = declare_dependency(
     'agree.cpp',
     'lone_exchange.cpp',
     'mpi_exchange.cpp',
+    'mpi_steps.cpp',
     'mpi_watch.cpp',
     'open_mpi.cpp',
     'reducer.cpp',

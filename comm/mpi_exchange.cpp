@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "comm/mpi_steps.h"
 #include "comm/mpi_watch.h"
 
 namespace trainerd {
@@ -148,8 +149,11 @@ class MpiExchange final : public Exchange {
     if (aborted_ || queue_.empty()) return !is_closing_;
     const Collective collective = queue_.front();
     lock.unlock();
-    OpenMpi::Request request = mpi_.start(collective);
-    for (Pacer pacer; !aborted_ && !mpi_.is_finished(request); watch()) pacer.pause(is_awaited_);
+    for (const MpiSteps::Step& step : steps_.of(collective)) {
+      OpenMpi::Request request = aborted_ ? nullptr : step();
+      if (request == nullptr) continue;
+      for (Pacer pacer; !aborted_ && !mpi_.is_finished(request); watch()) pacer.pause(is_awaited_);
+    }
     lock.lock();
     if (aborted_) return false;
     queue_.pop_front();
@@ -168,6 +172,7 @@ class MpiExchange final : public Exchange {
   }
 
   OpenMpi mpi_;
+  MpiSteps steps_{mpi_};
   MpiWatch watch_{mpi_, activity};
   std::atomic<double> timeout_ = 1800;
   std::atomic<double> peer_timeout_ = 0;

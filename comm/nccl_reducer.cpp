@@ -40,7 +40,13 @@ std::shared_ptr<CUstream_st> make_urgent_stream() {
 // A non-blocking communicator, since only that kind can be aborted while it hangs.
 class NcclReducer final : public Reducer {
  public:
-  NcclReducer(cudaStream_t work, LinkOptions options) : work_(work), options_(std::move(options)) {}
+  NcclReducer(cudaStream_t work, LinkOptions options, Bf16Kernels bf16)
+      : work_(work), options_(std::move(options)), bf16_(bf16) {
+    if (options_.most_bf16_values == 0) return;
+    const Index bytes =
+        2 * options_.size * share_of(options_.most_bf16_values) * Index{sizeof(std::uint16_t)};
+    narrow_ = owned(cudaFree, [&](void** memory) { return cudaMalloc(memory, bytes); });
+  }
   NcclReducer(const NcclReducer&) = delete;
   NcclReducer& operator=(const NcclReducer&) = delete;
   // An orderly close would wait for the other workers, and nothing of value is under way.
@@ -76,6 +82,7 @@ class NcclReducer final : public Reducer {
 
   void start(const Sum& bucket) override {
     order(work_, stream_.get());
+    if (bucket.travels_as_bf16) return sum_as_bf16(std::get<std::span<float>>(bucket.values));
     std::visit(
         [&](auto values) {
           const bool floats = std::is_same_v<decltype(values), std::span<float>>;
@@ -109,6 +116,30 @@ class NcclReducer final : public Reducer {
   }
 
  private:
+  Index share_of(Index values) const { return round_up(ceil_div(values, options_.size), 16); }
+
+  // NCCL's own sum of bf16 would round after every addition.
+  void sum_as_bf16(std::span<float> values) {
+    ensure(std::ssize(values) <= options_.most_bf16_values, "there is room to narrow a bucket");
+    const Index share = share_of(std::ssize(values));
+    const std::span whole(static_cast<std::uint16_t*>(narrow_.get()), options_.size * share);
+    const std::span terms(whole.data() + whole.size(), whole.size());
+    const std::span own = whole.subspan(options_.rank * share, share);
+    cudaStream_t stream = stream_.get();
+    bf16_.narrow(stream, values, whole);
+    // A group's errors come with its end.
+    ncclGroupStart();
+    for (int peer = 0; peer < options_.size; ++peer) {
+      ncclSend(&whole[peer * share], share, ncclBfloat16, peer, communicator_, stream);
+      ncclRecv(&terms[peer * share], share, ncclBfloat16, peer, communicator_, stream);
+    }
+    settle(ncclGroupEnd(), "start a sum");
+    bf16_.add(stream, terms, own);
+    settle(ncclAllGather(own.data(), whole.data(), share, ncclBfloat16, communicator_, stream),
+           "start a sum");
+    bf16_.widen(stream, whole, values);
+  }
+
   void order(cudaStream_t first, cudaStream_t then) const {
     check_cuda(cudaEventRecord(event_.get(), first));
     check_cuda(cudaStreamWaitEvent(then, event_.get()));
@@ -141,11 +172,14 @@ class NcclReducer final : public Reducer {
 
   cudaStream_t work_;
   LinkOptions options_;
+  Bf16Kernels bf16_;
   std::shared_ptr<CUstream_st> stream_ = make_urgent_stream();
   std::shared_ptr<CUevent_st> event_ = owned(cudaEventDestroy, [](cudaEvent_t* event) {
     return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
   });
-  std::shared_ptr<void> probe_;  // Freeing it waits for the GPU, so that must follow an abort.
+  // Freeing these waits for the GPU, so that must follow an abort.
+  std::shared_ptr<void> probe_;
+  std::shared_ptr<void> narrow_;
   ncclComm_t communicator_ = nullptr;
 };
 
@@ -158,8 +192,9 @@ std::string make_nccl_id() {
   throw LinkFailure("NCCL could not start: {}. {}", ncclGetErrorString(result), kAdvice);
 }
 
-std::unique_ptr<Reducer> make_nccl_reducer(cudaStream_t work, const LinkOptions& options) {
-  auto reducer = std::make_unique<NcclReducer>(work, options);
+std::unique_ptr<Reducer> make_nccl_reducer(cudaStream_t work, const LinkOptions& options,
+                                           Bf16Kernels bf16) {
+  auto reducer = std::make_unique<NcclReducer>(work, options, bf16);
   reducer->connect();
   reducer->prove();
   return reducer;

@@ -14,6 +14,7 @@ namespace {
 
 constexpr const char* kLibraryName = "libmpi.so.40";
 constexpr int kThreadSerialized = 2;
+constexpr int kSharesMemory = 0;
 constexpr std::uintptr_t kInPlace = 1;
 constexpr int kAnySource = -1;
 constexpr int kTag = 1;
@@ -60,45 +61,72 @@ void OpenMpi::call(const char* function, Arguments... arguments) const {
   throw Failure("{} failed: {}", function, text.data());
 }
 
-OpenMpi::OpenMpi(const Path& prefix)
-    : library_(load_library(prefix)), world_(symbol("ompi_mpi_comm_world")) {
+OpenMpi::OpenMpi(const Path& prefix) : library_(load_library(prefix)) {
   // For a sum in place Open MPI would pick a tree, which uses each link in one direction at a time.
   // Number 3 is reduce-scatter and all-gather. A user's own choice stands.
   setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "3", 0);
   int granted = 0;
   call("MPI_Init_thread", Handle(), Handle(), kThreadSerialized, &granted);
   if (granted < kThreadSerialized) throw Failure("this Open MPI cannot be used from a thread");
-  call("MPI_Comm_set_errhandler", world_, symbol("ompi_mpi_errors_return"));
-  call("MPI_Comm_rank", world_, &rank_);
-  call("MPI_Comm_size", world_, &size_);
+  world_ = team_of(symbol("ompi_mpi_comm_world"));
+  Handle part = nullptr;
+  call("MPI_Comm_split_type", world_.communicator, kSharesMemory, world_.rank,
+       symbol("ompi_mpi_info_null"), &part);
+  host_ = team_of(part);
+  call("MPI_Comm_split", world_.communicator, host_.rank, world_.rank, &part);
+  across_hosts_ = team_of(part);
 }
 
-OpenMpi::Request OpenMpi::start(const Collective& collective) {
+OpenMpi::Team OpenMpi::team_of(Handle communicator) const {
+  Team team{communicator};
+  call("MPI_Comm_set_errhandler", communicator, symbol("ompi_mpi_errors_return"));
+  call("MPI_Comm_rank", communicator, &team.rank);
+  call("MPI_Comm_size", communicator, &team.size);
+  return team;
+}
+
+std::pair<int, OpenMpi::Handle> OpenMpi::elements_of(const Sum& sum) const {
+  const bool floats = std::holds_alternative<std::span<float>>(sum.values);
+  return {count_of(sum.bytes().size(), floats ? sizeof(float) : sizeof(std::int64_t)),
+          symbol(floats ? "ompi_mpi_float" : "ompi_mpi_int64_t")};
+}
+
+OpenMpi::Request OpenMpi::start(const Collective& collective, Team team) {
   Request request = nullptr;
   Handle byte = symbol("ompi_mpi_byte");
-  const auto sum = [&](auto values) {
-    const bool floats = std::is_same_v<decltype(values), std::span<float>>;
-    call("MPI_Iallreduce", kInPlace, values.data(), count_of(values.size_bytes(), sizeof values[0]),
-         symbol(floats ? "ompi_mpi_float" : "ompi_mpi_int64_t"), symbol("ompi_mpi_op_sum"), world_,
-         &request);
-  };
+  Handle among = team.communicator;
   std::visit(Overloaded{
-                 [&](const Sum& op) { std::visit(sum, op.values); },
+                 [&](const Sum& op) {
+                   const auto [count, type] = elements_of(op);
+                   call("MPI_Iallreduce", kInPlace, op.bytes().data(), count, type,
+                        symbol("ompi_mpi_op_sum"), among, &request);
+                 },
                  [&](const AllGather& op) {
                    call("MPI_Iallgather", kInPlace, 0, byte, op.all.data(),
-                        count_of(op.all.size() / size_), byte, world_, &request);
+                        count_of(op.all.size() / team.size), byte, among, &request);
                  },
                  [&](const AllToAll& op) {
-                   const int part = count_of(op.outgoing.size() / size_);
+                   const int part = count_of(op.outgoing.size() / team.size);
                    call("MPI_Ialltoall", op.outgoing.data(), part, byte, op.incoming.data(), part,
-                        byte, world_, &request);
+                        byte, among, &request);
                  },
                  [&](const Broadcast& op) {
                    call("MPI_Ibcast", op.bytes.data(), count_of(op.bytes.size()), byte, op.root,
-                        world_, &request);
+                        among, &request);
                  },
              },
              collective);
+  return request;
+}
+
+OpenMpi::Request OpenMpi::start_sum_to_first(const Sum& sum, Team team) {
+  Request request = nullptr;
+  const auto [count, type] = elements_of(sum);
+  const auto start = [&, count = count, type = type](auto from, Handle to) {
+    call("MPI_Ireduce", from, to, count, type, symbol("ompi_mpi_op_sum"), 0, team.communicator,
+         &request);
+  };
+  team.rank == 0 ? start(kInPlace, sum.bytes().data()) : start(sum.bytes().data(), nullptr);
   return request;
 }
 
@@ -111,16 +139,16 @@ bool OpenMpi::is_finished(Request& request) {
 OpenMpi::Request OpenMpi::send(std::span<const std::byte> message, int rank) {
   Request request = nullptr;
   call("MPI_Isend", message.data(), count_of(message.size()), symbol("ompi_mpi_byte"), rank, kTag,
-       world_, &request);
+       world_.communicator, &request);
   return request;
 }
 
 bool OpenMpi::try_receive(std::span<std::byte> message) {
   int has_come = 0;
-  call("MPI_Iprobe", kAnySource, kTag, world_, &has_come, Handle());
+  call("MPI_Iprobe", kAnySource, kTag, world_.communicator, &has_come, Handle());
   if (has_come == 0) return false;
   call("MPI_Recv", message.data(), count_of(message.size()), symbol("ompi_mpi_byte"), kAnySource,
-       kTag, world_, Handle());
+       kTag, world_.communicator, Handle());
   return true;
 }
 

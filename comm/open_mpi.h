@@ -11,6 +11,11 @@ namespace trainerd {
 class OpenMpi {
  public:
   using Request = void*;
+  struct Team {
+    void* communicator = nullptr;
+    int rank = 0;
+    int size = 0;
+  };
 
   // Looks below `prefix` first, where that is not empty. Throws BadInput if there is no library.
   explicit OpenMpi(const Path& prefix);
@@ -20,10 +25,16 @@ class OpenMpi {
   // Throws BadInput as the constructor would, but starts nothing.
   static void check_library(const Path& prefix);
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
+  int rank() const { return world_.rank; }
+  int size() const { return world_.size; }
+  Team world() const { return world_; }
+  Team host() const { return host_; }
+  // The ranks that have this one's place on their hosts.
+  Team across_hosts() const { return across_hosts_; }
 
-  Request start(const Collective& collective);
+  // Sums travel as they are.
+  Request start(const Collective& collective, Team team);
+  Request start_sum_to_first(const Sum& sum, Team team);
   // Also moves the collective along: MPI makes no progress unattended.
   bool is_finished(Request& request);
   // A small message, apart from the collectives. All are of one length.
@@ -36,13 +47,16 @@ class OpenMpi {
   using Handle = void*;
 
   Handle symbol(const char* name) const;
+  Team team_of(Handle communicator) const;
+  // The count, and the type.
+  std::pair<int, Handle> elements_of(const Sum& sum) const;
   template <class... Arguments>
   void call(const char* function, Arguments... arguments) const;
 
   void* library_;
-  Handle world_;
-  int rank_ = 0;
-  int size_ = 0;
+  Team world_;
+  Team host_;
+  Team across_hosts_;
 };
 
 }  // namespace trainerd

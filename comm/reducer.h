@@ -39,6 +39,7 @@ struct LinkOptions {
   int size = 1;
   Exchange::Seconds timeout{};
   std::function<bool()> is_given_up = [] { return false; };  // It then waits no longer.
+  Index most_bf16_values = 0;                                // In a sum that travels as bf16.
 };
 
 // For a job of one worker, whose buckets are their own sums.

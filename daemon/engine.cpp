@@ -8,10 +8,11 @@ namespace {
 
 class CpuEngine final : public Engine {
  public:
-  CpuEngine(const Job& job, const Machine& machine, Exchange& exchange)
+  CpuEngine(const Job& job, Precision precision, const Machine& machine, Exchange& exchange)
       : exchange_(exchange),
-        backend_(make_cpu_backend({machine.threads, job.deterministic})),
-        traits_{.exchange = host_exchange_name(job, exchange),
+        backend_(make_cpu_backend({machine.threads, job.deterministic, precision})),
+        traits_{.precision = precision,
+                .exchange = host_exchange_name(job, exchange),
                 .room = tightest_memory(machine.ranks),
                 .cores = machine.fewest_cores} {}
 
@@ -34,9 +35,9 @@ const char* host_exchange_name(const Job& job, Exchange& exchange) {
   return exchange.store() != nullptr ? "ps" : exchange.size() > 1 ? "mpi" : "None";
 }
 
-std::unique_ptr<Engine> make_cpu_engine(const Job& job, const Machine& machine,
+std::unique_ptr<Engine> make_cpu_engine(const Job& job, Precision precision, const Machine& machine,
                                         Exchange& exchange) {
-  return std::make_unique<CpuEngine>(job, machine, exchange);
+  return std::make_unique<CpuEngine>(job, precision, machine, exchange);
 }
 
 }  // namespace trainerd

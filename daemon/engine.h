@@ -26,6 +26,7 @@ class Engine {
 // For sums that go through the host's memory.
 const char* host_exchange_name(const Job& job, Exchange& exchange);
 
-std::unique_ptr<Engine> make_cpu_engine(const Job& job, const Machine& machine, Exchange& exchange);
+std::unique_ptr<Engine> make_cpu_engine(const Job& job, Precision precision, const Machine& machine,
+                                        Exchange& exchange);
 
 }  // namespace trainerd

@@ -19,6 +19,7 @@
 #include "daemon/sizing.h"
 #include "data/inspect.h"
 #include "data/synthetic.h"
+#include "kernels/cpu/backend.h"
 #include "models/fusion.h"
 
 namespace trainerd {
@@ -208,16 +209,20 @@ void Setup::start_engine() {
     return;
   }
   together(exchange, [&] {
-    if (job.precision.value_or(Precision::fp32) != Precision::fp32) {
-      const char* name = name_of(*job.precision);
-      if (given_.has("precision")) throw BadInput("the CPU has no {}. Use --precision=fp32", name);
-      log_warning(fmt::format("the run was in {} on a GPU, and goes on in fp32 on the CPU", name));
+    Precision precision = job.precision.value_or(Precision::fp32);
+    // A GPU's choice says nothing of what suits a CPU.
+    const bool is_meant =
+        given_.has("precision") || briefing_ || (saved && saved->record.build.ends_with(kInBf16));
+    if (precision != Precision::fp32 && !(is_meant && cpu_has(precision))) {
+      const char* name = name_of(std::exchange(precision, Precision::fp32));
+      if (given_.has("precision")) throw BadInput("this CPU has no {}. Use --precision=fp32", name);
+      log_warning(fmt::format("the run was in {}, and goes on in fp32 on this CPU", name));
     }
     if (job.input.decodes_on_gpu) {
       if (given_.has("decode")) throw BadInput("--decode=gpu needs a GPU. Leave it out");
       log_warning("the run decoded on a GPU, and goes on with the CPU's decoder");
     }
-    engine = make_cpu_engine(job, machine, exchange);
+    engine = make_cpu_engine(job, precision, machine, exchange);
   });
 }
 

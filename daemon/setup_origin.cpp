@@ -1,5 +1,6 @@
 // The part of Setup that finds where a run comes from: a checkpoint, given weights, or its seed.
 
+#include "base/checksum.h"
 #include "base/host.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -153,12 +154,19 @@ void Setup::refuse_changes(const std::string& changes) const {
       chosen_.text("train_dir"), changes);
 }
 
-// Only the chief need see the train folder. The others get their state from it.
+// Only the chief need see the train folder. The others get their state from it, unless they can
+// draw the same from the seed, which is quicker than a slow link. Their C libraries may disagree.
 void Setup::load_state() {
   worker->load([&](std::span<float> state) {
+    const bool is_drawn = from_chief(exchange, !saved && !job.init_weights);
     together(exchange, [&] {
-      if (exchange.is_chief()) read_state(evaluates_given_weights() ? std::nullopt : saved, state);
+      if (exchange.is_chief() || is_drawn)
+        read_state(evaluates_given_weights() ? std::nullopt : saved, state);
     });
+    if (is_drawn && exchange.size() > 1) {
+      const std::vector<std::uint32_t> sums = gather(exchange, crc32c(std::as_bytes(state)));
+      if (std::ranges::count(sums, sums[0]) == std::ssize(sums)) return;
+    }
     bytes_from_rank(exchange, 0, std::as_writable_bytes(state));
   });
   restore_counters(saved);

@@ -44,6 +44,10 @@ class Backend {
   virtual void export_tensor(Shape shape, const float* tensor, float* plain) const = 0;
   virtual void add_tensor(std::span<const float> tensor, std::span<float> total) const = 0;
 
+  // A factor's row for one sample. Their product has the same bits on all back ends of a kind.
+  virtual Index factor_row_bytes(Shape sample) const = 0;
+  virtual void multiply_factors(const Factors& factors, float* gradient) const = 0;
+
   // Flat buffers. kernels/fixed_point.h defines the last two.
   virtual void accumulate(std::span<const float> values, std::span<float> totals) const = 0;
   virtual void add_as_fixed_point(std::span<const float> values, float limit,

@@ -10,10 +10,14 @@ class HostBackend : public Backend {
  public:
   virtual bool all_finite(std::span<const float> values) const = 0;
   virtual void update(const Update& update) const = 0;
+  // The same for a gradient that is the product of `factors`, which is never held whole.
+  virtual void update_by_factors(const Update& update, const Factors& factors) const = 0;
 
   Pages allocate(Index bytes) const final { return Pages(bytes); }
   void clear(std::span<std::byte> bytes) const final;
   void finish() const final {}
+  // Plain, since hosts differ in their own layouts.
+  Index factor_row_bytes(Shape sample) const final { return sample.sample_size() * kFloatBytes; }
   void add_tensor(std::span<const float> tensor, std::span<float> total) const final {
     accumulate(tensor, total);
   }

@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "base/target.h"
+#include "kernels/factors.h"
 #include "kernels/op.h"
 
 namespace trainerd {
@@ -58,6 +59,7 @@ struct Operands {
   std::vector<float*> input_gradients;
   float* weight_gradient = nullptr;
   float* bias_gradient = nullptr;
+  FactorRows factors;  // Where a dense layer is given these, it writes them and no weight gradient.
 
   std::byte* saved = nullptr;      // Lives from the forward pass to the backward pass.
   std::byte* workspace = nullptr;  // Lives for one pass.
@@ -71,6 +73,7 @@ struct Needs {
   bool backward_reads_input = false;  // The first one.
   bool backward_reads_output = false;
   bool adds_second_gradient = false;  // Which saves the plan a pass that would merge the two.
+  bool recomputes = false;  // Its output costs less to make again from its inputs than to keep.
 };
 
 class Kernel {
@@ -79,6 +82,10 @@ class Kernel {
   virtual Needs needs() const = 0;
   virtual void forward(const Operands& operands, const SliceContext& slice) = 0;
   virtual void backward(const Operands& operands, const SliceContext& slice) = 0;
+  // Writes the output of the last forward pass again. It gets no workspace.
+  virtual void recompute(const Operands& operands, const SliceContext& slice) {
+    forward(operands, slice);
+  }
 };
 
 // A dropout layer's masks, the same on every back end. Elements count as pixel * channels +

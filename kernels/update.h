@@ -38,7 +38,7 @@ struct Update {
     Update narrowed = *this;
     narrowed.count = range.size();
     narrowed.weights += range.begin;
-    narrowed.gradients += range.begin;
+    if (gradients != nullptr) narrowed.gradients += range.begin;
     if (moments != nullptr) narrowed.moments += range.begin;
     if (squares != nullptr) narrowed.squares += range.begin;
     return narrowed;

@@ -105,7 +105,7 @@ std::vector<Treatment> Optimizer::treatments() const {
 }
 
 void Optimizer::apply(const HostBackend& backend, const Commit& commit, std::span<const float> sum,
-                      std::span<float> state) const {
+                      std::span<float> state, std::span<const FactoredWeight> factored) const {
   ensure(commit.gradient_factor == 1, "the host scales no loss");
   const auto slot = [&](Index index) {
     return index < std::ssize(slots_) ? &state[slot_range(index).begin] : nullptr;
@@ -118,7 +118,14 @@ void Optimizer::apply(const HostBackend& backend, const Commit& commit, std::spa
   for (const auto& [range, treatment] : stretches_) {
     if (is_learning(treatment)) {
       update.weight_decay = commit.weight_decay(treatment);
-      backend.update(update.part(range));
+      Index done = range.begin;
+      for (; !factored.empty() && factored[0].range.begin < range.end;
+           factored = factored.subspan(1)) {
+        backend.update(update.part({done, factored[0].range.begin}));
+        backend.update_by_factors(update.part(factored[0].range), factored[0].factors);
+        done = factored[0].range.end;
+      }
+      backend.update(update.part({done, range.end}));
       continue;
     }
     for (Index i = range.begin; i < range.end; ++i) {

@@ -33,6 +33,12 @@ struct Slot {
 };
 std::vector<Slot> slots_of(UpdateRule rule);
 
+// A dense layer's weights, whose gradient is not in a step's sum but is the product of these.
+struct FactoredWeight {
+  Range range;
+  Factors factors;
+};
+
 // Says how a step changes a model's state. That state is one flat buffer: the model's tensors, then
 // each slot, laid out like the learned tensors, and then any average of the model's tensors.
 class Optimizer {
@@ -56,9 +62,9 @@ class Optimizer {
   // For each grain of a step's sum.
   std::vector<Treatment> treatments() const;
 
-  // These two are for a state on the host.
+  // These two are for a state on the host. `factored` is in the order of the state.
   void apply(const HostBackend& backend, const Commit& commit, std::span<const float> sum,
-             std::span<float> state) const;
+             std::span<float> state, std::span<const FactoredWeight> factored = {}) const;
   // The term of the loss that weight decay stands for.
   double decay_loss(std::span<const float> state) const;
 

@@ -1,6 +1,7 @@
 #include "models/plan.h"
 
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 
@@ -18,7 +19,8 @@ class Planner {
         gradients_(model.shapes.size(), kNoBuffer),
         second_gradients_(model.shapes.size(), kNoBuffer),
         takes_second_gradient_(model.shapes.size()),
-        wants_gradient_(model.shapes.size()) {
+        wants_gradient_(model.shapes.size()),
+        recomputed_by_(model.shapes.size()) {
     plan_.samples = samples;
     for (const Node& node : model.nodes) wants_gradient_[node.output] = !node.is_frozen;
   }
@@ -29,6 +31,7 @@ class Planner {
     for (Index node = 0; node < std::ssize(model_.nodes); ++node, ++now_) plan_forward(node);
     plan_.losses = use(values_[loss]);
     if (training_) {
+      choose_recomputed();
       plan_.loss_gradient = gradients_[loss] = create_like(loss);
       for (const Tensor& tensor : model_.tensors) {
         if (tensor.is_learned()) awaited_.insert(end_of(tensor));
@@ -86,14 +89,51 @@ class Planner {
     plan_.forward.push_back(std::move(task));
   }
 
+  // A cheap layer's output is dropped after the forward pass, if all that it is made from is kept
+  // anyway or can be made again too.
+  void choose_recomputed() {
+    std::vector<bool> is_at_hand(model_.shapes.size());
+    for (Index index = 0; index < std::ssize(model_.nodes); ++index) {
+      const Node& node = model_.nodes[index];
+      const Needs needs = plan_.kernels[index]->needs();
+      if (node.is_frozen) continue;
+      if (needs.backward_reads_input) is_at_hand[node.inputs[0]] = true;
+      if (needs.backward_reads_output) is_at_hand[node.output] = true;
+    }
+    for (Index index = 0; index < std::ssize(model_.nodes); ++index) {
+      const Node& node = model_.nodes[index];
+      if (!plan_.kernels[index]->needs().recomputes ||
+          !std::ranges::all_of(node.inputs, [&](Value input) { return bool{is_at_hand[input]}; })) {
+        continue;
+      }
+      is_at_hand[node.output] = true;
+      recomputed_by_[node.output] = index;
+    }
+  }
+
+  // Each value is made again once at most, when it is first wanted.
+  void restore(Value value) {
+    const std::optional<Index> index = std::exchange(recomputed_by_[value], std::nullopt);
+    if (!index) return;
+    const Node& node = model_.nodes[*index];
+    for (const Value input : node.inputs) restore(input);
+    Task task{.node = *index, .saved = use(plan_.forward[*index].saved), .recomputes = true};
+    for (const Value input : node.inputs) task.inputs.push_back(use(values_[input]));
+    task.output = values_[value] = create_like(value);
+    plan_.backward.push_back(std::move(task));
+    ++now_;
+  }
+
   void plan_backward(Index index) {
     const Node& node = model_.nodes[index];
     ensure(gradients_[node.output] != kNoBuffer, "every layer leads to the loss");
     const Needs needs = plan_.kernels[index]->needs();
     const Task& forward = plan_.forward[index];
+    if (needs.backward_reads_input) restore(node.inputs[0]);
+    if (needs.backward_reads_output) restore(node.output);
     Task task{index};
-    task.inputs = {needs.backward_reads_input ? use(forward.inputs[0]) : kNoBuffer};
-    task.output = needs.backward_reads_output ? use(forward.output) : kNoBuffer;
+    task.inputs = {needs.backward_reads_input ? use(values_[node.inputs[0]]) : kNoBuffer};
+    task.output = needs.backward_reads_output ? use(values_[node.output]) : kNoBuffer;
     task.saved = use(forward.saved);
     task.workspace = create(needs.backward_workspace_bytes);
     task.output_gradient = use(gradients_[node.output]);
@@ -127,6 +167,7 @@ class Planner {
   std::vector<BufferId> second_gradients_;
   std::vector<bool> takes_second_gradient_;
   std::vector<bool> wants_gradient_;
+  std::vector<std::optional<Index>> recomputed_by_;  // The node, until it has done so.
   std::set<Index> awaited_;  // Where the tensors end whose gradients are still to come.
 };
 

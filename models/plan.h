@@ -23,6 +23,7 @@ struct Task {
   BufferId workspace = kNoBuffer;
 
   // The rest is for the backward pass.
+  bool recomputes = false;  // It only writes the output again, for the tasks that follow.
   BufferId output_gradient = kNoBuffer;
   BufferId second_output_gradient = kNoBuffer;
   std::vector<BufferId> input_gradients{};

@@ -69,10 +69,17 @@ void Program::forward(const SliceContext& slice, std::span<float> losses) {
 }
 
 void Program::backward(std::span<const float> sample_weights,
-                       const std::function<void(Index)>& on_complete) {
+                       const std::function<void(Index)>& on_complete,
+                       const std::function<FactorRows(const Node&)>& factor_rows) {
   backend_.copy(sample_weights.first(plan_.samples), floats(plan_.loss_gradient));
   for (std::size_t i = 0; i < backward_.size(); ++i) {
     const Task& task = plan_.backward[i];
+    if (task.recomputes) {
+      plan_.kernels[task.node]->recompute(backward_[i], slice_);
+      if (observer) observer(model_.nodes[task.node], nullptr);
+      continue;
+    }
+    backward_[i].factors = factor_rows ? factor_rows(model_.nodes[task.node]) : FactorRows();
     plan_.kernels[task.node]->backward(backward_[i], slice_);
     for (const Task::Merge& merge : task.merges) {
       backend_.add_tensor(floats(merge.from), floats(merge.into));

@@ -49,9 +49,11 @@ class Program {
   // Copies each sample's loss to `losses`.
   void forward(const SliceContext& slice, std::span<float> losses);
   // Differentiates the last forward pass's losses, weighted sample by sample. Calls
-  // on_complete(offset) as the sum becomes final from that offset to its end.
+  // on_complete(offset) as the sum becomes final from that offset to its end. A dense layer to
+  // which `factor_rows` gives rows writes those, and leaves its weight's range of the sum alone.
   void backward(std::span<const float> sample_weights,
-                const std::function<void(Index)>& on_complete);
+                const std::function<void(Index)>& on_complete,
+                const std::function<FactorRows(const Node&)>& factor_rows = {});
 
  private:
   Operands bind(const Model& model, const Task& task, const ProgramMemory& memory) const;

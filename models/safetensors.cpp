@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/bf16.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -16,8 +17,6 @@ static_assert(std::endian::native == std::endian::little);
 constexpr Index kLengthBytes = 8;
 constexpr Index kMostHeaderBytes = Index{16} << 20;
 constexpr const char* kMetadataKey = "__metadata__";
-
-float from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 
 float from_fp16(std::uint16_t bits) {
   const int exponent = bits >> 10 & 0x1F;

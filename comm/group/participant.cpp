@@ -1,8 +1,34 @@
 #include "comm/group/participant.h"
 
 #include <algorithm>
+#include <map>
 
 namespace trainerd {
+namespace {
+
+Locality locality_of(const Roster& roster, int rank) {
+  struct Host {
+    std::vector<int> workers;
+    std::vector<int> servers;
+  };
+  std::map<std::string_view, Host> hosts;
+  for (int place = 0; place < roster.workers(); ++place)
+    hosts[roster[place].host()].workers.push_back(place);
+  for (int server = 0; server < std::ssize(roster.servers()); ++server) {
+    const auto host = hosts.find(roster[roster.servers()[server]].host());
+    if (host != hosts.end()) host->second.servers.push_back(server);
+  }
+  if (hosts.size() == 1) return {rank, roster.workers()};
+  // The workers of a host with no server each cross the network themselves.
+  int parties = 0;
+  for (const auto& [name, host] : hosts)
+    parties += host.servers.empty() ? static_cast<int>(host.workers.size()) : 1;
+  const Host& own = hosts[roster[rank].host()];
+  return {rank, roster.workers(), parties, own.servers.empty() ? std::vector{rank} : own.workers,
+          own.servers};
+}
+
+}  // namespace
 
 Participant::Participant(Membership::Options options, World& world, ServerHooks hooks,
                          Client::Hooks client_hooks)
@@ -42,7 +68,8 @@ void Participant::open() {
   for (std::size_t i = 0; i < roster.servers().size() && roster.size() > 1; ++i) {
     channels.push_back(world_.connect(roster[roster.servers()[i]], hello));
   }
-  client_ = std::make_unique<Client>(place, roster.workers(), std::move(channels), client_hooks_);
+  client_ =
+      std::make_unique<Client>(locality_of(roster, place), std::move(channels), client_hooks_);
 }
 
 void Participant::close() {

@@ -20,7 +20,7 @@ class Client::Port final : public Receiver {
   }
   bool end() override {
     reply_.has_ending()
-        ? owner_.fail({false, std::clamp(reply_.ending().worker(), 0, owner_.size_ - 1)})
+        ? owner_.fail({false, std::clamp(reply_.ending().worker(), 0, owner_.locality_.size - 1)})
         : owner_.finish(reply_.id());
     return !reply_.has_ending();
   }
@@ -32,9 +32,8 @@ class Client::Port final : public Receiver {
   wire::Reply reply_;
 };
 
-Client::Client(int rank, int size, std::vector<SharedChannel> servers, Hooks hooks)
-    : rank_(rank),
-      size_(size),
+Client::Client(Locality locality, std::vector<SharedChannel> servers, Hooks hooks)
+    : locality_(std::move(locality)),
       servers_(std::move(servers)),
       hooks_(std::move(hooks)),
       lanes_(2 * servers_.size()) {
@@ -46,10 +45,10 @@ Client::Client(int rank, int size, std::vector<SharedChannel> servers, Hooks hoo
 void Client::start(const Collective& collective) {
   if (servers_.empty()) abort();
   if (fault_) return;
-  std::vector<PartRequest> parts = parts_of(collective, rank_, size_);
+  std::vector<Legs> parts = parts_of(collective, locality_);
   const Exchange::Ticket ticket = finished_ + std::ssize(unanswered_) + 1;
   unanswered_.push_back(std::ssize(parts));
-  for (PartRequest& part : parts) {
+  for (Legs& part : parts) {
     const Index number = collective_parts_++;
     enqueue(std::move(part), 2 * number, number % server_count(), ticket);
   }
@@ -68,23 +67,33 @@ void Client::start(std::span<const Store::Call> calls, const std::string& recipe
     part.request.set_part(call.part);
     part.request.set_row(call.row);
     part.request.set_recipe(recipe);
-    enqueue(std::move(part), 2 * store_parts_++ + 1, server_count() + call.part % server_count(),
+    enqueue({std::move(part)}, 2 * store_parts_++ + 1, server_count() + call.part % server_count(),
             0);
   }
 }
 
-void Client::enqueue(PartRequest part, Index id, Index lane, Exchange::Ticket ticket) {
-  part.request.set_id(id);
-  open_.emplace(id, Open{std::move(part), lane, ticket});
+void Client::enqueue(Legs legs, Index id, Index lane, Exchange::Ticket ticket) {
+  open_.emplace(id, Open{std::move(legs), lane, ticket});
   lanes_[lane].waiting.push_back(id);
   send_due(lane);
+}
+
+Index Client::server_of(const Open& open) const {
+  return open.legs[0].server >= 0 ? open.legs[0].server : open.lane % server_count();
+}
+
+void Client::send(Index id) {
+  Open& open = open_.at(id);
+  PartRequest& leg = open.legs[0];
+  if (leg.pack) leg.pack();
+  leg.request.set_id(id);
+  servers_[server_of(open)]->send(leg.request.SerializeAsString(), leg.outgoing);
 }
 
 void Client::send_due(Index number) {
   Lane& lane = lanes_[number];
   for (; lane.in_flight < kWindow && !lane.waiting.empty(); ++lane.in_flight) {
-    const PartRequest& part = open_.at(lane.waiting.front()).part;
-    servers_[number % server_count()]->send(part.request.SerializeAsString(), part.outgoing);
+    send(lane.waiting.front());
     lane.waiting.pop_front();
   }
 }
@@ -97,15 +106,20 @@ void Client::retire_tickets() {
 
 std::span<std::byte> Client::place_of(Index id, Index server) {
   const auto found = open_.find(id);
-  if (found == open_.end() || found->second.lane % server_count() != server) {
+  if (found == open_.end() || server_of(found->second) != server) {
     throw Failure("it answered what nobody asked");
   }
-  return found->second.part.incoming;
+  return found->second.legs[0].incoming;
 }
 
 void Client::finish(Index id) {
+  Legs& legs = open_.at(id).legs;
+  if (legs[0].unpack) legs[0].unpack();
+  if (legs.size() > 1) {
+    legs.erase(legs.begin());
+    return send(id);
+  }
   const Open open = std::move(open_.extract(id).mapped());
-  if (open.part.unpack) open.part.unpack();
   --lanes_[open.lane].in_flight;
   send_due(open.lane);
   hooks_.on_answer();

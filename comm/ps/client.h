@@ -25,7 +25,7 @@ class Client {
     int index;
   };
 
-  Client(int rank, int size, std::vector<SharedChannel> servers, Hooks hooks);
+  Client(Locality locality, std::vector<SharedChannel> servers, Hooks hooks);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client() { cut(); }
@@ -34,7 +34,7 @@ class Client {
   void start(const Collective& collective);
   void start(std::span<const Store::Call> calls, const std::string& recipe);
   // From here on it touches no buffer.
-  void abort() { fail({false, rank_}); }
+  void abort() { fail({false, locality_.rank}); }
 
   Exchange::Ticket finished() const { return finished_; }
   Index answered_calls() const { return answered_calls_; }
@@ -43,7 +43,7 @@ class Client {
  private:
   class Port;
   struct Open {
-    PartRequest part;
+    Legs legs;  // Those that are left. A part holds its place in the window through all of them.
     Index lane;
     Exchange::Ticket ticket;  // 0 for the store.
   };
@@ -53,7 +53,9 @@ class Client {
   };
 
   Index server_count() const { return std::ssize(servers_); }
-  void enqueue(PartRequest part, Index id, Index lane, Exchange::Ticket ticket);
+  Index server_of(const Open& open) const;
+  void send(Index id);
+  void enqueue(Legs legs, Index id, Index lane, Exchange::Ticket ticket);
   void send_due(Index number);
   void retire_tickets();
   std::span<std::byte> place_of(Index id, Index server);
@@ -61,8 +63,7 @@ class Client {
   void fail(Fault fault);
   void cut();
 
-  int rank_;
-  int size_;
+  Locality locality_;
   std::vector<SharedChannel> servers_;
   Hooks hooks_;
   std::vector<Lane> lanes_;

@@ -1,5 +1,7 @@
 #include "comm/ps/parts.h"
 
+#include <utility>
+#include "base/bf16.h"
 #include "base/memory.h"
 #include "base/overloaded.h"
 #include "comm/store.h"
@@ -11,11 +13,11 @@ using Request = wire::Request;
 using Bytes = std::span<std::byte>;
 
 template <class Make>
-std::vector<PartRequest> cut(Request::Kind kind, Index total, Index length, const Make& make) {
-  std::vector<PartRequest> parts(ceil_div(total, length));
+std::vector<Legs> cut(Request::Kind kind, Index total, Index length, const Make& make) {
+  std::vector<Legs> parts(ceil_div(total, length), Legs(1));
   for (Index i = 0; i < std::ssize(parts); ++i) {
-    parts[i].request.set_kind(kind);
-    make(parts[i], piece(i, length, total));
+    parts[i][0].request.set_kind(kind);
+    make(parts[i][0], piece(i, length, total));
   }
   return parts;
 }
@@ -41,19 +43,76 @@ Payload packed_from(std::span<const std::byte> all, Range range, int size) {
   return {*packed, packed};
 }
 
+PartRequest sum_as_it_is(const Sum& sum) {
+  PartRequest one{{}, {sum.bytes()}, sum.bytes()};
+  const bool is_floats = std::holds_alternative<std::span<float>>(sum.values);
+  one.request.set_kind(is_floats ? Request::SUM_FLOATS : Request::SUM_INTEGERS);
+  return one;
+}
+
+PartRequest sum_on_the_wire(const Sum& sum) {
+  if (!sum.travels_as_bf16) return sum_as_it_is(sum);
+  const auto values = std::get<std::span<float>>(sum.values);
+  // Left as it comes, so that it takes no pages until its turn.
+  const std::shared_ptr<Bf16[]> owner(new Bf16[values.size()]);  // NOLINT(modernize-avoid-c-arrays)
+  const std::span<Bf16> narrow(owner.get(), values.size());
+  PartRequest one{{},
+                  {std::as_bytes(narrow), owner},
+                  std::as_writable_bytes(narrow),
+                  [=] { widen_from_bf16(narrow, values); },
+                  [=] { narrow_to_bf16(values, narrow); }};
+  one.request.set_kind(Request::SUM_BF16);
+  return one;
+}
+
+Legs legs_of(const Sum& sum, Index number, const Locality& locality) {
+  PartRequest across = sum_on_the_wire(sum);
+  across.request.set_parties(locality.crossing);
+  const auto neighbours = static_cast<int>(locality.neighbours.size());
+  if (neighbours < 2) return {across};
+
+  const int carrier = locality.neighbours[number % neighbours];
+  const bool carries = carrier == locality.rank;
+  PartRequest up = sum_as_it_is(sum);
+  up.request.set_is_for_root(true);
+  PartRequest down;
+  down.request.set_kind(Request::BROADCAST);
+  for (PartRequest* local : {&up, &down}) {
+    local->request.set_root(carrier);
+    local->request.set_parties(neighbours);
+    local->request.set_is_local(true);
+    local->server = locality.local_servers[number % std::ssize(locality.local_servers)];
+  }
+  if (carries) {
+    down.outgoing = up.outgoing;
+    return {up, across, down};
+  }
+  down.incoming = std::exchange(up.incoming, {});
+  return {up, down};
+}
+
+std::vector<Legs> parts_of_sum(const Sum& sum, const Locality& locality) {
+  std::vector<Legs> parts;
+  std::visit(
+      [&](auto values) {
+        const Index length = Store::kPartBytes / Index{sizeof values[0]};
+        for (Index i = 0; i * length < std::ssize(values); ++i) {
+          parts.push_back(
+              legs_of({part(values, piece(i, length, std::ssize(values))), sum.travels_as_bf16}, i,
+                      locality));
+        }
+      },
+      sum.values);
+  return parts;
+}
+
 }  // namespace
 
-std::vector<PartRequest> parts_of(const Collective& collective, int rank, int size) {
+std::vector<Legs> parts_of(const Collective& collective, const Locality& locality) {
+  const int rank = locality.rank;
+  const int size = locality.size;
   const Index share_length = Store::kPartBytes / size;
-  const auto sum = [](const Sum& op) {
-    const Bytes bytes =
-        std::visit([](auto values) { return Bytes(std::as_writable_bytes(values)); }, op.values);
-    const bool is_floats = std::holds_alternative<std::span<float>>(op.values);
-    return cut(is_floats ? Request::SUM_FLOATS : Request::SUM_INTEGERS, std::ssize(bytes),
-               Store::kPartBytes, [&](PartRequest& one, Range range) {
-                 one.outgoing.bytes = one.incoming = part(bytes, range);
-               });
-  };
+  const auto sum = [&](const Sum& op) { return parts_of_sum(op, locality); };
   const auto gather = [&](const AllGather& op) {
     const Index share = std::ssize(op.all) / size;
     return cut(Request::GATHER, share, share_length, [&](PartRequest& one, Range range) {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/bf16.h"
 #include "comm/ps.pb.h"
 
 namespace trainerd {
@@ -9,14 +10,23 @@ namespace {
 
 using Request = wire::Request;
 
-constexpr std::size_t kMostRounds = 256;  // Far more than a worker's window.
+// Far more than a worker's window. A host's own legs may all meet at one server.
+constexpr std::size_t kMostRoundsForEachWorker = 256;
 
 template <class Number>
-void add(const std::vector<std::byte>& terms, std::vector<std::byte>& totals) {
-  const auto* from = reinterpret_cast<const Number*>(terms.data());
-  auto* to = reinterpret_cast<Number*>(totals.data());
-  const std::size_t count = totals.size() / sizeof(Number);
-  for (std::size_t i = 0; i < count; ++i) to[i] += from[i];
+std::span<Number> numbers_in(std::vector<std::byte>& bytes) {
+  return {reinterpret_cast<Number*>(bytes.data()), bytes.size() / sizeof(Number)};
+}
+
+bool is_sum(int kind) {
+  return kind == Request::SUM_FLOATS || kind == Request::SUM_INTEGERS || kind == Request::SUM_BF16;
+}
+
+template <class Number>
+void add(std::vector<std::byte>& terms, std::vector<std::byte>& totals) {
+  const std::span<Number> from = numbers_in<Number>(terms);
+  const std::span<Number> to = numbers_in<Number>(totals);
+  for (std::size_t i = 0; i < to.size(); ++i) to[i] += from[i];
 }
 
 }  // namespace
@@ -78,7 +88,8 @@ void Server::take(int worker, const Request& request, Buffer payload) {
     throw Failure("it sent an unknown request");
   }
   if (lost_) return;
-  if (request.kind() >= Request::PUT) return serve_store(worker, request, payload);
+  if (request.kind() >= Request::PUT && request.kind() <= Request::UPDATE)
+    return serve_store(worker, request, payload);
   contribute(worker, request, std::move(payload));
 }
 
@@ -86,30 +97,56 @@ void Server::contribute(int worker, const Request& request, Buffer payload) {
   const auto size = std::ssize(workers_);
   const Request::Kind kind = request.kind();
   const Index bytes = kind == Request::BROADCAST ? 0 : std::ssize(*payload);
-  auto place = rounds_.find(request.id());
+  const bool is_for_all = request.parties() == 0;
+  const std::tuple key(request.id(), request.is_local(), request.is_for_root());
+  auto place = rounds_.find(key);
   if (place == rounds_.end()) {
-    Round fresh{kind, request.root(), bytes, std::vector<Buffer>(size), std::vector<bool>(size)};
-    place = rounds_.emplace(request.id(), std::move(fresh)).first;
+    Round fresh{kind,
+                request.root(),
+                bytes,
+                std::vector<Buffer>(size),
+                std::vector<bool>(size),
+                is_for_all ? size : request.parties(),
+                request.is_for_root()};
+    place = rounds_.emplace(key, std::move(fresh)).first;
   }
   Round& round = place->second;
+  const bool needs_all = !is_sum(kind) && kind != Request::BROADCAST;
   if (round.kind != kind || round.root != request.root() || round.bytes != bytes ||
       round.has_come[worker] || round.root < 0 || round.root >= size ||
-      rounds_.size() > kMostRounds) {
+      (needs_all && !is_for_all) || rounds_.size() > kMostRoundsForEachWorker * size) {
     throw Failure("it is out of step with the other workers");
   }
   round.has_come[worker] = true;
-  Buffer& total = round.parts[0];
-  if (kind != Request::SUM_FLOATS && kind != Request::SUM_INTEGERS) {
-    round.parts[worker] = std::move(payload);
-  } else if (!total) {
-    total = std::move(payload);
+  if (is_sum(kind)) {
+    add_term(round, std::move(payload));
   } else {
-    kind == Request::SUM_FLOATS ? add<float>(*payload, *total)
-                                : add<std::uint64_t>(*payload, *total);
+    round.parts[worker] = std::move(payload);
   }
-  if (++round.count < size) return;
+  if (--round.missing > 0) return;
   answer(request.id(), round);
   rounds_.erase(place);
+}
+
+void Server::add_term(Round& round, Buffer term) {
+  Buffer& total = round.parts[0];
+  if (round.kind == Request::SUM_BF16) {
+    const auto take = total ? add_bf16 : widen_from_bf16;
+    if (!total) total = buffer_of(round.bytes / 2 * kFloatBytes);
+    take(numbers_in<Bf16>(*term), numbers_in<float>(*total));
+  } else if (!total) {
+    total = std::move(term);
+  } else {
+    round.kind == Request::SUM_FLOATS ? add<float>(*term, *total)
+                                      : add<std::uint64_t>(*term, *total);
+  }
+}
+
+Server::Buffer Server::result_of(const Round& round) {
+  if (round.kind != Request::SUM_BF16) return round.parts[is_sum(round.kind) ? 0 : round.root];
+  Buffer narrow = buffer_of(round.bytes);
+  narrow_to_bf16(numbers_in<float>(*round.parts[0]), numbers_in<Bf16>(*narrow));
+  return narrow;
 }
 
 void Server::answer(Index id, const Round& round) {
@@ -121,14 +158,15 @@ void Server::answer(Index id, const Round& round) {
     }
     return all;
   };
-  const Buffer common =
-      round.kind == Request::GATHER ? joined(0, round.bytes) : round.parts[round.root];
+  const Buffer common = round.kind == Request::GATHER ? joined(0, round.bytes) : result_of(round);
   for (int worker = 0; worker < size; ++worker) {
+    if (!round.has_come[worker]) continue;
     if (round.kind == Request::TRANSPOSE) {
       reply(worker, id, joined(worker * (round.bytes / size), round.bytes / size));
     } else {
-      reply(worker, id,
-            round.kind == Request::BROADCAST && worker == round.root ? nullptr : common);
+      const bool has_no_use =
+          worker == round.root ? round.kind == Request::BROADCAST : round.is_for_root;
+      reply(worker, id, has_no_use ? nullptr : common);
     }
   }
 }

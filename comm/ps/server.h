@@ -44,12 +44,15 @@ class Server {
     Index bytes;
     std::vector<Buffer> parts;  // By worker. A sum keeps only its total, in the first.
     std::vector<bool> has_come;
-    Index count = 0;
+    Index missing;
+    bool is_for_root;
   };
 
   Buffer buffer_of(Index bytes);
   void take(int worker, const wire::Request& request, Buffer payload);
   void contribute(int worker, const wire::Request& request, Buffer payload);
+  void add_term(Round& round, Buffer term);
+  Buffer result_of(const Round& round);
   void answer(Index id, const Round& round);
   void serve_store(int worker, const wire::Request& request, const Buffer& payload);
   void reply(int worker, Index id, const Buffer& payload);
@@ -60,7 +63,7 @@ class Server {
   Shelves& shelves_;
   ServerHooks hooks_;
   std::vector<Buffer> buffers_;
-  std::map<Index, Round> rounds_;
+  std::map<std::tuple<Index, bool, bool>, Round> rounds_;  // By id, and by the leg of its part.
   std::optional<int> lost_;
 };
 

@@ -122,8 +122,12 @@ class GpuEngine final : public Engine {
     together(exchange_, [&] {
       if (exchange_.is_chief()) id = gpu_->plugin().make_nccl_id();
     });
-    const LinkOptions options{text_from_chief(exchange_, id), exchange_.rank(), exchange_.size(),
-                              timeout, [this] { return exchange_.is_interrupted(); }};
+    const LinkOptions options{text_from_chief(exchange_, id),
+                              exchange_.rank(),
+                              exchange_.size(),
+                              timeout,
+                              [this] { return exchange_.is_interrupted(); },
+                              job_.wire_is_bf16 ? kMostBucketBytes / kFloatBytes : 0};
     std::unique_ptr<Reducer> reducer;
     together(exchange_, [&] { reducer = gpu_->plugin().make_nccl_reducer(*device_, options); });
     return reducer;

@@ -7,6 +7,7 @@
 #include "base/version.h"
 #include "comm/nccl_reducer.h"
 #include "kernels/cuda/device.h"
+#include "kernels/cuda/own/kernels.h"
 
 namespace trainerd {
 namespace {
@@ -30,8 +31,9 @@ class CudaPlugin final : public GpuPlugin {
   std::string make_nccl_id() const override { return trainerd::make_nccl_id(); }
   std::unique_ptr<Reducer> make_nccl_reducer(const Device& device,
                                              const LinkOptions& options) const override {
-    return trainerd::make_nccl_reducer(static_cast<const cuda::CudaDevice&>(device).stream(),
-                                       options);
+    return trainerd::make_nccl_reducer(
+        static_cast<const cuda::CudaDevice&>(device).stream(), options,
+        {cuda::narrow_to_bf16, cuda::add_bf16, cuda::widen_from_bf16});
   }
 };
 

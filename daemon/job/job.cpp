@@ -110,6 +110,15 @@ void check_combinations(const Settings& s) {
   if (s.has("num_epochs") && s.real("num_epochs") == 0)
     throw BadInput("--num_epochs must be above 0");
   if (s.boolean("eval") && !s.has("data_dir")) throw BadInput("--eval needs --data_dir");
+  if (s.text("wire_precision") == "bf16" && s.boolean("deterministic")) {
+    throw BadInput(
+        "--wire_precision=bf16 rounds each worker's share, so the result depends on the workers. "
+        "Leave out one of it and --deterministic");
+  }
+  if (s.text("wire_precision") == "bf16" && !s.boolean("cross_replica_sync")) {
+    throw BadInput(
+        "asynchronous training sends weights, which need fp32. Leave out --wire_precision");
+  }
   if (s.boolean("deterministic") && !s.boolean("cross_replica_sync")) {
     throw BadInput("asynchronous training depends on timing. Leave out --deterministic");
   }
@@ -150,6 +159,8 @@ Job Job::from(const Settings& s) {
       .gpu_exchange = s.text("gpu_exchange"),
       .records_steps = s.boolean("cuda_graphs"),
       .overlap_exchange = s.boolean("overlap_exchange"),
+      .exchanges_factors = s.boolean("exchange_factors"),
+      .wire_is_bf16 = s.text("wire_precision") == "bf16",
       .exchange_timeout_seconds = s.real("exchange_timeout_secs"),
       .min_workers = s.integer("min_workers"),
       .compare_seconds = s.real("compare_weights_secs"),

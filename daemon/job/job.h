@@ -55,6 +55,8 @@ struct Job {
   std::string gpu_exchange;
   bool records_steps = true;
   bool overlap_exchange = true;
+  bool exchanges_factors = true;
+  bool wire_is_bf16 = false;
   double exchange_timeout_seconds = 0;
   Index min_workers = 1;
   double compare_seconds = 0;

@@ -117,6 +117,7 @@ class DeviceWorker final : public Worker {
                             next.step < job_.last_step(workload_.epochs(), at);
     if (loads_next) start_loading(next);
     try {
+      if (!has_used_link_) fit_to_link(sum_, link_.reducer(), [&] { link_.await_device(); });
       const auto step = [&] { give_step(batch_size); };
       // NCCL sets up a route when it first takes it, which is not safe while recording. After that
       // all workers must record at the same step, so recordings go by the batch size.
@@ -157,16 +158,17 @@ class DeviceWorker final : public Worker {
     StepControl* control = control_.on_device().data();
     const std::vector<Range> slices = own_slices(batch_size);
     control_.push();
-    sum_.begin(ceil_div(batch_size, job_.batch_size), std::ssize(slices), link_.reducer(),
-               &control->alarm);
+    sum_.begin(batch_size, ceil_div(batch_size, job_.batch_size), std::ssize(slices),
+               link_.reducer(), &control->alarm);
     Index first = 0;
     for (const Range slice : slices) {
       SliceContext context = SliceContext::within(batch_size, slice, job_.seed, 0);
       context.live_step = &control->step;
       Program& step = program(Mode::training, slice);
       forward(step, context, first);
-      step.backward(samples_->sample_weights.as<float>(),
-                    [&](Index offset) { sum_.complete_from(offset); });
+      step.backward(
+          samples_->sample_weights.as<float>(), [&](Index offset) { sum_.complete_from(offset); },
+          [&](const Node& node) { return sum_.rows_for(node, slice.begin); });
       sum_.end_slice();
       first += slice.size();
     }

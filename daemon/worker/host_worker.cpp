@@ -6,6 +6,18 @@
 namespace trainerd {
 namespace {
 
+// No sum of products of such values can overflow.
+bool has_finite_product(const Factors& factors) {
+  constexpr float kLimit = 0x1p50F;
+  int misfits = 0;
+  for (const std::span<const float> rows :
+       {std::span(factors.rows.inputs, factors.input.size()),
+        std::span(factors.rows.gradients, factors.input.n * factors.units)}) {
+    for (const float value : rows) misfits |= std::abs(value) <= kLimit ? 0 : 1;
+  }
+  return misfits == 0;
+}
+
 class HostWorker final : public Worker {
  public:
   HostWorker(const Workload& workload, const HostBackend& backend, Plans&& plans,
@@ -43,14 +55,21 @@ class HostWorker final : public Worker {
     try {
       Alarm misfit = 0;
       time_ = {};
+      if (!std::exchange(knows_link_, true)) fit_to_link(sum_, *reducer_, [] {});
       const Score score = sum_slices(at, misfit);
-      return {.score = score,
-              .is_finite = misfit == 0 && backend_.all_finite(sum_.values()),
-              .time = time_};
+      return {.score = score, .is_finite = misfit == 0 && is_sum_finite(), .time = time_};
     } catch (...) {
       reducer_->abort();  // It may still hold buckets, whose memory is about to go.
       throw;
     }
+  }
+
+  bool is_sum_finite() const {
+    const auto is_finite = [&](const Bucket& bucket) {
+      return sum_.is_kept(bucket) || backend_.all_finite(part(sum_.values(), bucket.range));
+    };
+    return std::ranges::all_of(sum_.buckets(), is_finite) &&
+           std::ranges::all_of(sum_.kept_factors(), has_finite_product, &FactoredWeight::factors);
   }
 
   Score sum_slices(const Position& at, Alarm& misfit) {
@@ -60,12 +79,14 @@ class HostWorker final : public Worker {
 
     Score score;
     input_.begin_step(at);
-    sum_.begin(ceil_div(samples, job_.batch_size), std::ssize(slices), *reducer_, &misfit);
+    sum_.begin(samples, ceil_div(samples, job_.batch_size), std::ssize(slices), *reducer_, &misfit);
     for (const Range slice : slices) {
       Program& step = program(Mode::training, slice);
       const auto targets = forward(step, SliceContext::within(samples, slice, job_.seed, at.step));
       score += Score::of(targets, losses_, label_ranks_);
-      step.backward(sample_weights_, [&](Index offset) { sum_.complete_from(offset); });
+      step.backward(
+          sample_weights_, [&](Index offset) { sum_.complete_from(offset); },
+          [&](const Node& node) { return sum_.rows_for(node, slice.begin); });
       sum_.end_slice();
     }
     const Stopwatch wait;
@@ -75,11 +96,14 @@ class HostWorker final : public Worker {
     return score;
   }
 
-  void reconnect() override { sum_.drop(); }
+  void reconnect() override {
+    sum_.drop();
+    knows_link_ = false;
+  }
   void make_room(Index own_slices) override { sum_.reserve(own_slices); }
 
   void apply(const Commit& commit) override {
-    optimizer_.apply(backend_, commit, sum_.values(), state_.as<float>());
+    optimizer_.apply(backend_, commit, sum_.values(), state_.as<float>(), sum_.kept_factors());
   }
 
   void validate_own_slices() override {
@@ -119,6 +143,7 @@ class HostWorker final : public Worker {
   std::vector<std::int32_t> label_ranks_;
   std::vector<float> sample_weights_;
   TimeSplit time_;
+  bool knows_link_ = false;
 };
 
 }  // namespace

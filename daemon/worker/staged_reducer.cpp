@@ -11,13 +11,14 @@ class StagedReducer final : public Reducer {
   StagedReducer(const Device& device, Exchange& exchange) : device_(device), exchange_(exchange) {}
 
   void start(const Sum& bucket) override {
-    std::visit([&](auto values) { stage(values); }, bucket.values);
+    std::visit([&](auto values) { stage(values, bucket.travels_as_bf16); }, bucket.values);
   }
 
   void join() override {
     exchange_.wait(last_);
     for (std::size_t i = 0; i < started_; ++i) {
-      device_.copy(stages_[i].host.as<std::byte>(), stages_[i].bucket);
+      device_.copy(stages_[i].host.as<std::byte>().first(stages_[i].bucket.size()),
+                   stages_[i].bucket);
     }
     started_ = 0;
   }
@@ -33,17 +34,20 @@ class StagedReducer final : public Reducer {
     Pages host;
   };
 
-  // Every step has the same buckets, so the first makes all the stages.
+  // Steps mostly have the same buckets, so the first makes the stages.
   template <class T>
-  void stage(std::span<T> bucket) {
-    if (started_ == stages_.size()) {
-      stages_.push_back(
-          {std::as_writable_bytes(bucket), device_.allocate_pinned(bucket.size_bytes())});
+  void stage(std::span<T> bucket, bool travels_as_bf16) {
+    if (started_ == stages_.size()) stages_.push_back({{}, device_.allocate_pinned(0)});
+    Stage& stage = stages_[started_++];
+    stage.bucket = std::as_writable_bytes(bucket);
+    if (stage.host.as<T>().size() < bucket.size()) {
+      device_.finish();
+      stage.host = device_.allocate_pinned(bucket.size_bytes());
     }
-    const std::span<T> host = stages_[started_++].host.template as<T>();
+    const std::span<T> host = stage.host.as<T>().first(bucket.size());
     device_.copy(bucket, host);
     device_.finish();
-    last_ = exchange_.start(Sum{host});
+    last_ = exchange_.start(Sum{host, travels_as_bf16});
   }
 
   const Device& device_;

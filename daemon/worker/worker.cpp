@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "daemon/worker/link_probe.h"
 
 namespace trainerd {
 
@@ -164,6 +165,11 @@ void Worker::count_validated(std::span<const Target> targets, std::span<const fl
     ++class_tallies_[2 * targets[n].label];
     if (label_ranks[n] == 0) ++class_tallies_[2 * targets[n].label + 1];
   }
+}
+
+void Worker::fit_to_link(StepSum& sum, Reducer& reducer, const std::function<void()>& await) const {
+  if (!job_.sums_over_workers || exchange_.size() == 1) return;
+  sum.fit_to(measure_link(reducer, workload_.backend, sum.values(), await));
 }
 
 float Worker::sample_weight(Index batch_size) const {

@@ -115,6 +115,9 @@ class Worker {
   Program& program(Mode mode, Range slice) { return programs_.at({mode, slice.size()}); }
   void count_validated(std::span<const Target> targets, std::span<const float> losses,
                        std::span<const std::int32_t> label_ranks);
+  // Before the first step of a generation: a collective on the reducer, whose sums `await` waits
+  // for.
+  void fit_to_link(StepSum& sum, Reducer& reducer, const std::function<void()>& await) const;
   float sample_weight(Index batch_size) const;
 
   Workload workload_;

@@ -14,6 +14,9 @@ Index overhead_bytes(const Model& model) {
 constexpr Index kExchangeBytes = Index{64} << 20;
 // The code of the kernels, which a GPU loads as they first run, and the recorded steps.
 constexpr Index kGpuOverheadBytes = Index{512} << 20;
+// Of a worker that multiplies factors.
+constexpr double kNominalCpuFlops = 50e9;
+constexpr double kNominalGpuFlops = 5e12;
 
 }  // namespace
 
@@ -58,7 +61,15 @@ Planes::Options Workload::input_options() const {
 }
 
 StepSum::Options Workload::sum_options() const {
-  return {job.deterministic && data.training, job.overlap_exchange, own_slices()};
+  const bool has_factors = job.exchanges_factors && job.sums_over_workers && data.training;
+  const Index samples = has_factors ? std::min(job.global_batch_size, data.training->size()) : 0;
+  return {.fixed_point = job.deterministic && data.training,
+          .overlap = job.overlap_exchange,
+          .most_own_slices = own_slices(),
+          .travels_as_bf16 = job.wire_is_bf16,
+          .factors = {samples, std::min(job.batch_size, samples)},
+          .flops = is_on_gpu ? kNominalGpuFlops : kNominalCpuFlops,
+          .keeps_factors = !is_on_gpu && !job.optimizer.has_stages()};
 }
 
 Index Workload::most_own_samples() const {

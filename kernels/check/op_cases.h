@@ -12,6 +12,7 @@ struct OpCase {
   Op op;
   std::vector<Shape> inputs;
   bool has_two_readers = false;  // So its gradient comes in two parts.
+  bool keeps_factors = false;
 };
 
 // Every form of every op. Channel counts fall on and off the vector widths.
@@ -32,6 +33,7 @@ inline std::vector<OpCase> small_op_cases() {
       {"conv of three channels", Conv{9, {kStem, kStem}}, {{2, 3, 12, 13}}},
       {"conv 1x1 with a stride", Conv{16, {{1, 2}, {1, 2}}}, {{2, 16, 5, 6}}},
       {"conv 1x7", Conv{8, {kOne, {7, 1, 3, 3}}}, {{2, 8, 3, 9}}},
+      {"conv 1x1 with bias and ReLU", Conv{16, {}, 1, true, true}, {kWhole}},
       {"conv with uneven padding", Conv{5, {kUneven, {2, 1, 1, 0}}, 1, true}, {{2, 6, 6, 5}}},
       {"conv in groups", Conv{6, {kSame, kSame}, 3, true}, {{2, 9, 4, 4}}},
       {"conv in wide groups", Conv{32, {kSame, kSame}, 2}, {kWhole}},
@@ -44,6 +46,8 @@ inline std::vector<OpCase> small_op_cases() {
       {"dense on an image", Dense{10}, {kOdd}},
       {"dense with ReLU", Dense{300, true}, {{5, 48}}},
       {"dense on one sample", Dense{3}, {{1, 600}}},
+      {"dense on a few samples", Dense{21, true}, {{6, 20, 2, 2}}},
+      {"dense as factors", Dense{13, true}, {{7, 12, 2, 2}}, false, true},
       {"batch norm", BatchNorm{}, {kOdd}},
       {"batch norm with ReLU and no scale", BatchNorm{1e-3F, false, false, true}, {kWhole}},
       {"batch norm with add", BatchNorm{.add = true}, {kOdd, kOdd}},

@@ -193,6 +193,13 @@ Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands
                   {"ranks", {label_ranks.begin(), label_ranks.end()}}};
 
   if (passes == Passes::both) {
+    if (needs.recomputes) {
+      output.spoil();
+      at.workspace = nullptr;
+      kernel->recompute(at, slice);
+      if (bench.plain(shape, output) != results["output"])
+        throw Failure("it recomputes another output");
+    }
     for (std::size_t i = needs.backward_reads_input ? 1 : 0; i < inputs.size(); ++i) {
       inputs[i]->spoil();
     }
@@ -210,7 +217,15 @@ Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands
     at.workspace = bench.bytes(needs.backward_workspace_bytes).data<std::byte>();
     at.bias_gradient = flat_result("bias'", "bias");
     if (norm == nullptr || norm->learn_scale) at.weight_gradient = flat_result("weight'", "weight");
+    if (op.keeps_factors) {
+      const auto rows = [&](Shape of) {
+        return bench.bytes(of.n * backend.factor_row_bytes(of.with_samples(1))).data();
+      };
+      at.factors = {rows(op.inputs[0]), rows(shape)};
+    }
     kernel->backward(at, slice);
+    if (at.factors)
+      backend.multiply_factors({op.inputs[0], shape.c, at.factors}, at.weight_gradient);
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       results[input_name(i) + "'"] = bench.plain(op.inputs[i], *gradients[i]);
     }

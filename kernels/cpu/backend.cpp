@@ -7,6 +7,8 @@
 #include <atomic>
 
 #include "base/parallel.h"
+#include "kernels/cpu/factors.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/cpu/kernels.h"
 
 namespace trainerd {
@@ -21,9 +23,10 @@ class CpuBackend final : public HostBackend {
 
   std::string description() const override {
     const dnnl_version_t* version = dnnl_version();
-    return fmt::format("{}, oneDNN {}.{}.{} at level {:#x}", simd_.name, version->major,
+    return fmt::format("{}, oneDNN {}.{}.{} at level {:#x}{}", simd_.name, version->major,
                        version->minor, version->patch,
-                       static_cast<unsigned>(dnnl_get_effective_cpu_isa()));
+                       static_cast<unsigned>(dnnl_get_effective_cpu_isa()),
+                       options_.precision == Precision::bf16 ? kInBf16 : "");
   }
 
   std::optional<std::string> why_unsupported(const Op& op) const override {
@@ -67,6 +70,13 @@ class CpuBackend final : public HostBackend {
     parallel_pieces(update.count, [&](Range r) { simd_.update(update.part(r)); });
   }
 
+  void multiply_factors(const Factors& factors, float* gradient) const override {
+    cpu::multiply_factors(simd_, factors, gradient);
+  }
+  void update_by_factors(const Update& update, const Factors& factors) const override {
+    cpu::update_by_factors(simd_, update, factors);
+  }
+
  private:
   cpu::Blocked blocked(Shape shape) const { return {shape, simd_.lanes}; }
 
@@ -75,6 +85,11 @@ class CpuBackend final : public HostBackend {
 };
 
 }  // namespace
+
+bool cpu_has(Precision precision) {
+  return precision == Precision::fp32 ||
+         (precision == Precision::bf16 && cpu::has_isa(dnnl_cpu_isa_avx512_core_bf16));
+}
 
 std::unique_ptr<HostBackend> make_cpu_backend(const CpuOptions& options) {
   return std::make_unique<CpuBackend>(options);

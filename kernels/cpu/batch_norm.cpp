@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "kernels/cpu/channel_sums.h"
+#include "kernels/cpu/epilogue.h"
 
 namespace trainerd::cpu {
 namespace {
@@ -15,11 +16,12 @@ class BatchNormKernel final : public Kernel {
         count_(static_cast<double>(tensor_.shape.n * pixels_)) {}
 
   Needs needs() const override {
-    return {.saved_bytes = tensor_.blocks() * static_cast<Index>(sizeof(NormBlock)),
+    return {.saved_bytes = norms_bytes() + (keeps_mask() ? mask_bytes(tensor_) : 0),
             .forward_workspace_bytes = channel_sums_bytes(tensor_),
             .backward_workspace_bytes = channel_sums_bytes(tensor_),
             .backward_reads_input = true,
-            .backward_reads_output = mask_needs_output()};
+            .adds_second_gradient = true,
+            .recomputes = true};
   }
 
   void forward(const Operands& at, const SliceContext& slice) override {
@@ -43,22 +45,25 @@ class BatchNormKernel final : public Kernel {
             norm.offset[lane] = at.bias[c];
           }
         },
-        [&](Index block, Index plane) {
-          setup_.simd.normalize(norms(at)[block], op_.relu, at.inputs[0] + plane,
-                                op_.add ? at.inputs[1] + plane : nullptr, pixels_,
-                                at.output + plane);
-        });
+        [&](Index block, Index plane) { normalize(at, block, plane); });
+  }
+
+  void recompute(const Operands& at, const SliceContext& /*slice*/) override {
+    parallel_for(tensor_.planes(),
+                 [&](Index i) { normalize(at, i % tensor_.blocks(), i * tensor_.plane_size()); });
   }
 
   void backward(const Operands& at, const SliceContext& /*slice*/) override {
     // The gradient after the ReLU is the residual's gradient too, so it is written straight there.
     float* masked = op_.add ? at.input_gradients[1] : at.output_gradient;
+    const float* second = at.second_output_gradient;
     reduce_channels(
         tensor_, setup_.options.threads, at.workspace,
         [&](Index block, Index plane, PlaneSums& sums) {
           setup_.simd.normalize_gather(norms(at)[block], op_.relu, at.inputs[0] + plane,
-                                       mask_needs_output() ? at.output + plane : nullptr,
-                                       at.output_gradient + plane, pixels_, masked + plane, sums);
+                                       mask_at(at, plane), at.output_gradient + plane,
+                                       second != nullptr ? second + plane : nullptr, pixels_,
+                                       masked + plane, sums);
         },
         [&](Index block, std::span<const PlaneSums> planes) {
           NormBlock& norm = norms(at)[block];
@@ -88,8 +93,20 @@ class BatchNormKernel final : public Kernel {
 
   static NormBlock* norms(const Operands& at) { return reinterpret_cast<NormBlock*>(at.saved); }
 
-  // Without a residual the mask is recomputed from the input, and the output need not be kept.
-  bool mask_needs_output() const { return op_.add && op_.relu; }
+  Index norms_bytes() const { return tensor_.blocks() * Index{sizeof(NormBlock)}; }
+
+  // Without a residual the mask is recomputed from the input.
+  bool keeps_mask() const { return op_.add && op_.relu && setup_.spec.training; }
+  LaneMask* mask_at(const Operands& at, Index plane) const {
+    if (!keeps_mask()) return nullptr;
+    return reinterpret_cast<LaneMask*>(at.saved + norms_bytes()) + plane / tensor_.lanes;
+  }
+
+  void normalize(const Operands& at, Index block, Index plane) const {
+    setup_.simd.normalize(norms(at)[block], op_.relu, at.inputs[0] + plane,
+                          op_.add ? at.inputs[1] + plane : nullptr, pixels_, at.output + plane,
+                          mask_at(at, plane));
+  }
 
   // The variance within the planes, plus that between their means.
   Moments merge(std::span<const PlaneSums> planes, Index lane) const {

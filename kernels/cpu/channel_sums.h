@@ -52,27 +52,4 @@ inline double total(std::span<const PlaneSums> planes, LaneValues PlaneSums::*wh
   return sum;
 }
 
-// The backward half of a fused bias and ReLU, in one pass: masks the output gradient in place, and
-// sums it into the bias gradient, if there is one. Needs channel_sums_bytes of workspace.
-inline void bias_relu_backward(const Setup& setup, bool relu, const Operands& at) {
-  if (!relu && at.bias_gradient == nullptr) return;
-  const Blocked output = setup.output();
-  reduce_channels(
-      output, setup.options.threads, at.workspace,
-      [&](Index /*block*/, Index plane, PlaneSums& sums) {
-        float* gradient = at.output_gradient + plane;
-        setup.simd.bias_relu_backward(relu ? at.output + plane : nullptr, gradient,
-                                      output.shape.pixels(), gradient, sums);
-      },
-      [&](Index block, std::span<const PlaneSums> planes) {
-        if (at.bias_gradient == nullptr) return;
-        const Range channels = output.channels_of(block);
-        for (Index lane = 0; lane < channels.size(); ++lane) {
-          at.bias_gradient[channels.begin + lane] =
-              static_cast<float>(total(planes, &PlaneSums::first, lane));
-        }
-      },
-      [](Index /*block*/, Index /*plane*/) {});
-}
-
 }  // namespace trainerd::cpu

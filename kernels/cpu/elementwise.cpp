@@ -9,27 +9,25 @@ namespace {
 class ReluKernel final : public Kernel {
  public:
   ReluKernel(const Relu& op, const Setup& setup)
-      : ceiling_(op.ceiling), size_(setup.output().size()) {}
+      : simd_(setup.simd), ceiling_(op.ceiling), size_(setup.output().size()) {}
 
-  Needs needs() const override { return {.backward_reads_output = true}; }
+  Needs needs() const override { return {.backward_reads_output = true, .recomputes = true}; }
 
   void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    parallel_pieces(size_, [x = at.inputs[0], y = at.output, ceiling = ceiling_](Range r) {
-      for (Index i = r.begin; i < r.end; ++i) y[i] = std::min(std::max(x[i], 0.0F), ceiling);
+    parallel_pieces(size_, [&](Range r) {
+      simd_.relu(ceiling_, at.inputs[0] + r.begin, r.size() / simd_.lanes, at.output + r.begin);
     });
   }
 
   void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    parallel_pieces(size_, [y = at.output, dy = at.output_gradient, dx = at.input_gradients[0],
-                            ceiling = ceiling_](Range r) {
-      for (Index i = r.begin; i < r.end; ++i) {
-        const float below = y[i] < ceiling ? dy[i] : 0;
-        dx[i] = y[i] > 0 ? below : 0;
-      }
+    parallel_pieces(size_, [&](Range r) {
+      simd_.relu_backward(ceiling_, at.output + r.begin, at.output_gradient + r.begin,
+                          r.size() / simd_.lanes, at.input_gradients[0] + r.begin);
     });
   }
 
  private:
+  const Simd& simd_;
   float ceiling_;
   Index size_;
 };
@@ -38,7 +36,7 @@ class AddKernel final : public Kernel {
  public:
   explicit AddKernel(const Setup& setup) : simd_(setup.simd), size_(setup.output().size()) {}
 
-  Needs needs() const override { return {}; }
+  Needs needs() const override { return {.recomputes = true}; }
 
   void forward(const Operands& at, const SliceContext& /*slice*/) override {
     parallel_pieces(size_, [&](Range r) {
@@ -64,7 +62,7 @@ class DropoutKernel final : public Kernel {
  public:
   explicit DropoutKernel(Setup setup) : setup_(std::move(setup)) {}
 
-  Needs needs() const override { return {}; }
+  Needs needs() const override { return {.recomputes = true}; }
 
   void forward(const Operands& at, const SliceContext& slice) override {
     apply_mask(slice, at.inputs[0], at.output);
@@ -91,7 +89,7 @@ class ConcatKernel final : public Kernel {
  public:
   explicit ConcatKernel(Setup setup) : setup_(std::move(setup)) {}
 
-  Needs needs() const override { return {}; }
+  Needs needs() const override { return {.recomputes = true}; }
 
   void forward(const Operands& at, const SliceContext& /*slice*/) override {
     for_each_part([&](Index n, std::size_t which, Index first_channel) {

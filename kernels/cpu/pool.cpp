@@ -14,7 +14,11 @@ class PoolKernel final : public Kernel {
         is_max_(op.kind == Pool::Kind::max),
         keeps_winners_(is_max_ && setup.spec.training) {}
 
-  Needs needs() const override { return {.saved_bytes = keeps_winners_ ? output_.size() : 0}; }
+  // An output that is smaller than its input is not worth the passes that would make it again.
+  Needs needs() const override {
+    return {.saved_bytes = keeps_winners_ ? output_.size() : 0,
+            .recomputes = output_.size() >= input_.size()};
+  }
 
   void forward(const Operands& at, const SliceContext& /*slice*/) override {
     parallel_for(input_.planes(), [&](Index plane) {

@@ -3,14 +3,21 @@
 #include "kernels/cpu/simd.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
+#include <utility>
 
+#define UNROLLED _Pragma("GCC unroll 16")
+
+// SSSE3 would only lengthen the build. Vectors whose length is not fixed cannot lie in arrays.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd.cpp"
 #include <hwy/foreach_target.h>
 // The rest of Highway must follow that.
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
+#include <cstring>
 
 HWY_BEFORE_NAMESPACE();
 namespace trainerd::cpu::HWY_NAMESPACE {
@@ -33,21 +40,45 @@ HWY_INLINE void store(Vector v, float* plane, Index pixel) {
 // Unlike Max(v, 0), this lets a NaN through, so that a diverged run is noticed.
 HWY_INLINE Vector rectified(Vector v) { return hn::IfThenZeroElse(hn::Lt(v, zeros()), v); }
 
+// Highway may touch 8 bytes for a mask of any length.
+HWY_INLINE LaneMask positive_lanes(Vector v) {
+  std::array<std::uint8_t, 8> bytes{};
+  hn::StoreMaskBits(Floats(), hn::Gt(v, zeros()), bytes.data());
+  LaneMask mask = 0;
+  std::memcpy(&mask, bytes.data(), sizeof mask);
+  return mask;
+}
+HWY_INLINE Vector masked(LaneMask mask, Vector v) {
+  std::array<std::uint8_t, 8> bytes{};
+  std::memcpy(bytes.data(), &mask, sizeof mask);
+  return hn::IfThenElseZero(hn::LoadMaskBits(Floats(), bytes.data()), v);
+}
+
 #include "kernels/cpu/simd/activation-inl.h"
 #include "kernels/cpu/simd/flat-inl.h"
 #include "kernels/cpu/simd/norm-inl.h"
 #include "kernels/cpu/simd/pool-inl.h"
+#include "kernels/cpu/simd/product-inl.h"
+#include "kernels/cpu/simd/sweep-inl.h"
 
 const Simd* table() {
   static const Simd simd{
       .name = hwy::TargetName(HWY_TARGET),
       .lanes = lanes(),
+      .panel_vectors = kBlockVectors,
+      .multiply = multiply<true>,
+      .multiply_unfused = multiply<false>,
+      .dot_rows = dot_rows,
+      .transpose = transpose,
+      .sweeps = sweep_table(std::make_index_sequence<std::tuple_size_v<Sweeps>>()),
       .moments = moments,
       .normalize = normalize,
       .normalize_gather = normalize_gather,
       .normalize_backward = normalize_backward,
       .bias_relu = bias_relu,
       .bias_relu_backward = bias_relu_backward,
+      .relu = relu,
+      .relu_backward = relu_backward,
       .max_pool = max_pool,
       .max_pool_backward = max_pool_backward,
       .average_pool = average_pool,

@@ -3,10 +3,16 @@
 #include <cstdint>
 
 #include "kernels/cpu/blocked.h"
+#include "kernels/cpu/conv/sweep.h"
+#include "kernels/cpu/even_cut.h"
+#include "kernels/cpu/product.h"
 #include "kernels/kernel.h"
 #include "kernels/update.h"
 
 namespace trainerd::cpu {
+
+// A bit for each lane of one pixel: whether a ReLU let it through.
+using LaneMask = std::uint16_t;
 
 // Two numbers for each lane, gathered over one plane.
 struct PlaneSums {
@@ -36,22 +42,36 @@ struct PoolPlane {
 struct Simd {
   const char* name;
   Index lanes;
+  Index panel_vectors;  // How wide a product is at its best.
+
+  void (*multiply)(const Product& product);
+  // With no fused multiply-add, so that every instruction set gives the same bits.
+  void (*multiply_unfused)(const Product& product);
+  // products[i * row + j] is the dot product of a's row i and b's row j, of whole vectors.
+  void (*dot_rows)(const float* a, Index a_rows, const float* b, Index b_rows, Index length,
+                   float* products, Index row);
+  // Of a square as wide as a vector.
+  void (*transpose)(const float* from, Index from_row, float* to, Index to_row);
+  Sweeps sweeps;
 
   // The mean, and the sum of squared distances from it.
   void (*moments)(const float* x, Index pixels, PlaneSums& sums);
-  // `residual` may be null.
+  // `residual` and `mask` may be null.
   void (*normalize)(const NormBlock& norm, bool relu, const float* x, const float* residual,
-                    Index pixels, float* y);
-  // Writes g, and sums g and g * (x - mean). The ReLU's mask comes from y or, if null, from x.
-  void (*normalize_gather)(const NormBlock& norm, bool relu, const float* x, const float* y,
-                           const float* dy, Index pixels, float* g, PlaneSums& sums);
+                    Index pixels, float* y, LaneMask* mask);
+  // Writes g, and sums g and g * (x - mean). With no `mask`, the ReLU's comes from x. `second` is
+  // added to dy, unless it is null.
+  void (*normalize_gather)(const NormBlock& norm, bool relu, const float* x, const LaneMask* mask,
+                           const float* dy, const float* second, Index pixels, float* g,
+                           PlaneSums& sums);
   void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, Index pixels,
                              float* dx);
 
-  void (*bias_relu)(const LaneValues& bias, bool relu, const float* x, Index pixels, float* y);
-  // Writes dx = dy where y is positive, and sums it. With no y it only sums dy.
-  void (*bias_relu_backward)(const float* y, const float* dy, Index pixels, float* dx,
-                             PlaneSums& sums);
+  // These two work in place, and `mask` may be null. The second also sums dy.
+  void (*bias_relu)(const LaneValues& bias, bool relu, float* y, Index pixels, LaneMask* mask);
+  void (*bias_relu_backward)(const LaneMask* mask, float* dy, Index pixels, PlaneSums& sums);
+  void (*relu)(float ceiling, const float* x, Index pixels, float* y);
+  void (*relu_backward)(float ceiling, const float* y, const float* dy, Index pixels, float* dx);
 
   // `winners` holds the winning cell of each output's window. Forward, it may be null.
   void (*max_pool)(const PoolPlane& pool, const float* x, float* y, std::uint8_t* winners);

@@ -41,11 +41,11 @@ class DenseKernel final : public Kernel {
 
   void backward(const Operands& at, const SliceContext& /*slice*/) override {
     epilogue_.backward(queue_, at.output, at.output_gradient, at.bias_gradient, at.workspace);
-    void* gradient = at.weight_gradient;
-    if (!copy_is_canonical()) gradient = at.workspace + gradient_copy_;
-    weight_gradient_.run(queue_.stream, at.output_gradient, at.inputs[0], gradient, at.workspace);
-    if (!copy_is_canonical()) {
-      make_canonical({queue_.stream, Precision::fp32}, filters_, gradient, at.weight_gradient);
+    if (at.factors) {
+      copy(input_, at.inputs[0], at.factors.inputs);
+      copy(output_, at.output_gradient, at.factors.gradients);
+    } else {
+      multiply_out(at);
     }
     if (at.input_gradients[0] == nullptr) return;
     input_gradient_.run(queue_.stream, at.output_gradient, at.saved, at.input_gradients[0],
@@ -53,6 +53,20 @@ class DenseKernel final : public Kernel {
   }
 
  private:
+  void copy(Matrix matrix, const float* from, float* to) const {
+    const Index bytes = matrix.rows * matrix.columns * value_bytes(matrix.precision);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue_.stream), "copy");
+  }
+
+  void multiply_out(const Operands& at) const {
+    void* gradient = at.weight_gradient;
+    if (!copy_is_canonical()) gradient = at.workspace + gradient_copy_;
+    weight_gradient_.run(queue_.stream, at.output_gradient, at.inputs[0], gradient, at.workspace);
+    if (!copy_is_canonical()) {
+      make_canonical({queue_.stream, Precision::fp32}, filters_, gradient, at.weight_gradient);
+    }
+  }
+
   bool copy_is_canonical() const {
     return filters_.cells == 1 && filters_.canonical_size() == weights_.rows * weights_.columns;
   }

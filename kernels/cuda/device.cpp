@@ -154,6 +154,11 @@ class Gpu final : public CudaDevice {
     return cuda::make_jpeg_decoder(*this, target);
   }
 
+  Index factor_row_bytes(Shape sample) const override { return tensor_bytes(sample); }
+  void multiply_factors(const Factors& factors, float* gradient) const override {
+    cuda::multiply_factors(queue_, factors, gradient);
+  }
+
   void add_tensor(std::span<const float> tensor, std::span<float> total) const override {
     add(queue_, tensor, total);
   }

@@ -3,11 +3,13 @@ own_kernels = files(
   'own/concat.cu',
   'own/elementwise.cu',
   'own/epilogue.cu',
+  'own/factors.cu',
   'own/filters.cu',
   'own/flat.cu',
   'own/images.cu',
   'own/loss.cu',
   'own/pool.cu',
+  'own/wire.cu',
 )
 
 # -fmad=false is the GPU's -ffp-contract=off. A kernel that spills is a warning, and so fails CI.

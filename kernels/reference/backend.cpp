@@ -69,6 +69,23 @@ class ReferenceBackend final : public HostBackend {
   void update(const Update& update) const override {
     for (Index i = 0; i < update.count; ++i) update.weights[i] -= step_of(update, i);
   }
+  void multiply_factors(const Factors& factors, float* gradient) const override {
+    const Index features = factors.input.sample_size();
+    for (Index i = 0; i < factors.units * features; ++i) {
+      gradient[i] = 0;
+      for (Index n = 0; n < factors.input.n; ++n) {
+        gradient[i] += factors.rows.gradients[n * factors.units + i / features] *
+                       factors.rows.inputs[n * features + i % features];
+      }
+    }
+  }
+  void update_by_factors(const Update& given, const Factors& factors) const override {
+    std::vector<float> gradient(given.count);
+    multiply_factors(factors, gradient.data());
+    Update whole = given;
+    whole.gradients = gradient.data();
+    update(whole);
+  }
 };
 
 }  // namespace

@@ -102,7 +102,15 @@ void backward(const Conv& op, const Call& call) {
 }
 
 void forward(const Dense& op, const Call& call) { forward(as_conv(op, call.input()), call); }
-void backward(const Dense& op, const Call& call) { backward(as_conv(op, call.input()), call); }
+
+void backward(const Dense& op, const Call& call) {
+  Operands at = call.at;
+  if (at.factors) at.weight_gradient = nullptr;
+  backward(as_conv(op, call.input()), {call.spec, at, call.slice});
+  if (!at.factors) return;
+  std::copy_n(at.inputs[0], call.input().size(), at.factors.inputs);
+  std::copy_n(at.output_gradient, call.output().size(), at.factors.gradients);
+}
 
 void forward(const Pool& op, const Call& call) {
   std::vector<double> sums(call.output().size());

@@ -23,15 +23,23 @@ class FaultyKernel final : public Kernel {
       : sound_(sound.prepare(spec)),
         kind_(kind_of(spec.op)),
         sizes_(parameter_sizes(spec.op, spec.inputs[0])),
-        input_size_(sound.tensor_bytes(spec.inputs[0]) / kFloatBytes) {}
+        input_size_(sound.tensor_bytes(spec.inputs[0]) / kFloatBytes),
+        output_size_(spec.output.size()) {}
 
   Needs needs() const override { return sound_->needs(); }
   void forward(const Operands& at, const SliceContext& slice) override {
     sound_->forward(at, slice);
   }
+  void recompute(const Operands& at, const SliceContext& slice) override {
+    sound_->recompute(at, slice);
+  }
   void backward(const Operands& at, const SliceContext& slice) override {
     sound_->backward(at, slice);
-    spoil(" weight", at.weight_gradient, sizes_.weight);
+    if (at.factors) {
+      spoil(" weight", at.factors.gradients, output_size_);
+    } else {
+      spoil(" weight", at.weight_gradient, sizes_.weight);
+    }
     spoil(" bias", at.bias_gradient, sizes_.bias);
     spoil(" input", at.input_gradients[0], input_size_);
   }
@@ -46,6 +54,7 @@ class FaultyKernel final : public Kernel {
   std::string kind_;
   ParameterSizes sizes_;
   Index input_size_;
+  Index output_size_;
 };
 
 class FaultyBackend final : public HostBackend {
@@ -73,8 +82,15 @@ class FaultyBackend final : public HostBackend {
   bool all_finite(std::span<const float> values) const override {
     return sound_->all_finite(values);
   }
+  void multiply_factors(const Factors& factors, float* gradient) const override {
+    sound_->multiply_factors(factors, gradient);
+  }
+  void update_by_factors(const Update& update, const Factors& factors) const override {
+    sound_->update_by_factors(update, factors);
+  }
   void update(const Update& update) const override {
     constexpr int kFlippedUpdate = 25;
+    if (update.count == 0) return;
     sound_->update(update);
     // Of the first weights, whose address is the lowest.
     float* first = first_weights_;

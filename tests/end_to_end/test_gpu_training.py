@@ -137,7 +137,8 @@ def test_a_loss_that_is_not_finite_ends_the_run_in_fp16_too(gpu, job):
     assert "loss is not finite" in only_error(result.stderr)
 
 
-@pytest.mark.parametrize("fault", ["hang 4", "error 4"])
+# Sums 1 to 6 measure the link.
+@pytest.mark.parametrize("fault", ["hang 10", "error 10", "error 4"])
 def test_a_failed_sum_is_done_again_and_changes_nothing(gpu, same_bits, tmp_path, fault):
     gpu.train(same_bits | {"train_dir": tmp_path / "calm"})
     flags = same_bits | {"exchange_timeout_secs": 6}

@@ -60,7 +60,7 @@ TEST_CASE("the runtime double refuses what a capture cannot hold") {
   CHECK_SAYS(recording([&] { device->allocate(64); }), "no allocating");
   CHECK_SAYS(recording([&] { device->copy(pageable, pages.as<float>()); }), "pageable");
   const auto reducer =
-      make_nccl_reducer(device->stream(), {make_nccl_id(), 0, 1, std::chrono::seconds(9)});
+      make_nccl_reducer(device->stream(), {make_nccl_id(), 0, 1, std::chrono::seconds(9)}, {});
   CHECK_SAYS(recording([&] { reducer->start({pages.as<float>()}); }), "rejoin");
 }
 

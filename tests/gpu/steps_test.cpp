@@ -8,6 +8,7 @@
 #include "daemon/worker/host_worker.h"
 #include "data/synthetic.h"
 #include "kernels/check/numbers.h"
+#include "kernels/cuda/own/kernels.h"
 #include "kernels/reference/backend.h"
 #include "models/builder.h"
 #include "models/fusion.h"
@@ -84,7 +85,8 @@ class Run {
     const auto device = open_device(precision, job_.deterministic, exchange.rank());
     Link link(*device, exchange, std::chrono::minutes(9), [&](Exchange::Seconds timeout) {
       const std::string id = text_from_chief(exchange, exchange.is_chief() ? make_nccl_id() : "");
-      return make_nccl_reducer(device->stream(), {id, exchange.rank(), exchange.size(), timeout});
+      return make_nccl_reducer(device->stream(), {id, exchange.rank(), exchange.size(), timeout},
+                               {cuda::narrow_to_bf16, cuda::add_bf16, cuda::widen_from_bf16});
     });
     const Model fused = fuse(model_, *device);
     const Workload work{

@@ -1,24 +1,42 @@
 // Part of simd.cpp: bias and ReLU, dropout, and the exponential of the softmax.
 
-void bias_relu(const LaneValues& bias, bool relu, const float* x, Index pixels, float* y) {
+void bias_relu(const LaneValues& bias, bool relu, float* y, Index pixels, LaneMask* mask) {
   const Vector offset = load(bias);
   for (Index i = 0; i < pixels; ++i) {
-    const Vector value = hn::Add(load(x, i), offset);
+    const Vector value = hn::Add(load(y, i), offset);
     store(relu ? rectified(value) : value, y, i);
+    if (mask != nullptr) mask[i] = positive_lanes(value);
   }
 }
 
-void bias_relu_backward(const float* y, const float* dy, Index pixels, float* dx, PlaneSums& sums) {
+void bias_relu_backward(const LaneMask* mask, float* dy, Index pixels, PlaneSums& sums) {
   Vector sum = zeros();
   for (Index i = 0; i < pixels; ++i) {
     Vector gradient = load(dy, i);
-    if (y != nullptr) {
-      gradient = hn::IfThenElseZero(hn::Gt(load(y, i), zeros()), gradient);
-      store(gradient, dx, i);
+    if (mask != nullptr) {
+      gradient = masked(mask[i], gradient);
+      store(gradient, dy, i);
     }
     sum = hn::Add(sum, gradient);
   }
   store(sum, sums.first);
+}
+
+void relu(float ceiling, const float* x, Index pixels, float* y) {
+  const Vector top = hn::Set(Floats(), ceiling);
+  for (Index i = 0; i < pixels; ++i) {
+    const Vector value = rectified(load(x, i));
+    store(hn::IfThenElse(hn::Gt(value, top), top, value), y, i);
+  }
+}
+
+void relu_backward(float ceiling, const float* y, const float* dy, Index pixels, float* dx) {
+  const Vector top = hn::Set(Floats(), ceiling);
+  for (Index i = 0; i < pixels; ++i) {
+    const Vector value = load(y, i);
+    store(hn::IfThenElseZero(hn::And(hn::Gt(value, zeros()), hn::Lt(value, top)), load(dy, i)), dx,
+          i);
+  }
 }
 
 using Words = hn::RebindToUnsigned<Floats>;

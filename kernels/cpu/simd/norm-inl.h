@@ -31,7 +31,7 @@ void moments(const float* x, Index pixels, PlaneSums& sums) {
 }
 
 void normalize(const NormBlock& norm, bool relu, const float* x, const float* residual,
-               Index pixels, float* y) {
+               Index pixels, float* y, LaneMask* mask) {
   const Vector mean = load(norm.mean);
   const Vector scale = load(norm.scale);
   const Vector offset = load(norm.offset);
@@ -39,11 +39,13 @@ void normalize(const NormBlock& norm, bool relu, const float* x, const float* re
     Vector value = hn::MulAdd(hn::Sub(load(x, i), mean), scale, offset);
     if (residual != nullptr) value = hn::Add(value, load(residual, i));
     store(relu ? rectified(value) : value, y, i);
+    if (mask != nullptr) mask[i] = positive_lanes(value);
   }
 }
 
-void normalize_gather(const NormBlock& norm, bool relu, const float* x, const float* y,
-                      const float* dy, Index pixels, float* g, PlaneSums& sums) {
+void normalize_gather(const NormBlock& norm, bool relu, const float* x, const LaneMask* mask,
+                      const float* dy, const float* second, Index pixels, float* g,
+                      PlaneSums& sums) {
   const Vector mean = load(norm.mean);
   const Vector scale = load(norm.scale);
   const Vector offset = load(norm.offset);
@@ -52,9 +54,11 @@ void normalize_gather(const NormBlock& norm, bool relu, const float* x, const fl
   for (Index i = 0; i < pixels; ++i) {
     const Vector distance = hn::Sub(load(x, i), mean);
     Vector gradient = load(dy, i);
-    if (relu) {
-      const Vector output = y != nullptr ? load(y, i) : hn::MulAdd(distance, scale, offset);
-      gradient = hn::IfThenElseZero(hn::Gt(output, zeros()), gradient);
+    if (second != nullptr) gradient = hn::Add(gradient, load(second, i));
+    if (mask != nullptr) {
+      gradient = masked(mask[i], gradient);
+    } else if (relu) {
+      gradient = hn::IfThenElseZero(hn::Gt(hn::MulAdd(distance, scale, offset), zeros()), gradient);
     }
     store(gradient, g, i);
     plain_sum = hn::Add(plain_sum, gradient);

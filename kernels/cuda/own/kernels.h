@@ -53,9 +53,19 @@ struct CutSource {
 void cut_images(Queue queue, std::span<const CutSource> sources,
                 std::span<const std::uint8_t> images, Shape target, std::uint8_t* pixels);
 
+// For sums that travel as bf16. `narrow` may be longer than the values, and is padded with zeros.
+// `terms` holds rows as long as `sums`, which are added in fp32. All lengths are whole packs.
+void narrow_to_bf16(cudaStream_t stream, std::span<const float> values,
+                    std::span<std::uint16_t> narrow);
+void add_bf16(cudaStream_t stream, std::span<const std::uint16_t> terms,
+              std::span<std::uint16_t> sums);
+void widen_from_bf16(cudaStream_t stream, std::span<const std::uint16_t> narrow,
+                     std::span<float> values);
+
 // As in Backend and Device. Flat buffers start on a grain, and hold whole ones.
 void import_images(Queue queue, const ImageImport& import, const std::uint8_t* pixels,
                    void* tensor);
+void multiply_factors(Queue queue, const Factors& factors, float* gradient);
 void add_as_fixed_point(Queue queue, std::span<const float> values, float limit,
                         std::span<std::int64_t> totals, Alarm* misfit);
 void take_from_fixed_point(Queue queue, std::span<std::int64_t> totals, std::span<float> values);

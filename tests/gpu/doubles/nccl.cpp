@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <utility>
 
 #include "tests/gpu/doubles/machine.h"
 
@@ -72,53 +73,77 @@ void add_up(const std::vector<std::string>& messages, std::size_t count, void* i
   T* sums = static_cast<T*>(into);
   std::fill_n(sums, count, 0);
   for (const std::string& message : messages) {
-    std::memcpy(terms.data(), &message[message.size() - count * sizeof(T)], count * sizeof(T));
+    std::memcpy(terms.data(), message.data(), count * sizeof(T));
     for (std::size_t i = 0; i < count; ++i) sums[i] += terms[i];
   }
 }
 
-class AllReduce {
- public:
-  std::shared_ptr<Member> member;
+using Messages = std::vector<std::string>;
+
+// Each rank posts `bytes` from `from`, and `finish` makes its result of all ranks' messages.
+struct Collective {
+  std::string kind;
   const void* from;
+  std::size_t bytes;
   void* to;
-  std::size_t count;
-  bool floats;
-  bool is_captured;
+  std::function<void(const Messages&)> finish;
+  std::shared_ptr<Member> member{};
   bool has_begun = false;
   bool hangs = false;
 
   bool operator()() {
     if (member->is_aborted) {
-      std::memset(to, 0x55, bytes());
+      std::memset(to, 0x55, bytes);
       return true;
     }
     if (!std::exchange(has_begun, true)) begin();
-    const auto messages = hangs ? std::nullopt : member->collect();
+    auto messages = hangs ? std::nullopt : member->collect();
     if (!messages) return false;
-    for (const std::string& message : *messages) {
-      if (message.starts_with(heading())) continue;
-      member->error = refuse(ncclInvalidUsage, "all ranks give collectives in the same order");
-      hangs = true;
-      return false;
+    for (std::string& message : *messages) {
+      if (!message.starts_with(heading())) {
+        member->error = refuse(ncclInvalidUsage, "all ranks give collectives in the same order");
+        hangs = true;
+        return false;
+      }
+      message.erase(0, heading().size());
     }
-    floats ? add_up<float>(*messages, count, to) : add_up<std::int64_t>(*messages, count, to);
+    finish(*messages);
     return true;
   }
 
- private:
-  std::size_t bytes() const { return count * (floats ? 4 : 8); }
-  std::string heading() const {
-    return std::to_string(count) + (floats ? " floats" : " integers") + (is_captured ? "!" : ".");
-  }
+  std::string heading() const { return std::to_string(bytes) + kind; }
 
   void begin() {
-    const std::string fault = planted_fault(*member, count);
+    const std::string fault = planted_fault(*member, bytes / 4);
     hangs = !fault.empty();
     if (fault == "error") member->error = ncclRemoteError;
-    if (!hangs) member->post(heading() + std::string(static_cast<const char*>(from), bytes()));
+    if (!hangs) member->post(heading() + std::string(static_cast<const char*>(from), bytes));
   }
 };
+
+// The one kind of group that the double knows: a send to each rank and a receive from each, in
+// rank order and side by side in memory.
+struct Group {
+  bool is_open = false;
+  bool is_known = true;
+  std::vector<const char*> sends;
+  std::vector<char*> receives;
+  std::size_t share = 0;
+  ncclComm_t comm = nullptr;
+  cudaStream_t stream = nullptr;
+
+  template <class Byte>
+  ncclResult_t add(std::vector<Byte*>& places, Byte* place, std::size_t count, ncclDataType_t type,
+                   int peer, ncclComm_t given, cudaStream_t on) {
+    if (comm == nullptr) std::tie(share, comm, stream) = std::tuple(2 * count, given, on);
+    is_known &= is_open && type == ncclBfloat16 && share == 2 * count && comm == given &&
+                stream == on && peer == std::ssize(places) &&
+                (peer == 0 || place == places.back() + share);
+    places.push_back(place);
+    return ncclSuccess;
+  }
+};
+thread_local Group group;
 
 }  // namespace
 
@@ -126,6 +151,36 @@ struct ncclComm {
   std::shared_ptr<Member> member;
   std::function<bool()> unsettled;  // What a call left for later. True once it is through.
 };
+
+namespace {
+
+ncclResult_t give(Collective collective, std::size_t result_bytes, std::size_t alignment,
+                  ncclComm_t comm, cudaStream_t stream) {
+  if (comm->unsettled) return refuse(ncclInvalidArgument, "a call has settled before the next");
+  if (!are_sound({{collective.from, collective.bytes, alignment},
+                  {collective.to, result_bytes, alignment}},
+                 "NCCL")) {
+    return ncclInvalidArgument;
+  }
+  collective.member = comm->member;
+  comm->unsettled = [=, polls = 0]() mutable {
+    if (++polls < 2) return false;
+    collective.kind += stream->capture != nullptr ? "!" : ".";
+    enqueue(stream, {collective, comm});
+    return true;
+  };
+  return ncclInProgress;
+}
+
+// Puts `bytes` of each message, from `offset` on, side by side.
+auto joiner(void* to, std::size_t offset, std::size_t bytes) {
+  return [=](const Messages& messages) {
+    for (std::size_t i = 0; i < messages.size(); ++i)
+      messages[i].copy(static_cast<char*>(to) + i * bytes, bytes, offset);
+  };
+}
+
+}  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
@@ -173,20 +228,46 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 
 ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  if (comm->unsettled) return refuse(ncclInvalidArgument, "a call has settled before the next");
   const bool floats = type == ncclFloat32;
   const std::size_t size = floats ? 4 : 8;
-  if (op != ncclSum || (!floats && type != ncclInt64) ||
-      !are_sound({{from, count * size, size}, {to, count * size, size}}, "NCCL")) {
-    return ncclInvalidArgument;
-  }
-  comm->unsettled = [=, polls = 0]() mutable {
-    if (++polls < 2) return false;
-    const bool is_captured = stream->capture != nullptr;
-    enqueue(stream, {AllReduce{comm->member, from, to, count, floats, is_captured}, comm});
-    return true;
+  if (op != ncclSum || (!floats && type != ncclInt64)) return ncclInvalidArgument;
+  const auto finish = [=](const Messages& messages) {
+    floats ? add_up<float>(messages, count, to) : add_up<std::int64_t>(messages, count, to);
   };
-  return ncclInProgress;
+  return give({floats ? " floats" : " integers", from, count * size, to, finish}, count * size,
+              size, comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  if (type != ncclBfloat16) return ncclInvalidArgument;
+  return give({" gathered", from, 2 * count, to, joiner(to, 0, 2 * count)},
+              2 * count * comm->member->size, 2, comm, stream);
+}
+
+ncclResult_t ncclGroupStart() {
+  group = {};
+  group.is_open = true;
+  return ncclSuccess;
+}
+ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return group.add(group.sends, static_cast<const char*>(from), count, type, peer, comm, stream);
+}
+ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return group.add(group.receives, static_cast<char*>(to), count, type, peer, comm, stream);
+}
+ncclResult_t ncclGroupEnd() {
+  const Group all = std::exchange(group, {});
+  if (all.comm == nullptr || !all.is_known || std::ssize(all.sends) != all.comm->member->size ||
+      all.receives.size() != all.sends.size()) {
+    return refuse(ncclInvalidUsage, "the double knows the group");
+  }
+  const std::size_t bytes = all.share * all.sends.size();
+  return give({" dealt", all.sends[0], bytes, all.receives[0],
+               joiner(all.receives[0], all.comm->member->rank * all.share, all.share)},
+              bytes, 2, all.comm, all.stream);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

@@ -7,9 +7,11 @@
 #include "kernels/cuda/own/concat.cu"
 #include "kernels/cuda/own/elementwise.cu"
 #include "kernels/cuda/own/epilogue.cu"
+#include "kernels/cuda/own/factors.cu"
 #include "kernels/cuda/own/filters.cu"
 #include "kernels/cuda/own/flat.cu"
 #include "kernels/cuda/own/images.cu"
 #include "kernels/cuda/own/loss.cu"
 #include "kernels/cuda/own/pool.cu"
+#include "kernels/cuda/own/wire.cu"
 // NOLINTEND(bugprone-suspicious-include)

@@ -1,9 +1,10 @@
-#include "kernels/cpu/conv_descriptor.h"
+#include "kernels/cpu/conv/descriptor.h"
 
 #include <optional>
 #include <string_view>
 
 #include "base/error.h"
+#include "kernels/cpu/isa.h"
 
 namespace trainerd::cpu {
 namespace {
@@ -14,8 +15,8 @@ using Tag = dnnl::memory::format_tag;
 
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 
-Desc activations(Shape shape, Tag tag) {
-  return {{shape.n, shape.c, shape.h, shape.w}, kFloat, tag};
+Desc activations(Shape shape, Tag tag, dnnl::memory::data_type type = kFloat) {
+  return {{shape.n, shape.c, shape.h, shape.w}, type, tag};
 }
 
 Tag blocked_tag(Index lanes) {
@@ -48,14 +49,12 @@ auto descriptor_maker(const dnnl::primitive_attr& attributes, const Hint&... hin
   };
 }
 
-void append_relu(dnnl::primitive_attr& attributes) {
-  dnnl::post_ops after;
+Desc any_like(const Desc& layout) {
 #if DNNL_VERSION_MAJOR >= 3
-  after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+  return {layout.get_dims(), kFloat, Tag::any};
 #else
-  after.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
+  return {layout.dims(), kFloat, Tag::any};
 #endif
-  attributes.set_post_ops(after);
 }
 
 std::optional<ConvDescriptor> try_layouts(const Conv& op, Direction direction, const Desc& input,
@@ -68,14 +67,17 @@ std::optional<ConvDescriptor> try_layouts(const Conv& op, Direction direction, c
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
 
-  if (direction == Direction::forward && op.relu) append_relu(attributes);
-  const auto forward = descriptor_maker<dnnl::convolution_forward>(attributes)(
-      dnnl::prop_kind::forward_training, kDirect, input, weights, bias_layout(op), output, strides,
-      before, after);
-  if (!forward) return std::nullopt;
   if (direction == Direction::forward) {
+    const auto forward = descriptor_maker<dnnl::convolution_forward>(attributes)(
+        dnnl::prop_kind::forward_training, kDirect, input, weights, output, strides, before, after);
+    if (!forward) return std::nullopt;
     return {{forward, forward.src_desc(), forward.weights_desc(), forward.dst_desc()}};
   }
+  // The other directions want a forward pass as a hint, which their own types may not make.
+  const auto forward = descriptor_maker<dnnl::convolution_forward>(attributes)(
+      dnnl::prop_kind::forward_training, kDirect, any_like(input), any_like(weights),
+      any_like(output), strides, before, after);
+  if (!forward) return std::nullopt;
   if (direction == Direction::backward_data) {
     const auto data = descriptor_maker<dnnl::convolution_backward_data>(attributes, forward)(
         kDirect, input, weights, output, strides, before, after);
@@ -103,21 +105,27 @@ Desc canonical_weights(const Conv& op, Shape input) {
   return {weight_dims(op, input), kFloat, op.groups > 1 ? Tag::goihw : Tag::oihw};
 }
 
-Desc bias_layout(const Conv& op) { return op.bias ? Desc({op.filters}, kFloat, Tag::x) : Desc(); }
-
-ConvDescriptor describe_conv(const Conv& op, Direction direction, const Blocked& input,
-                             const Blocked& output, const Desc* weights) {
-  const Desc any_weights(weight_dims(op, input.shape), kFloat, Tag::any);
+ConvDescriptor describe_conv(const Conv& op, Direction direction, Precision precision,
+                             const Blocked& input, const Blocked& output, const Desc* weights) {
+  const auto type_unless = [&](Direction writes) {
+    return direction == writes || precision == Precision::fp32 ? kFloat
+                                                               : dnnl::memory::data_type::bf16;
+  };
+  const Desc any_weights(weight_dims(op, input.shape), type_unless(Direction::backward_weights),
+                         Tag::any);
   const Tag ours = blocked_tag(input.lanes);
   std::vector<std::pair<Tag, Tag>> candidates{{ours, ours}, {Tag::any, Tag::any}};
   // A first layer's few channels would be mostly padding, so oneDNN reads those plain.
   if (input.shape.c <= 3) candidates.insert(candidates.begin(), {Tag::nchw, ours});
+  // AMX's kernels take the channels last.
+  if (precision == Precision::bf16 && has_amx()) std::ranges::reverse(candidates);
 
   std::optional<ConvDescriptor> slow;
   for (const auto& [input_tag, output_tag] : candidates) {
-    const auto found = try_layouts(op, direction, activations(input.shape, input_tag),
-                                   weights != nullptr ? *weights : any_weights,
-                                   activations(output.shape, output_tag));
+    const auto found = try_layouts(
+        op, direction, activations(input.shape, input_tag, type_unless(Direction::backward_data)),
+        weights != nullptr ? *weights : any_weights,
+        activations(output.shape, output_tag, type_unless(Direction::forward)));
     if (!found) continue;
     if (!std::string_view(found->primitive.impl_info_str()).starts_with("ref")) return *found;
     slow = found;

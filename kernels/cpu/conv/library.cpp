@@ -1,5 +1,9 @@
-#include "kernels/cpu/conv_pass.h"
+// Convolutions by oneDNN.
 
+#include <unordered_map>
+#include <vector>
+
+#include "kernels/cpu/conv/descriptor.h"
 #include "kernels/cpu/solo.h"
 
 namespace trainerd::cpu {
@@ -35,7 +39,71 @@ Index samples_per_chunk(Direction direction, Shape output) {
   return ceil_div(output.n, chunks);
 }
 
-}  // namespace
+// One tensor of a oneDNN call. Where oneDNN wants another layout than ours, a copy in that layout
+// stands in the workspace.
+class ConvOperand {
+ public:
+  ConvOperand(const dnnl::memory::desc& ours, const dnnl::memory::desc& theirs, Regions& workspace);
+
+  const dnnl::memory& theirs() const { return theirs_; }
+  // Says where our tensor is. Returns where oneDNN will look for it.
+  float* place(const float* ours, std::byte* workspace);
+  void to_theirs(dnnl::stream& stream) { convert(ours_, theirs_, stream); }
+  void to_ours(dnnl::stream& stream) { convert(theirs_, ours_, stream); }
+
+ private:
+  void convert(dnnl::memory& from, dnnl::memory& to, dnnl::stream& stream);
+
+  dnnl::memory ours_;
+  dnnl::memory theirs_;
+  Index copy_offset_ = -1;
+  dnnl::reorder reorder_;
+};
+
+// One direction of a convolution. Normally that is one oneDNN call on all threads. For
+// deterministic results it is one single-threaded call for each fixed chunk of the samples.
+class LibraryPass final : public ConvPass {
+ public:
+  LibraryPass(const Conv& op, Direction direction, const Setup& setup);
+
+  Index workspace_bytes() const override { return workspace_.bytes(); }
+  void run(const Operands& at) override {
+    if (direction_ == Direction::forward) {
+      run(at.inputs[0], at.weight, at.output, at.workspace);
+      return epilogue_.apply_to_all(at);
+    }
+    const bool learns = direction_ == Direction::backward_weights;
+    run(learns ? at.inputs[0] : at.input_gradients[0], learns ? at.weight_gradient : at.weight,
+        at.output_gradient, at.workspace);
+  }
+
+ private:
+  struct Chunk {
+    Index first_sample;
+    dnnl::primitive_desc descriptor;
+    ConvOperand input;
+    ConvOperand output;
+    Index scratch_offset;
+    Index partial_offset;  // Its own weight gradient. Negative where it uses the shared weights.
+    std::unordered_map<int, dnnl::memory> arguments;
+    dnnl::stream stream{engine()};
+    dnnl::primitive primitive{};  // Compiled at first use, so that planning stays quick.
+  };
+
+  // Of the three tensors, the pass writes the one that its direction computes.
+  void run(const float* input, const float* weights, const float* output, std::byte* workspace);
+  void add_chunk(const Conv& op, Range samples);
+  void run_chunk(Chunk& chunk, const float* input, float* weights, const float* output,
+                 std::byte* workspace) const;
+  void add_partials(float* weights, std::byte* workspace) const;
+
+  Direction direction_;
+  Setup setup_;
+  Epilogue epilogue_;
+  Regions workspace_;
+  std::optional<ConvOperand> weights_;
+  std::vector<Chunk> chunks_;
+};
 
 ConvOperand::ConvOperand(const dnnl::memory::desc& ours, const dnnl::memory::desc& theirs,
                          Regions& workspace)
@@ -59,8 +127,8 @@ void ConvOperand::convert(dnnl::memory& from, dnnl::memory& to, dnnl::stream& st
   reorder_.execute(stream, from, to);
 }
 
-ConvPass::ConvPass(const Conv& op, Direction direction, const Setup& setup)
-    : direction_(direction), setup_(setup) {
+LibraryPass::LibraryPass(const Conv& op, Direction direction, const Setup& setup)
+    : direction_(direction), setup_(setup), epilogue_(setup, op.relu) {
   const Index samples = setup.spec.output.n;
   if (!setup.options.deterministic) {
     add_chunk(op, {0, samples});
@@ -71,12 +139,13 @@ ConvPass::ConvPass(const Conv& op, Direction direction, const Setup& setup)
   for (Index i = 0; i * length < samples; ++i) add_chunk(op, piece(i, length, samples));
 }
 
-void ConvPass::add_chunk(const Conv& op, Range samples) {
+void LibraryPass::add_chunk(const Conv& op, Range samples) {
   const Blocked input{setup_.spec.inputs[0].with_samples(samples.size()), setup_.simd.lanes};
   const Blocked output{setup_.spec.output.with_samples(samples.size()), setup_.simd.lanes};
   // All chunks share the first one's layout of the weights.
   const auto shared = weights_ ? weights_->theirs().get_desc() : dnnl::memory::desc();
-  const auto conv = describe_conv(op, direction_, input, output, weights_ ? &shared : nullptr);
+  const auto conv = describe_conv(op, direction_, setup_.options.precision, input, output,
+                                  weights_ ? &shared : nullptr);
   if (!weights_) weights_.emplace(canonical_weights(op, input.shape), conv.weights, workspace_);
 
   const auto scratch = conv.primitive.scratchpad_desc();
@@ -93,19 +162,16 @@ void ConvPass::add_chunk(const Conv& op, Range samples) {
                      {names.weights, unplaced(conv.weights)},
                      {names.output, chunk.output.theirs()},
                      {DNNL_ARG_SCRATCHPAD, unplaced(scratch)}};
-  if (direction_ == Direction::forward && op.bias) {
-    chunk.arguments.emplace(DNNL_ARG_BIAS, unplaced(bias_layout(op)));
-  }
   chunks_.push_back(std::move(chunk));
 }
 
-void ConvPass::run(const float* input, const float* weights, const float* output, const float* bias,
-                   std::byte* workspace) {
+void LibraryPass::run(const float* input, const float* weights, const float* output,
+                      std::byte* workspace) {
   const bool learns = direction_ == Direction::backward_weights;
   float* their_weights = weights_->place(weights, workspace);
   if (!learns) weights_->to_theirs(chunks_[0].stream);
   const auto run_one = [&](Index i) {
-    run_chunk(chunks_[i], input, their_weights, output, bias, workspace);
+    run_chunk(chunks_[i], input, their_weights, output, workspace);
   };
   if (setup_.options.deterministic) {
     parallel_solos(std::ssize(chunks_), run_one);
@@ -118,15 +184,14 @@ void ConvPass::run(const float* input, const float* weights, const float* output
   }
 }
 
-void ConvPass::run_chunk(Chunk& chunk, const float* input, float* weights, const float* output,
-                         const float* bias, std::byte* workspace) const {
+void LibraryPass::run_chunk(Chunk& chunk, const float* input, float* weights, const float* output,
+                            std::byte* workspace) const {
   if (!chunk.primitive) chunk.primitive = dnnl::primitive(chunk.descriptor);
   chunk.input.place(input + setup_.input().plane_at(chunk.first_sample, 0), workspace);
   chunk.output.place(output + setup_.output().plane_at(chunk.first_sample, 0), workspace);
   if (chunk.partial_offset >= 0) weights = floats_at(workspace, chunk.partial_offset);
   chunk.arguments.at(argument_names(direction_).weights).set_data_handle(weights);
   chunk.arguments.at(DNNL_ARG_SCRATCHPAD).set_data_handle(workspace + chunk.scratch_offset);
-  if (bias != nullptr) chunk.arguments.at(DNNL_ARG_BIAS).set_data_handle(const_cast<float*>(bias));
 
   if (direction_ != Direction::backward_data) chunk.input.to_theirs(chunk.stream);
   if (direction_ != Direction::forward) chunk.output.to_theirs(chunk.stream);
@@ -135,7 +200,7 @@ void ConvPass::run_chunk(Chunk& chunk, const float* input, float* weights, const
   if (direction_ == Direction::forward) chunk.output.to_ours(chunk.stream);
 }
 
-void ConvPass::add_partials(float* weights, std::byte* workspace) const {
+void LibraryPass::add_partials(float* weights, std::byte* workspace) const {
   if (chunks_.size() == 1) return;
   parallel_pieces(bytes_in(weights_->theirs().get_desc()) / kFloatBytes, [&](Range range) {
     float* total = weights + range.begin;
@@ -144,6 +209,12 @@ void ConvPass::add_partials(float* weights, std::byte* workspace) const {
       setup_.simd.add(total, partial, range.size(), total);
     }
   });
+}
+
+}  // namespace
+
+OwnedPass make_library_pass(const Conv& op, Direction direction, const Setup& setup) {
+  return std::make_unique<LibraryPass>(op, direction, setup);
 }
 
 }  // namespace trainerd::cpu

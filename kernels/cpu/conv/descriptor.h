@@ -2,11 +2,9 @@
 
 #include <dnnl.hpp>
 
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/conv/method.h"
 
 namespace trainerd::cpu {
-
-enum class Direction { forward, backward_data, backward_weights };
 
 // oneDNN's choice of kernel for one direction of a convolution, and the layouts that it wants.
 // Backward, a layout serves for a tensor's gradient too.
@@ -21,10 +19,11 @@ const dnnl::engine& engine();
 
 dnnl::memory::desc our_layout(const Blocked& tensor);
 dnnl::memory::desc canonical_weights(const Conv& op, Shape input);
-dnnl::memory::desc bias_layout(const Conv& op);
 
-// Prefers kernels that work in our layout. `weights` fixes their layout, if not null.
-ConvDescriptor describe_conv(const Conv& op, Direction direction, const Blocked& input,
-                             const Blocked& output, const dnnl::memory::desc* weights);
+// What it reads is in `precision`, and what it writes in fp32. Prefers kernels that work in our
+// layout. `weights` fixes their layout, if not null.
+ConvDescriptor describe_conv(const Conv& op, Direction direction, Precision precision,
+                             const Blocked& input, const Blocked& output,
+                             const dnnl::memory::desc* weights);
 
 }  // namespace trainerd::cpu

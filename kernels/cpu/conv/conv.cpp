@@ -1,0 +1,80 @@
+#include <bit>
+#include <numeric>
+
+#include "base/parallel.h"
+#include "kernels/cpu/conv/method.h"
+
+namespace trainerd::cpu {
+namespace {
+
+// The choice follows from the shapes alone, never from a timing.
+OwnedPass make_pass(const Conv& op, Direction direction, const Setup& setup) {
+  for (const auto make : {make_first_layer_pass, make_pointwise_pass, make_winograd_pass}) {
+    if (OwnedPass pass = make(op, direction, setup)) return pass;
+  }
+  return make_library_pass(op, direction, setup);
+}
+
+class ConvKernel final : public Kernel {
+ public:
+  ConvKernel(const Conv& op, const Setup& setup)
+      : epilogue_(setup, op.relu),
+        copy_bytes_(first_layer_saved_bytes(op, setup)),
+        forward_(make_pass(op, Direction::forward, setup)) {
+    if (!setup.spec.training) return;
+    backward_.push_back(make_pass(op, Direction::backward_weights, setup));
+    if (setup.spec.input_gradient)
+      backward_.push_back(make_pass(op, Direction::backward_data, setup));
+  }
+
+  Needs needs() const override {
+    Index backward_bytes = epilogue_.backward_workspace_bytes();
+    for (const OwnedPass& pass : backward_)
+      backward_bytes = std::max(backward_bytes, pass->workspace_bytes());
+    return {.saved_bytes = epilogue_.saved_bytes() + copy_bytes_,
+            .forward_workspace_bytes = forward_->workspace_bytes(),
+            .backward_workspace_bytes = backward_bytes,
+            .backward_reads_input = copy_bytes_ == 0};
+  }
+
+  void forward(const Operands& at, const SliceContext& /*slice*/) override { forward_->run(at); }
+
+  void backward(const Operands& at, const SliceContext& /*slice*/) override {
+    epilogue_.backward(at);
+    for (const OwnedPass& pass : backward_) pass->run(at);
+  }
+
+ private:
+  Epilogue epilogue_;
+  Index copy_bytes_;
+  OwnedPass forward_;
+  std::vector<OwnedPass> backward_;
+};
+
+}  // namespace
+
+Index PartialSums::chunks_for(const CpuOptions& options, Index other_items, Index most) {
+  constexpr Index kOrdinaryThreads = 16;
+  const Index threads = options.deterministic ? kOrdinaryThreads : options.threads;
+  const Index even = threads / std::gcd(threads, other_items);
+  const Index chunks = std::min(even, 2 * ceil_div(threads, other_items));
+  return chunks <= most ? chunks
+                        : static_cast<Index>(
+                              std::bit_floor(static_cast<std::size_t>(std::max<Index>(most, 1))));
+}
+
+void PartialSums::add_up(const Simd& simd, float* total, std::byte* workspace) const {
+  if (chunks_ == 1) return;
+  parallel_pieces(length_, [&](Range range) {
+    for (Index chunk = 1; chunk < chunks_; ++chunk) {
+      simd.add(total + range.begin, of(chunk, total, workspace) + range.begin, range.size(),
+               total + range.begin);
+    }
+  });
+}
+
+std::unique_ptr<Kernel> make_kernel(const Conv& op, const Setup& setup) {
+  return std::make_unique<ConvKernel>(op, setup);
+}
+
+}  // namespace trainerd::cpu

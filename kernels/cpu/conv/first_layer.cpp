@@ -1,0 +1,175 @@
+// A layer of one to three channels, whose blocks would be mostly padding. It works on a copy of the
+// images with the channels side by side, in which each row of a window is one run of floats.
+
+#include "base/parallel.h"
+#include "kernels/cpu/conv/method.h"
+
+namespace trainerd::cpu {
+namespace {
+
+constexpr Index kMostChannels = 3;
+
+bool is_first_layer(const Conv& op, const Setup& setup) {
+  return op.groups == 1 && setup.spec.inputs[0].c <= std::min(kMostChannels, setup.simd.lanes);
+}
+
+struct Layout {
+  Layout(const Conv& op, const Setup& setup)
+      : window(op.window),
+        input(setup.input()),
+        output(setup.output()),
+        row((input.shape.w + window.columns.pad_before + window.columns.pad_after) * input.shape.c),
+        image((input.shape.h + window.rows.pad_before + window.rows.pad_after) * row),
+        run(window.columns.size * input.shape.c),
+        depth(window.rows.size * run),
+        bands(output.shape.h, ceil_div(output.shape.pixels(), 256)),
+        copy_offset(Epilogue(setup, op.relu).saved_bytes()) {}
+
+  // Calls visit(place in the canonical weights, place in [block][row][column][channel][lanes]).
+  template <class Visit>
+  void for_each_weight(const Visit& visit) const {
+    Index canonical = 0;
+    for (Index k = 0; k < output.shape.c; ++k) {
+      const Index first = k / output.lanes * depth * output.lanes + k % output.lanes;
+      for (Index c = 0; c < input.shape.c; ++c) {
+        for (Index cell = 0; cell < window.cells(); ++cell)
+          visit(canonical++, first + (cell * input.shape.c + c) * output.lanes);
+      }
+    }
+  }
+  Index weights() const { return output.padded_channels() * depth; }
+  Index window_at(Index n, Index y) const { return n * image + y * window.rows.stride * row; }
+  Index output_at(Index n, Index block, Index y) const {
+    return output.plane_at(n, block) + y * output.shape.w * output.lanes;
+  }
+
+  Window window;
+  Blocked input;
+  Blocked output;
+  Index row;  // These two are of the copy, with its padding.
+  Index image;
+  Index run;  // Of a window.
+  Index depth;
+  EvenCut bands;      // Of the output's rows.
+  Index copy_offset;  // In the saved bytes.
+};
+
+class FirstLayer final : public ConvPass {
+ public:
+  FirstLayer(const Conv& op, const Setup& setup)
+      : simd_(setup.simd), layout_(op, setup), epilogue_(setup, op.relu) {}
+
+  Index workspace_bytes() const override { return layout_.weights() * kFloatBytes; }
+
+  void run(const Operands& at) override {
+    const Layout& l = layout_;
+    const Index lanes = simd_.lanes;
+    float* images = floats_at(at.saved, l.copy_offset);
+    float* weights = floats_at(at.workspace);
+    std::fill_n(weights, l.weights(), 0.0F);
+    l.for_each_weight([&](Index canonical, Index own) { weights[own] = at.weight[canonical]; });
+    parallel_for(l.input.shape.n, [&](Index n) {
+      copy(at.inputs[0] + l.input.plane_at(n, 0), images + n * l.image);
+    });
+    parallel_for(l.output.shape.n * l.output.shape.h, [&](Index item) {
+      const Index n = item / l.output.shape.h;
+      const Index y = item % l.output.shape.h;
+      simd_.multiply(
+          {l.output.shape.w,
+           l.output.blocks(),
+           l.window.rows.size,
+           l.run,
+           {images + l.window_at(n, y), l.window.columns.stride * l.input.shape.c, 1, l.row},
+           {weights, l.depth * lanes, lanes, l.run * lanes},
+           {at.output + l.output_at(n, 0, y), lanes, l.output.plane_size()}});
+      for (Index block = 0; block < l.output.blocks(); ++block) {
+        epilogue_.apply(at, n, block, {y * l.output.shape.w, (y + 1) * l.output.shape.w});
+      }
+    });
+  }
+
+ private:
+  void copy(const float* plane, float* image) const {
+    const Shape shape = layout_.input.shape;
+    std::fill_n(image, layout_.image, 0.0F);
+    image +=
+        layout_.window.rows.pad_before * layout_.row + layout_.window.columns.pad_before * shape.c;
+    for (Index y = 0; y < shape.h; ++y, image += layout_.row, plane += shape.w * simd_.lanes) {
+      for (Index c = 0; c < shape.c; ++c) {
+        for (Index x = 0; x < shape.w; ++x) image[x * shape.c + c] = plane[x * simd_.lanes + c];
+      }
+    }
+  }
+
+  const Simd& simd_;
+  Layout layout_;
+  Epilogue epilogue_;
+};
+
+class FirstLayerGradient final : public ConvPass {
+ public:
+  FirstLayerGradient(const Conv& op, const Setup& setup)
+      : simd_(setup.simd),
+        layout_(op, setup),
+        total_(workspace_.add(layout_.weights() * kFloatBytes)),
+        chunks_(layout_.output.shape.n * layout_.bands.count(),
+                PartialSums::chunks_for(setup.options, 1,
+                                        layout_.output.shape.n * layout_.bands.count())),
+        partials_(chunks_.count(), layout_.weights(), workspace_) {}
+
+  Index workspace_bytes() const override { return workspace_.bytes(); }
+
+  void run(const Operands& at) override {
+    float* total = floats_at(at.workspace, total_);
+    parallel_for(chunks_.count(), [&](Index chunk) {
+      for (Index band = chunks_[chunk].begin; band < chunks_[chunk].end; ++band) {
+        sum(at, band, partials_.of(chunk, total, at.workspace), band > chunks_[chunk].begin);
+      }
+    });
+    partials_.add_up(simd_, total, at.workspace);
+    layout_.for_each_weight(
+        [&](Index canonical, Index own) { at.weight_gradient[canonical] = total[own]; });
+  }
+
+ private:
+  void sum(const Operands& at, Index band, float* gradient, bool adds) const {
+    const Layout& l = layout_;
+    const Index lanes = simd_.lanes;
+    const Index n = band / l.bands.count();
+    const Range rows = l.bands[band % l.bands.count()];
+    for (Index r = 0; r < l.window.rows.size; ++r) {
+      simd_.multiply({l.run,
+                      l.output.blocks(),
+                      rows.size(),
+                      l.output.shape.w,
+                      {floats_at(at.saved, l.copy_offset) + l.window_at(n, rows.begin) + r * l.row,
+                       1, l.window.columns.stride * l.input.shape.c, l.window.rows.stride * l.row},
+                      {at.output_gradient + l.output_at(n, 0, rows.begin), l.output.plane_size(),
+                       lanes, l.output.shape.w * lanes},
+                      {gradient + r * l.run * lanes, lanes, l.depth * lanes},
+                      adds});
+    }
+  }
+
+  const Simd& simd_;
+  Layout layout_;
+  Regions workspace_;
+  Index total_;
+  EvenCut chunks_;  // Of all samples' bands.
+  PartialSums partials_;
+};
+
+}  // namespace
+
+Index first_layer_saved_bytes(const Conv& op, const Setup& setup) {
+  return is_first_layer(op, setup) ? setup.spec.output.n * Layout(op, setup).image * kFloatBytes
+                                   : 0;
+}
+
+OwnedPass make_first_layer_pass(const Conv& op, Direction direction, const Setup& setup) {
+  if (!is_first_layer(op, setup) || direction == Direction::backward_data) return nullptr;
+  if (direction == Direction::forward) return std::make_unique<FirstLayer>(op, setup);
+  return std::make_unique<FirstLayerGradient>(op, setup);
+}
+
+}  // namespace trainerd::cpu

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "kernels/cpu/epilogue.h"
+
+namespace trainerd::cpu {
+
+// For each point a matrix, as [point][block][row][lanes]. A row is a tile, or a filter's channel.
+struct Points {
+  Index points;
+  Index blocks;
+  Index rows;
+  Index lanes;
+  float* data = nullptr;
+
+  // Strides that are odd in vectors spread over all of a cache's sets.
+  Index block_stride() const { return (rows | 1) * lanes; }
+  Index point_stride() const { return (blocks * (rows | 1) | 1) * lanes; }
+  Index bytes() const { return points * point_stride() * kFloatBytes; }
+
+  float* at(Index point, Index block, Index row = 0) const {
+    return data + point * point_stride() + block * block_stride() + row * lanes;
+  }
+  Points placed(std::byte* memory) const {
+    return {points, blocks, rows, lanes, floats_at(memory)};
+  }
+};
+
+// How tiles lie along one axis of a tensor. They may overlap, and overhang its edges.
+struct TileAxis {
+  Transform transform;
+  Index tiles;
+  Index step;
+  Index origin;
+};
+
+// A tensor as tiles, counted along the rows of one sample after another.
+class Tiles {
+ public:
+  Tiles(const Simd& simd, const Blocked& tensor, TileAxis down, TileAxis across)
+      : simd_(simd), tensor_(tensor), down_(down), across_(across) {}
+
+  Index count() const { return tensor_.shape.n * down_.tiles * across_.tiles; }
+  Index blocks() const { return tensor_.blocks(); }
+
+  // The first of `tiles` and of `blocks` is at the first row and block of the points.
+  void to_points(const float* tensor, Range tiles, Range blocks, const Points& points) const;
+  // With an epilogue, `tensor` is the output of `at`.
+  void from_points(const Points& points, Range tiles, Range blocks, float* tensor,
+                   const Epilogue* epilogue, const Operands& at) const;
+
+ private:
+  struct Strip;
+  Strip strip_at(Index tile, Index end, Index span) const;
+
+  const Simd& simd_;
+  Blocked tensor_;
+  TileAxis down_;
+  TileAxis across_;
+};
+
+}  // namespace trainerd::cpu

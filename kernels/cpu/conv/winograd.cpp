@@ -1,0 +1,331 @@
+#include "base/parallel.h"
+#include "kernels/cpu/conv/filters.h"
+#include "kernels/cpu/conv/method.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/scratch.h"
+
+namespace trainerd::cpu {
+namespace {
+
+// These size a thread's pieces for an L2 cache of half a MiB to two.
+constexpr Index kGroupTiles = 48;
+constexpr Index kMostWaveTiles = 200;
+constexpr Index kShareChannels = 128;
+// A chunk costs a pass over the weights' points, which fewer tiles would not repay.
+constexpr Index kFewestChunkTiles = 128;
+
+// A scheme, laid along one axis of a layer.
+struct Axis {
+  Index scheme;
+  Slide slide;
+  Index inputs;
+  Index outputs;
+
+  Index tile_outputs() const { return kSchemes[scheme].outputs; }
+  Index tile_inputs() const { return tile_outputs() * slide.stride; }
+  Index points() const { return algorithm_of(kSchemes[scheme], Sense::forward).input.rows; }
+  Index tiles() const { return ceil_div(outputs, tile_outputs()); }
+
+  TileAxis lay(const Simd& simd, Stage stage) const {
+    const Transform transform(simd.sweeps, scheme, stage);
+    if (stage == Stage::input) return {transform, tiles(), tile_inputs(), -slide.pad_before};
+    if (stage == Stage::output || stage == Stage::output_gradient)
+      return {transform, tiles(), tile_outputs(), 0};
+    // Backward, tiles start at the last window that starts in the padding or right after it.
+    const Index first = slide.pad_before / slide.stride;
+    const Index count = ceil_div(inputs - slide.start(first), tile_inputs());
+    if (stage == Stage::backward_output)
+      return {transform, count, tile_inputs(), slide.start(first)};
+    return {transform, count, tile_outputs(), first + 1 - reach_of(kSchemes[scheme])};
+  }
+};
+
+struct Layer {
+  Setup setup;
+  Axis down;
+  Axis across;
+
+  Index points() const { return down.points() * across.points(); }
+  Tiles tiles(const Blocked& tensor, Stage stage) const {
+    return {setup.simd, tensor, down.lay(setup.simd, stage), across.lay(setup.simd, stage)};
+  }
+  Filters filters(Stage stage) const {
+    return {setup.simd,
+            setup.spec.output.c,
+            setup.spec.inputs[0].c,
+            {setup.simd.sweeps, down.scheme, stage},
+            {setup.simd.sweeps, across.scheme, stage}};
+  }
+};
+
+// The forward pass and the data gradient. Of the tiles and the filters, the smaller set is
+// transformed whole. The other passes through a thread's cache piece by piece, as do the products.
+class Correlation final : public ConvPass {
+ public:
+  Correlation(const Layer& layer, Sense sense, bool relu)
+      : simd_(layer.setup.simd),
+        sense_(sense),
+        epilogue_(layer.setup, relu),
+        from_(is_forward() ? layer.tiles(layer.setup.input(), Stage::input)
+                           : layer.tiles(layer.setup.output(), Stage::backward_input)),
+        to_(is_forward() ? layer.tiles(layer.setup.output(), Stage::output)
+                         : layer.tiles(layer.setup.input(), Stage::backward_output)),
+        filters_(layer.filters(is_forward() ? Stage::filter : Stage::backward_filter)),
+        streams_tiles_(from_.count() > to_.blocks() * simd_.lanes) {
+    const Index lanes = simd_.lanes;
+    const int threads = layer.setup.options.threads;
+    const Index group = from_.blocks() * lanes <= 64 ? kGroupTiles / 2 : kGroupTiles;
+    const Index groups = ceil_div(from_.count(), group);
+    const Index panels = ceil_div(to_.blocks(), simd_.panel_vectors);
+    groups_ = {from_.count(), streams_tiles_ ? round_up(groups, threads) : groups};
+    panels_ = {to_.blocks(), streams_tiles_
+                                 ? panels
+                                 : std::min(round_up(panels, threads), ceil_div(to_.blocks(), 2))};
+    parts_ = {groups_.count(), ceil_div(threads, panels_.count())};
+
+    tile_points_ = {layer.points(), from_.blocks(),
+                    streams_tiles_ ? groups_.longest() : from_.count(), lanes};
+    filter_points_ = {layer.points(), panels_.longest(), from_.blocks() * lanes, lanes};
+    products_ = {layer.points(), panels_.longest(), groups_.longest(), lanes};
+    workspace_.add(streams_tiles_ ? panels_.count() * filter_points_.bytes()
+                                  : tile_points_.bytes());
+    Regions each;
+    each.add(streams_tiles_ ? tile_points_.bytes() : filter_points_.bytes());
+    products_offset_ = each.add(products_.bytes());
+    scratch_ = {threads, streams_tiles_ ? groups_.count() : panels_.count() * parts_.count(), each,
+                workspace_};
+  }
+
+  Index workspace_bytes() const override { return workspace_.bytes(); }
+
+  void run(const Operands& at) override { streams_tiles_ ? stream_tiles(at) : stream_filters(at); }
+
+ private:
+  bool is_forward() const { return sense_ == Sense::forward; }
+  const float* source(const Operands& at) const {
+    return is_forward() ? at.inputs[0] : at.output_gradient;
+  }
+
+  void stream_tiles(const Operands& at) const {
+    const auto filters_of = [&](Index panel) {
+      return filter_points_.placed(at.workspace + panel * filter_points_.bytes());
+    };
+    parallel_for(panels_.count(), [&](Index panel) {
+      filters_.to_points(at.weight, sense_, panels_[panel], filters_of(panel));
+    });
+    scratch_.for_each_item(at.workspace, [&](Index group, std::byte* own) {
+      const Points tiles = tile_points_.placed(own);
+      from_.to_points(source(at), groups_[group], {0, from_.blocks()}, tiles);
+      for (Index panel = 0; panel < panels_.count(); ++panel) {
+        finish(at, tiles, groups_[group], filters_of(panel), panels_[panel], own);
+      }
+    });
+  }
+
+  void stream_filters(const Operands& at) const {
+    const auto tiles_from = [&](Index block, Index tile) {
+      Points tiles = tile_points_.placed(at.workspace);
+      tiles.data = tiles.at(0, block, tile);
+      return tiles;
+    };
+    parallel_for(from_.blocks(), [&](Index block) {
+      from_.to_points(source(at), {0, from_.count()}, {block, block + 1}, tiles_from(block, 0));
+    });
+    scratch_.for_each_item(at.workspace, [&](Index item, std::byte* own) {
+      const Range blocks = panels_[item / parts_.count()];
+      const Range part = parts_[item % parts_.count()];
+      const Points filters = filter_points_.placed(own);
+      filters_.to_points(at.weight, sense_, blocks, filters);
+      for (Index group = part.begin; group < part.end; ++group) {
+        finish(at, tiles_from(0, groups_[group].begin), groups_[group], filters, blocks, own);
+      }
+    });
+  }
+
+  void finish(const Operands& at, const Points& tiles, Range group, const Points& filters,
+              Range blocks, std::byte* own) const {
+    const Index lanes = simd_.lanes;
+    const Points products = products_.placed(own + products_offset_);
+    for (Index point = 0; point < products.points; ++point) {
+      simd_.multiply({group.size(),
+                      blocks.size(),
+                      from_.blocks(),
+                      lanes,
+                      {tiles.at(point, 0), lanes, 1, tiles.block_stride()},
+                      {filters.at(point, 0), filters.block_stride(), lanes, lanes * lanes},
+                      {products.at(point, 0), lanes, products.block_stride()},
+                      false,
+                      tiles.point_stride(),
+                      filters.point_stride()});
+    }
+    to_.from_points(products, group, blocks, is_forward() ? at.output : at.input_gradients[0],
+                    is_forward() ? &epilogue_ : nullptr, at);
+  }
+
+  const Simd& simd_;
+  Sense sense_;
+  Epilogue epilogue_;
+  Tiles from_;
+  Tiles to_;
+  Filters filters_;
+  bool streams_tiles_;
+
+  EvenCut groups_;  // Of the tiles.
+  EvenCut panels_;  // Of the result's blocks.
+  EvenCut parts_;   // Of the groups, where there are more threads than panels.
+  Points tile_points_{};
+  Points filter_points_{};
+  Points products_{};
+  Regions workspace_;
+  Index products_offset_ = 0;
+  Scratch scratch_;
+};
+
+// For each point, the product of the input's tiles and the output gradient's, summed over the
+// tiles. A thread takes some channels and a chunk of the tiles, which it transforms in waves.
+class WeightGradient final : public ConvPass {
+ public:
+  WeightGradient(const Conv& op, const Layer& layer)
+      : simd_(layer.setup.simd),
+        inputs_(layer.tiles(layer.setup.input(), Stage::input)),
+        outputs_(layer.tiles(layer.setup.output(), Stage::output_gradient)),
+        filters_(layer.filters(Stage::filter_gradient)),
+        shares_(inputs_.blocks(), ceil_div(inputs_.blocks() * simd_.lanes, kShareChannels)),
+        panels_(outputs_.blocks(), ceil_div(outputs_.blocks(), simd_.panel_vectors)),
+        chunks_(inputs_.count(), PartialSums::chunks_for(layer.setup.options, shares_.count(),
+                                                         inputs_.count() / kFewestChunkTiles)),
+        partials_(chunks_.count(), parameter_sizes(op, layer.setup.spec.inputs[0]).weight,
+                  workspace_) {
+    const Index lanes = simd_.lanes;
+    // With few channels the sums stay in the L2 cache between short waves.
+    waves_ = ceil_div(chunks_.longest(),
+                      inputs_.blocks() * lanes <= kShareChannels ? kGroupTiles : kMostWaveTiles);
+    const Index tiles = ceil_div(chunks_.longest(), waves_);
+    input_points_ = {layer.points(), shares_.longest(), tiles, lanes};
+    output_points_ = {layer.points(), panels_.longest(), tiles, lanes};
+    sums_ = {layer.points(), panels_.longest(), lanes, lanes};
+    Regions each;
+    each.add(input_points_.bytes());
+    outputs_offset_ = each.add(output_points_.bytes());
+    sums_offset_ = each.add((waves_ > 1 ? shares_.longest() * panels_.count() : 1) * sums_.bytes());
+    scratch_ = {layer.setup.options.threads, chunks_.count() * shares_.count(), each, workspace_};
+  }
+
+  Index workspace_bytes() const override { return workspace_.bytes(); }
+
+  void run(const Operands& at) override {
+    scratch_.for_each_item(at.workspace, [&](Index item, std::byte* own) {
+      const Index chunk = item / shares_.count();
+      sum(at, chunks_[chunk], shares_[item % shares_.count()], own,
+          partials_.of(chunk, at.weight_gradient, at.workspace));
+    });
+    partials_.add_up(simd_, at.weight_gradient, at.workspace);
+  }
+
+ private:
+  void sum(const Operands& at, Range chunk, Range share, std::byte* own, float* gradient) const {
+    const Index lanes = simd_.lanes;
+    const Points inputs = input_points_.placed(own);
+    const Points outputs = output_points_.placed(own + outputs_offset_);
+    const EvenCut waves(chunk.size(), waves_);
+    for (Index wave = 0; wave < waves.count(); ++wave) {
+      const Range tiles{chunk.begin + waves[wave].begin, chunk.begin + waves[wave].end};
+      inputs_.to_points(at.inputs[0], tiles, share, inputs);
+      for (Index panel = 0; panel < panels_.count(); ++panel) {
+        outputs_.to_points(at.output_gradient, tiles, panels_[panel], outputs);
+        for (Index block = 0; block < share.size(); ++block) {
+          const Index place = waves_ > 1 ? panel * share.size() + block : 0;
+          const Points sums = sums_.placed(own + sums_offset_ + place * sums_.bytes());
+          for (Index point = 0; point < sums.points; ++point) {
+            simd_.multiply({lanes,
+                            panels_[panel].size(),
+                            1,
+                            tiles.size(),
+                            {inputs.at(point, block), 1, lanes},
+                            {outputs.at(point, 0), outputs.block_stride(), lanes},
+                            {sums.at(point, 0), lanes, sums.block_stride()},
+                            wave > 0,
+                            inputs.point_stride(),
+                            outputs.point_stride()});
+          }
+          if (wave + 1 == waves.count())
+            filters_.from_points(sums, share.begin + block, panels_[panel], gradient);
+        }
+      }
+    }
+  }
+
+  const Simd& simd_;
+  Tiles inputs_;
+  Tiles outputs_;
+  Filters filters_;
+  EvenCut shares_;  // Of the input's blocks.
+  EvenCut panels_;  // Of the output's blocks.
+  EvenCut chunks_;  // Of the tiles.
+  Regions workspace_;
+  PartialSums partials_;
+  Index waves_ = 1;
+  Points input_points_{};
+  Points output_points_{};
+  Points sums_{};
+  Index outputs_offset_ = 0;
+  Index sums_offset_ = 0;
+  Scratch scratch_;
+};
+
+// In multiply-adds of vectors, with what a transform or a copy of one takes in those.
+double cost_of(const Setup& setup, Index points, Index tiles) {
+  constexpr double kTransformCost = 6;
+  const auto in = static_cast<double>(setup.input().blocks());
+  const auto out = static_cast<double>(setup.output().blocks());
+  const double weights = in * out * static_cast<double>(setup.simd.lanes);
+  return static_cast<double>(points) *
+         (static_cast<double>(tiles) * (weights + kTransformCost * (in + out)) +
+          kTransformCost * weights);
+}
+
+std::vector<Axis> axes_for(Slide slide, Index inputs, Index outputs) {
+  std::vector<Axis> axes;
+  for (Index i = 0; i < std::ssize(kSchemes); ++i) {
+    if (kSchemes[i].taps == slide.size && kSchemes[i].stride == slide.stride)
+      axes.push_back({i, slide, inputs, outputs});
+  }
+  return axes;
+}
+
+// How many times as fast as in fp32 the direct form multiplies. In bf16 the transforms would round
+// too much, so tiles stay in fp32.
+double direct_speed(Precision precision) {
+  return precision == Precision::fp32 ? 0.99 : has_amx() ? 8 : 1.5;
+}
+
+// The cheapest tiles, unless the direct form is cheaper still.
+std::optional<Layer> choose_tiles(const Conv& op, const Setup& setup) {
+  const Shape input = setup.spec.inputs[0];
+  const Shape output = setup.spec.output;
+  double least = cost_of(setup, op.window.cells(), output.n * output.pixels()) /
+                 direct_speed(setup.options.precision);
+  std::optional<Layer> best;
+  for (const Axis& down : axes_for(op.window.rows, input.h, output.h)) {
+    for (const Axis& across : axes_for(op.window.columns, input.w, output.w)) {
+      const double cost =
+          cost_of(setup, down.points() * across.points(), output.n * down.tiles() * across.tiles());
+      if (cost >= least) continue;
+      least = cost;
+      best.emplace(Layer{setup, down, across});
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+OwnedPass make_winograd_pass(const Conv& op, Direction direction, const Setup& setup) {
+  const std::optional<Layer> layer = op.groups == 1 ? choose_tiles(op, setup) : std::nullopt;
+  if (!layer) return nullptr;
+  if (direction == Direction::backward_weights) return std::make_unique<WeightGradient>(op, *layer);
+  return std::make_unique<Correlation>(
+      *layer, direction == Direction::forward ? Sense::forward : Sense::backward, op.relu);
+}
+
+}  // namespace trainerd::cpu

@@ -1,0 +1,59 @@
+// Part of simd.cpp: Winograd's transforms, each unrolled from its matrix.
+
+// A row's terms that are not zero. One with a factor of 1 comes first, and needs no multiplication.
+struct Terms {
+  int count = 0;
+  std::array<int, kMostTerms> columns{};
+  std::array<float, kMostTerms> factors{};
+};
+
+constexpr std::array<Terms, kMostTerms> terms_of(const SmallMatrix& matrix) {
+  std::array<Terms, kMostTerms> rows{};
+  for (int i = 0; i < matrix.rows; ++i) {
+    for (const bool is_one : {true, false}) {
+      for (int j = 0; j < matrix.columns; ++j) {
+        const double factor = matrix.at[i][j];
+        if (factor == 0 || (factor == 1) != is_one) continue;
+        rows[i].columns[rows[i].count] = j;
+        rows[i].factors[rows[i].count++] = static_cast<float>(factor);
+      }
+    }
+  }
+  return rows;
+}
+
+template <std::size_t Number>
+void sweep(const Sweep& given) {
+  static constexpr SmallMatrix kMatrix =
+      matrix_of(kSchemes[Number / kStages], Stage(Number % kStages));
+  static constexpr std::array<Terms, kMostTerms> kRows = terms_of(kMatrix);
+  const Sweep s = given;  // So that stores cannot alias it.
+  for (Index line = 0; line < s.lines; ++line) {
+    Index from = line * s.from_line;
+    Index to = line * s.to_line;
+    for (Index left = s.count; left > 0; --left, from += s.from_step, to += s.to_step) {
+      Vector values[kMatrix.columns];  // NOLINT(modernize-avoid-c-arrays): these are registers.
+      UNROLLED for (int j = 0; j < kMatrix.columns; ++j) values[j] = load(s.from[j] + from, 0);
+      UNROLLED for (int i = 0; i < kMatrix.rows; ++i) {
+        Vector sum = zeros();
+        UNROLLED for (int t = 0; t < kMatrix.columns; ++t) {
+          if (t >= kRows[i].count) continue;
+          const Vector value = values[kRows[i].columns[t]];
+          const float factor = kRows[i].factors[t];
+          if (factor == 1) {
+            sum = t == 0 ? value : hn::Add(sum, value);
+          } else {
+            sum = t == 0 ? hn::Mul(hn::Set(Floats(), factor), value)
+                         : hn::MulAdd(hn::Set(Floats(), factor), value, sum);
+          }
+        }
+        store(sum, s.to[i] + to, 0);
+      }
+    }
+  }
+}
+
+template <std::size_t... Numbers>
+constexpr Sweeps sweep_table(std::index_sequence<Numbers...> /*numbers*/) {
+  return {sweep<Numbers>...};
+}
