@@ -59,12 +59,9 @@ trainerd = executable(
   link_args: '-Wl,--disable-new-dtags',
 )
 
-executable(
-  'exchange_speed',
-  'scripts/benchmark/exchange_speed.cpp',
-  dependencies: daemon,
-  build_by_default: false,
-)
+foreach name, parts : {'exchange_speed': daemon, 'peak_speed': kernels}
+  executable(name, f'scripts/benchmark/@name@.cpp', dependencies: parts, build_by_default: false)
+endforeach
 
 nccl_source = files('comm/nccl_reducer.cpp')
 plugin_source = files('daemon/gpu/plugin.cpp')

@@ -35,6 +35,7 @@ executable(
   'data/idx_test.cpp',
   'data/loader_test.cpp',
   'data/order_test.cpp',
+  'kernels/conv_test.cpp',
   'kernels/flat_test.cpp',
   'kernels/op_suite_test.cpp',
   'models/plan_test.cpp',

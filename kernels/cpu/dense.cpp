@@ -112,7 +112,7 @@ class DenseKernel final : public Kernel {
 
   // A few rows of the weights at a time, each of which is one stream for the prefetcher.
   void stream_input_gradient(const Operands& at, float* plain) const {
-    constexpr Index kStreams = 16;
+    constexpr Index kStreams = 8;
     const Index lanes = input_.lanes;
     const Index parts = round_up(ceil_div(features_ * samples_, 1 << 15), setup_.options.threads);
     const EvenCut columns(features_ / lanes, parts);

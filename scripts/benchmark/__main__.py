@@ -6,17 +6,34 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark.cases import CASES
-from benchmark.compare import HEADER, compare, usable_cores
+from benchmark import overheads
+from benchmark.cases import BF16_MODELS, CASES
+from benchmark.compare import HEADER, compare
+from benchmark.cost_model import report_predictions
 from benchmark.loading import report_loading
+from benchmark.machine import has_bf16, peak_flops, processor, usable_cores
 from benchmark.measure import RunFailed
 from benchmark.overlap import can_shape_a_link, report_overlap
 from benchmark.recovery import report_recovery
 from benchmark.servers import report_servers
+from benchmark.wire import report_wire
+
+
+def report_models(models: list[str], precision: str, cores: int, rounds: int) -> bool:
+    if not models:
+        return True
+    peak = peak_flops(cores)
+    comparisons = [compare(CASES[model], precision, cores, rounds) for model in models]
+    peak = max(peak, peak_flops(cores))
+    print(f"\n{cores} cores of {processor()}, with a peak of {peak / 1e9:.0f} GFLOP/s in fp32.")
+    print(f"In {precision}, beside PyTorch {version('torch')}:\n\n{HEADER}")
+    print("\n".join(comparison.row(peak) for comparison in comparisons), end="\n\n", flush=True)
+    return all(comparison.meets_targets() for comparison in comparisons)
 
 
 def main() -> int:
-    everything = [*CASES, "overlap", "servers", "recovery", "loader", "latency", "scale"]
+    everything = [*CASES, "bf16", "start", "ranks", "deterministic", "checkpoints", "wire"]
+    everything += ["overlap", "predictions", "servers", "recovery", "loader", "latency", "scale"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -34,15 +51,28 @@ def main() -> int:
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     cores = usable_cores()
-    comparisons = [compare(CASES[part], cores, args.rounds) for part in parts if part in CASES]
-    all_met = all(comparison.meets_target() for comparison in comparisons)
-    if comparisons:
-        print(f"\n{cores} cores, fp32, PyTorch {version('torch')}\n\n{HEADER}")
-        print("\n".join(comparison.row() for comparison in comparisons), end="\n\n", flush=True)
-    if "overlap" in parts and not can_shape_a_link():
-        print("Skipped the overlap: it needs network namespaces, `ip` and `tc`.")
-    elif "overlap" in parts:
-        all_met &= report_overlap(cores, args.rounds)
+    all_met = report_models([part for part in parts if part in CASES], "fp32", cores, args.rounds)
+    if "bf16" in parts and has_bf16():
+        report_models(BF16_MODELS, "bf16", cores, args.rounds)
+    elif "bf16" in parts:
+        print("Skipped bf16: this processor does not have it.")
+    if "start" in parts:
+        all_met &= overheads.report_start(cores, args.rounds)
+    if "ranks" in parts and cores < 2:
+        print("Skipped the ranks: they need two cores.")
+    elif "ranks" in parts:
+        all_met &= overheads.report_ranks(args.rounds)
+    if "deterministic" in parts:
+        all_met &= overheads.report_determinism(cores, args.rounds)
+    if "checkpoints" in parts:
+        all_met &= overheads.report_checkpoints(cores, args.rounds)
+    for part, report in {"wire": report_wire, "overlap": report_overlap}.items():
+        if part in parts and not can_shape_a_link():
+            print(f"Skipped the {part}: it needs network namespaces, `ip` and `tc`.")
+        elif part in parts:
+            all_met &= report(cores, args.rounds)
+    if "predictions" in parts:
+        report_predictions()
     if "servers" in parts:
         all_met &= report_servers(args.rounds)
     if "recovery" in parts:

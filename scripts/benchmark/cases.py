@@ -16,21 +16,32 @@ class Case:
     side: int
     classes: int
     steps: int
-    least_speed: float  # The target, as a ratio to PyTorch's fastest mode.
+    least_speed: float  # The targets, as ratios to PyTorch's.
+    most_memory: float = 0.6
 
 
 CASES = {
     case.model: case
     for case in [
-        Case("lenet", 128, channels=3, side=28, classes=1001, steps=60, least_speed=1.0),
-        Case("small_vgg", 128, channels=1, side=28, classes=10, steps=5, least_speed=0.9),
-        Case("resnet50_v1.5", 8, channels=3, side=224, classes=1001, steps=5, least_speed=1.0),
-        Case("vgg16", 4, channels=3, side=224, classes=1001, steps=5, least_speed=0.9),
-        Case("inception3", 8, channels=3, side=299, classes=1001, steps=5, least_speed=1.0),
+        Case("lenet", 128, channels=3, side=28, classes=1001, steps=60, least_speed=1.5),
+        Case("small_vgg", 128, channels=1, side=28, classes=10, steps=5, least_speed=2.0),
+        Case("resnet50_v1.5", 8, channels=3, side=224, classes=1001, steps=5, least_speed=1.4),
+        Case(
+            "vgg16",
+            4,
+            channels=3,
+            side=224,
+            classes=1001,
+            steps=5,
+            least_speed=2.0,
+            most_memory=0.8,
+        ),
+        Case("inception3", 8, channels=3, side=299, classes=1001, steps=5, least_speed=1.25),
     ]
 }
 
 PEER_MODES = ["nchw", "channels-last", "compile", "ddp-nchw", "ddp-channels-last"]
+BF16_MODELS = ["resnet50_v1.5", "vgg16"]
 
 GPU_WARMUP_STEPS = 10
 GPU_STEPS_PER_LINE = 10

@@ -22,20 +22,36 @@ class RunFailed(Exception):
 
 @dataclass(frozen=True)
 class Measurement:
-    step_seconds: float  # The median.
+    lines: list[str]  # The one that ends the warm-up, and each step's.
+    arrivals: list[float]  # In seconds from the start.
     peak_mib: float  # Resident, summed over the processes.
+
+    @property
+    def steps(self) -> list[float]:
+        return [later - earlier for earlier, later in pairwise(self.arrivals)]
+
+    @property
+    def step_seconds(self) -> float:
+        return statistics.median(self.steps)
+
+    @property
+    def first_step_seconds(self) -> float:
+        return next(
+            at for line, at in zip(self.lines, self.arrivals, strict=True) if line[0].isdigit()
+        )
 
 
 def measure(commands: Sequence[Sequence[str]]) -> Measurement:
     """Runs the commands side by side, and takes the step lines of the first."""
     with tempfile.TemporaryFile("w+") as log:
+        began = time.perf_counter()
         processes = [
             subprocess.Popen(command, stdout=log if i else subprocess.PIPE, stderr=log, text=True)
             for i, command in enumerate(commands)
         ]
         assert processes[0].stdout is not None
         arrivals = [
-            time.perf_counter()
+            (line, time.perf_counter() - began)
             for line in processes[0].stdout
             if line.startswith("Done warm up") or line[:1].isdigit()
         ]
@@ -51,8 +67,11 @@ def measure(commands: Sequence[Sequence[str]]) -> Measurement:
         if has_failed:
             log.seek(0)
             raise RunFailed(f"{' '.join(commands[0])} failed:\n{log.read()[-2000:]}")
-    steps = [later - earlier for earlier, later in pairwise(arrivals)]
-    return Measurement(statistics.median(steps), peak_kib / 1024)
+    return Measurement([line for line, _ in arrivals], [at for _, at in arrivals], peak_kib / 1024)
+
+
+def with_range(figures: Sequence[float], form: str) -> str:
+    return f"{statistics.median(figures):{form}} ({min(figures):{form}} to {max(figures):{form}})"
 
 
 def verdict(text: str, is_met: bool) -> bool:

@@ -3,12 +3,19 @@
 import statistics
 import subprocess
 
-from benchmark.measure import EVERY_STEP, ROOT, TRAINERD, measure
+from benchmark.cost_model import Cluster, Job, step_seconds
+from benchmark.measure import EVERY_STEP, ROOT, TRAINERD, measure, with_range
 
 TWO_HOSTS = str(ROOT / "scripts" / "lib" / "two-hosts")
-RATE = "1gbit"
+RATE, BITS_PER_SECOND = "1gbit", 1e9
 LEAST_HIDDEN = 0.5
-JOB = ["--model=resnet50_v1.5", "--batch_size=4", "--num_batches=5", "--num_warmup_batches=2"]
+MODEL, BATCH_SIZE = "resnet50_v1.5", 4
+JOB = [
+    f"--model={MODEL}",
+    f"--batch_size={BATCH_SIZE}",
+    "--num_batches=5",
+    "--num_warmup_batches=2",
+]
 
 
 def can_shape_a_link() -> bool:
@@ -29,11 +36,14 @@ def report_overlap(cores: int, rounds: int) -> bool:
             command = [TWO_HOSTS, rate, *job, f"--overlap_exchange={overlap}"]
             runs[name].append(measure([command]).step_seconds)
 
-    print("| Link | Seconds a step |\n|---|---|")
-    for name, seconds in runs.items():
-        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"| {name} | {statistics.median(seconds):.2f} ({spread}) |")
     unshaped, serial, overlapped = (statistics.median(seconds) for seconds in runs.values())
+    print("| Link | Seconds a step | The cost model's |\n|---|---|---|")
+    for name, (rate, overlap) in setups.items():
+        modelled = Job(MODEL, BATCH_SIZE, unshaped, overlaps=overlap == "true")
+        predicted = (
+            f"{step_seconds(modelled, Cluster(2, 1, BITS_PER_SECOND)):.2f}" if rate == RATE else ""
+        )
+        print(f"| {name} | {with_range(runs[name], '.2f')} | {predicted} |")
     hidden = (serial - overlapped) / (serial - unshaped)
     verdict = "met" if hidden >= LEAST_HIDDEN else "MISSED"
     print(f"\nOverlap hides {hidden:.0%} of the link's cost. Target {LEAST_HIDDEN:.0%}: {verdict}")

@@ -17,11 +17,14 @@ def main() -> None:
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--rank", type=int, default=0)
     parser.add_argument("--store", help="the file through which the two DDP ranks meet")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--num_warmup_batches", type=int, default=WARMUP_STEPS)
+    parser.add_argument("--num_batches", type=int)
     args = parser.parse_args()
     case = CASES[args.model]
 
     torch.set_num_threads(args.threads)
-    torch.manual_seed(args.rank)
+    torch.manual_seed(0)
     layout = torch.contiguous_format if args.mode.endswith("nchw") else torch.channels_last
     net = networks.build(case.model, case.channels, case.side, case.classes)
     net.to(memory_format=layout)  # type: ignore[call-overload]
@@ -33,20 +36,25 @@ def main() -> None:
         torch.distributed.init_process_group(
             "gloo", f"file://{args.store}", rank=args.rank, world_size=2
         )
-        forward = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
+        # The ranks drew the same weights, and a slow link would take long to say so.
+        forward = nn.parallel.DistributedDataParallel(
+            net, gradient_as_bucket_view=True, init_sync=False
+        )
         batch_size //= 2
 
     learned = [parameter for parameter in net.parameters() if parameter.requires_grad]
     optimizer = torch.optim.SGD(
         learned, LEARNING_RATE, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True
     )
+    torch.manual_seed(args.rank)
     images = torch.rand(batch_size, case.channels, case.side, case.side) * 2 - 1
     images = images.contiguous(memory_format=layout)
-    for step in range(1 - WARMUP_STEPS, case.steps + 1):
+    for step in range(1 - args.num_warmup_batches, (args.num_batches or case.steps) + 1):
         # Labels that stayed would be learned by heart, and tiny gradients are slow to multiply.
         labels = torch.randint(case.classes, (batch_size,))
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(forward(images), labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=args.precision == "bf16"):
+            loss = nn.functional.cross_entropy(forward(images), labels)
         torch.autograd.backward(loss)
         optimizer.step()
         if step == 0:

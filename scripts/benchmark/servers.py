@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmark.measure import ROOT, TRAINERD, RunFailed, verdict
+from benchmark.machine import built
+from benchmark.measure import TRAINERD, RunFailed, verdict
 from benchmark.overlap import TWO_HOSTS, can_shape_a_link
 
 SERVERS, MOST_SPREAD = 4, 0.05
@@ -51,7 +52,7 @@ def report_balance(variables: dict[str, str]) -> bool:
 
 
 def report_speed(rounds: int) -> bool:
-    subprocess.run(["ninja", "-C", ROOT / "build", "--quiet", "exchange_speed"], check=True)
+    program = built("exchange_speed")
     through_servers = "--variable_update=parameter_server"
     exchanges = {
         "MPI's all-reduce": [],
@@ -61,7 +62,7 @@ def report_speed(rounds: int) -> bool:
     shares: dict[str, list[float]] = {name: [] for name in exchanges}
     for _ in range(rounds):
         for name, flags in exchanges.items():
-            command = [TWO_HOSTS, "1gbit", str(ROOT / "build/exchange_speed"), *flags]
+            command = [TWO_HOSTS, "1gbit", program, *flags]
             result = subprocess.run(command, capture_output=True, text=True)
             if result.returncode != 0:
                 raise RunFailed(f"{' '.join(command)} failed:\n{result.stderr[-2000:]}")

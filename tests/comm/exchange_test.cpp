@@ -5,6 +5,7 @@
 
 #include "comm/agree.h"
 #include "daemon/launch/launcher.h"
+#include "tests/comm/bf16_sum.h"
 #include "tests/support/catch.h"
 
 namespace trainerd {
@@ -45,6 +46,8 @@ TEST_CASE("collectives") {
     CHECK(texts[other] == std::string(other, 'x'));
   }
 }
+
+TEST_CASE("bf16") { CHECK(sums_bf16_in_fp32(*join_job())); }
 
 TEST_CASE("shared errors") {
   const auto exchange = join_job();

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "comm/agree.h"
+#include "tests/comm/bf16_sum.h"
 #include "tests/comm/threads_job.h"
 #include "tests/support/catch.h"
 
@@ -69,6 +70,13 @@ TEST_CASE("collectives go through servers of their own or on the workers") {
     const std::vector<std::string> results = run_job(shape, try_collectives);
     for (int rank = 0; rank < shape.workers; ++rank) CHECK(results[rank] == "none");
   }
+}
+
+TEST_CASE("servers add bf16 in fp32") {
+  const auto sum = [](Exchange& exchange) {
+    return sums_bf16_in_fp32(exchange) ? "right" : "wrong";
+  };
+  CHECK(run_job({3, 0}, sum) == std::vector<std::string>(3, "right"));
 }
 
 TEST_CASE("a peer of another version is refused and the job waits on") {

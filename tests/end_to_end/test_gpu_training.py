@@ -87,6 +87,14 @@ def test_deterministic_bits_hold_for_any_ranks_exchange_and_resume(
         assert weights(tmp_path / name) == weights(same_bits["train_dir"]), name
 
 
+def test_nccl_adds_bf16_as_the_host_does(gpu, job, tmp_path):
+    job |= {"model": "lenet", "image_size": 4, "num_batches": 3, "wire_precision": "bf16"}
+    for exchange in ("nccl", "host"):
+        flags = job | {"gpu_exchange": exchange, "train_dir": tmp_path / exchange}
+        gpu.train(flags, mpirun(3), cards="90,90,90")
+    assert weights(tmp_path / "nccl") == weights(tmp_path / "host")
+
+
 def test_gpus_train_through_servers_and_through_nccl_without_mpi(gpu, same_bits, tmp_path):
     same_bits |= {"model": "mlp", "num_batches": 3}
     gpu.train(same_bits)

@@ -25,7 +25,7 @@ def cores():
     return count
 
 
-@pytest.mark.parametrize("case", ["collectives", "shared errors"])
+@pytest.mark.parametrize("case", ["collectives", "bf16", "shared errors"])
 def test_the_exchange_on_three_ranks(case):
     command = [*mpirun(3), ROOT / "build/tests/exchange", case]
     subprocess.run(command, env=os.environ | ONE_HOST, check=True, timeout=DEADLINE_SECONDS)

@@ -33,6 +33,30 @@ TEST_CASE("the optimizer gives the same bits on every instruction set") {
   }
 }
 
+// Or workers with different processors would drift apart.
+TEST_CASE("factors give the same gradient and update on every instruction set") {
+  constexpr Index kSamples = 5;
+  constexpr Index kUnits = 13;
+  constexpr Index kFeatures = 4112;  // More than one tile.
+  std::vector<float> inputs = noise(kSamples * kFeatures, 1);
+  std::vector<float> gradients = noise(kSamples * kUnits, 2);
+  const Factors factors{{kSamples, kFeatures}, kUnits, {inputs.data(), gradients.data()}};
+  const auto results_of = [&](const HostBackend& backend) {
+    constexpr Index kWeights = kUnits * kFeatures;
+    std::vector<float> all = noise(3 * kWeights, 0);
+    backend.update_by_factors({UpdateRule::momentum, 0.1F, 0.01F, 0.9F, 0, 0, kWeights, all.data(),
+                               nullptr, &all[kWeights]},
+                              factors);
+    backend.multiply_factors(factors, &all[2 * kWeights]);
+    return all;
+  };
+  const std::vector<float> expected = results_of(*make_reference_backend());
+  for (const auto& backend : cpu_backends(2, false)) {
+    INFO(backend->description());
+    CHECK(distance(results_of(*backend), expected) == 0);
+  }
+}
+
 TEST_CASE("a value that is not finite is found wherever it is") {
   for (const auto& backend : cpu_backends(2, false)) {
     CHECK(backend->all_finite(noise(kCount, 0)));

@@ -104,6 +104,20 @@ TEST_CASE("buffers that are live at once never overlap and the others share memo
   CHECK(plan.arena_bytes < unshared_bytes / 2);
 }
 
+TEST_CASE("a plan keeps little more than the outputs of its convolutions") {
+  const auto backend = make_cpu_backend({});
+  for (const char* name : {"resnet50", "resnet50_v2", "inception3"}) {
+    const Model model = fuse(zoo_model(name, 10), *backend);
+    Index conv_bytes = 0;
+    for (const Node& node : model.nodes) {
+      if (std::holds_alternative<Conv>(node.op))
+        conv_bytes += backend->tensor_bytes(model.shapes[node.output].with_samples(32));
+    }
+    INFO(name);
+    CHECK(make_plan(model, *backend, 32, Mode::training).arena_bytes < conv_bytes * 4 / 3);
+  }
+}
+
 TEST_CASE("the zoo has the parameter counts of the tools that it replaces") {
   CHECK(zoo_model("mlp", 10).parameter_count() == 397'510);
   CHECK(zoo_model("lenet", 1001).parameter_count() == 2'173'353);

@@ -321,7 +321,9 @@ std::optional<Layer> choose_tiles(const Conv& op, const Setup& setup) {
 }  // namespace
 
 OwnedPass make_winograd_pass(const Conv& op, Direction direction, const Setup& setup) {
-  const std::optional<Layer> layer = op.groups == 1 ? choose_tiles(op, setup) : std::nullopt;
+  constexpr Index kMostCells = 25;  // The transforms of a larger window round too much.
+  if (op.groups > 1 || op.window.cells() > kMostCells) return nullptr;
+  const std::optional<Layer> layer = choose_tiles(op, setup);
   if (!layer) return nullptr;
   if (direction == Direction::backward_weights) return std::make_unique<WeightGradient>(op, *layer);
   return std::make_unique<Correlation>(

@@ -101,6 +101,8 @@ void dot_rows(const float* a, Index a_rows, const float* b, Index b_rows, Index 
       Vector sums[kSide * kSide];  // NOLINT(modernize-avoid-c-arrays)
       UNROLLED for (Vector& sum : sums) sum = zeros();
       for (Index k = 0; k < length; k += lanes()) {
+        UNROLLED for (Index j = 0; j < kSide; ++j)
+            __builtin_prefetch(b + of_b(j) * length + k + 512, 0, 2);
         UNROLLED for (Index i = 0; i < kSide * kSide; ++i) {
           sums[i] = hn::MulAdd(load(a + of_a(i % kSide) * length + k, 0),
                                load(b + of_b(i / kSide) * length + k, 0), sums[i]);
