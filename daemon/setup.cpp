@@ -208,6 +208,7 @@ void Setup::start_engine() {
     engine = make_gpu_engine(job, machine, exchange);
     return;
   }
+  require_same(exchange, "--precision", job.precision == Precision::bf16 ? "bf16" : "fp32");
   together(exchange, [&] {
     Precision precision = job.precision.value_or(Precision::fp32);
     // A GPU's choice says nothing of what suits a CPU.
@@ -216,7 +217,8 @@ void Setup::start_engine() {
     if (precision != Precision::fp32 && !(is_meant && cpu_has(precision))) {
       const char* name = name_of(std::exchange(precision, Precision::fp32));
       if (given_.has("precision")) throw BadInput("this CPU has no {}. Use --precision=fp32", name);
-      log_warning(fmt::format("the run was in {}, and goes on in fp32 on this CPU", name));
+      log_warning(fmt::format(
+          "the run was in {}, and goes on in fp32 on CPUs until --precision is given again", name));
     }
     if (job.input.decodes_on_gpu) {
       if (given_.has("decode")) throw BadInput("--decode=gpu needs a GPU. Leave it out");

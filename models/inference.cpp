@@ -24,7 +24,7 @@ Inference::Inference(const Model& model, const HostBackend& backend, std::span<c
 std::span<const float> Inference::logits(const float* images, Index count, const Watcher& watcher) {
   const Node& loss = model_.nodes.back();
   std::vector<float> seen;
-  program_.observer = [&](const Node& node, const float* output) {
+  program_.observer = [&](const char* /*pass*/, const Node& node, const float* output) {
     const bool is_answer = node.output == loss.inputs[0];
     if (!is_answer && (!watcher || &node == &loss)) return;
     const Shape shape = model_.shapes[node.output].with_samples(program_.input().n);

@@ -63,7 +63,7 @@ void Program::forward(const SliceContext& slice, std::span<float> losses) {
   slice_ = slice;
   for (std::size_t i = 0; i < forward_.size(); ++i) {
     plan_.kernels[plan_.forward[i].node]->forward(forward_[i], slice_);
-    if (observer) observer(model_.nodes[plan_.forward[i].node], forward_[i].output);
+    if (observer) observer("forward", model_.nodes[plan_.forward[i].node], forward_[i].output);
   }
   backend_.copy(floats(plan_.losses), losses);
 }
@@ -76,7 +76,7 @@ void Program::backward(std::span<const float> sample_weights,
     const Task& task = plan_.backward[i];
     if (task.recomputes) {
       plan_.kernels[task.node]->recompute(backward_[i], slice_);
-      if (observer) observer(model_.nodes[task.node], nullptr);
+      if (observer) observer("recompute", model_.nodes[task.node], nullptr);
       continue;
     }
     backward_[i].factors = factor_rows ? factor_rows(model_.nodes[task.node]) : FactorRows();
@@ -84,7 +84,7 @@ void Program::backward(std::span<const float> sample_weights,
     for (const Task::Merge& merge : task.merges) {
       backend_.add_tensor(floats(merge.from), floats(merge.into));
     }
-    if (observer) observer(model_.nodes[task.node], nullptr);
+    if (observer) observer("backward", model_.nodes[task.node], nullptr);
     on_complete(task.complete_from);
   }
 }

@@ -42,8 +42,9 @@ class Program {
   // Where the forward pass takes its input from, in the back end's layout.
   float* images() const { return floats(plan_.images).data(); }
 
-  // Called after each kernel. After a forward one, `output` holds its result.
-  using Observer = std::function<void(const Node& node, const float* output)>;
+  // Called after each kernel, with the name of its pass. After a forward one, `output` holds its
+  // result.
+  using Observer = std::function<void(const char* pass, const Node& node, const float* output)>;
   Observer observer;
 
   // Copies each sample's loss to `losses`.

@@ -45,7 +45,7 @@ Client::Client(Locality locality, std::vector<SharedChannel> servers, Hooks hook
 void Client::start(const Collective& collective) {
   if (servers_.empty()) abort();
   if (fault_) return;
-  std::vector<Legs> parts = parts_of(collective, locality_);
+  std::vector<Legs> parts = parts_of(collective, locality_, collective_parts_);
   const Exchange::Ticket ticket = finished_ + std::ssize(unanswered_) + 1;
   unanswered_.push_back(std::ssize(parts));
   for (Legs& part : parts) {

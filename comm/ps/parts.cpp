@@ -91,15 +91,15 @@ Legs legs_of(const Sum& sum, Index number, const Locality& locality) {
   return {up, down};
 }
 
-std::vector<Legs> parts_of_sum(const Sum& sum, const Locality& locality) {
+std::vector<Legs> parts_of_sum(const Sum& sum, const Locality& locality, Index first_number) {
   std::vector<Legs> parts;
   std::visit(
       [&](auto values) {
         const Index length = Store::kPartBytes / Index{sizeof values[0]};
         for (Index i = 0; i * length < std::ssize(values); ++i) {
           parts.push_back(
-              legs_of({part(values, piece(i, length, std::ssize(values))), sum.travels_as_bf16}, i,
-                      locality));
+              legs_of({part(values, piece(i, length, std::ssize(values))), sum.travels_as_bf16},
+                      first_number + i, locality));
         }
       },
       sum.values);
@@ -108,11 +108,12 @@ std::vector<Legs> parts_of_sum(const Sum& sum, const Locality& locality) {
 
 }  // namespace
 
-std::vector<Legs> parts_of(const Collective& collective, const Locality& locality) {
+std::vector<Legs> parts_of(const Collective& collective, const Locality& locality,
+                           Index first_number) {
   const int rank = locality.rank;
   const int size = locality.size;
   const Index share_length = Store::kPartBytes / size;
-  const auto sum = [&](const Sum& op) { return parts_of_sum(op, locality); };
+  const auto sum = [&](const Sum& op) { return parts_of_sum(op, locality, first_number); };
   const auto gather = [&](const AllGather& op) {
     const Index share = std::ssize(op.all) / size;
     return cut(Request::GATHER, share, share_length, [&](PartRequest& one, Range range) {

@@ -36,6 +36,7 @@ struct Locality {
 // A worker sends each byte of a sum once and receives it once. With a server on each of N workers'
 // hosts, a link carries 2 (N - 1) / N of the bytes each way, as in a ring, but in two hops. The
 // workers of one host first add up on a server there, and take turns to carry a part across.
-std::vector<Legs> parts_of(const Collective& collective, const Locality& locality);
+std::vector<Legs> parts_of(const Collective& collective, const Locality& locality,
+                           Index first_number);
 
 }  // namespace trainerd

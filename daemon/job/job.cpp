@@ -110,14 +110,11 @@ void check_combinations(const Settings& s) {
   if (s.has("num_epochs") && s.real("num_epochs") == 0)
     throw BadInput("--num_epochs must be above 0");
   if (s.boolean("eval") && !s.has("data_dir")) throw BadInput("--eval needs --data_dir");
-  if (s.text("wire_precision") == "bf16" && s.boolean("deterministic")) {
+  if (s.text("wire_precision") == "bf16" &&
+      (s.boolean("deterministic") || !s.boolean("cross_replica_sync"))) {
     throw BadInput(
-        "--wire_precision=bf16 rounds each worker's share, so the result depends on the workers. "
-        "Leave out one of it and --deterministic");
-  }
-  if (s.text("wire_precision") == "bf16" && !s.boolean("cross_replica_sync")) {
-    throw BadInput(
-        "asynchronous training sends weights, which need fp32. Leave out --wire_precision");
+        "{} needs --wire_precision=fp32. For a run that began in bf16, add --allow_changes",
+        s.boolean("deterministic") ? "--deterministic" : "asynchronous training");
   }
   if (s.boolean("deterministic") && !s.boolean("cross_replica_sync")) {
     throw BadInput("asynchronous training depends on timing. Leave out --deterministic");

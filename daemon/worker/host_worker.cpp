@@ -37,8 +37,8 @@ class HostWorker final : public Worker {
     bind(std::move(plans), arena_.as<std::byte>(), state_.as<float>(), sum_.values());
     if (!job_.output.trace_file) return;
     for (auto& [size, program] : programs_) {
-      program.observer = [this](const Node& node, const float* output) {
-        trace.mark(output != nullptr ? "forward" : "backward", node.name);
+      program.observer = [this](const char* pass, const Node& node, const float* /*output*/) {
+        trace.mark(pass, node.name);
       };
     }
   }

@@ -17,7 +17,10 @@ Index total_bytes_of_each(const StepSum::Options& options) {
 Index StepSum::memory_bytes(const Model& model, const Options& options) {
   const Index each = kFloatBytes + total_bytes_of_each(options);
   Index bytes = model.summed_size * each;
-  for (const auto& [range, node] : buckets_of(model, options.factors, std::nullopt)) {
+  // Where factors only add to the memory, the slowest link is the worst case.
+  FactorTerms terms = options.factors;
+  if (!options.keeps_factors && !options.fixed_point) terms.flops_per_byte = 1e9;
+  for (const auto& [range, node] : buckets_of(model, terms, std::nullopt)) {
     if (node == nullptr) continue;
     const Index row = model.shapes[node->inputs[0]].size() + model.shapes[node->output].size();
     bytes += options.factors.batch_size * row * kFloatBytes -
@@ -38,10 +41,13 @@ StepSum::StepSum(const Model& model, const Backend& backend, const Options& opti
   take_buckets(buckets_of(model, terms, std::nullopt));
 }
 
-void StepSum::fit_to(LinkSpeed link) {
+void StepSum::fit_to(LinkSpeed link, int workers) {
   FactorTerms terms = options_.factors;
-  // In fixed point the form of a layer's sum shows in its bits, so no timing may choose it.
-  if (!options_.fixed_point) terms.flops_per_byte = options_.flops / link.bytes_per_second;
+  // In fixed point the form of a layer's sum shows in its bits, so only shapes may choose it.
+  if (!options_.fixed_point) {
+    terms.own_samples = ceil_div(terms.batch_size, workers);
+    terms.flops_per_byte = options_.flops / link.bytes_per_second;
+  }
   take_buckets(buckets_of(model_, terms, link));
 }
 

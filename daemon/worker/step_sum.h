@@ -27,8 +27,8 @@ class StepSum {
     bool travels_as_bf16 = false;
     FactorTerms factors{};
     double flops = 0;  // What a worker multiplies factors at, nominally.
-    bool keeps_factors =
-        false;  // The update takes them as they are, and their range stays untouched.
+    // The update takes them as they are, and their range of the sum stays untouched.
+    bool keeps_factors = false;
   };
 
   static Index memory_bytes(const Model& model, const Options& options);
@@ -44,7 +44,7 @@ class StepSum {
   std::vector<FactoredWeight> kept_factors() const;
 
   // Between steps, and on all workers alike.
-  void fit_to(LinkSpeed link);
+  void fit_to(LinkSpeed link, int workers);
   // Makes room for more slices than it was made for.
   void reserve(Index own_slices);
 

@@ -8,7 +8,7 @@
 namespace trainerd {
 namespace {
 
-// Each worker multiplies the factors of the whole batch, and not only of its own slice. That must
+// Each worker multiplies the factors of the whole batch, and not only of its own share. That must
 // take less time than the bytes that it saves.
 bool are_factors_cheaper(Index features, Index units, const FactorTerms& terms) {
   constexpr double kFlopsPerByteOfAFastLink = 128;
@@ -16,9 +16,11 @@ bool are_factors_cheaper(Index features, Index units, const FactorTerms& terms) 
   const double factors =
       static_cast<double>(terms.batch_size) * static_cast<double>(features + units);
   if (terms.batch_size == 0 || features % kFactorGrain != 0 || 2 * factors > weights) return false;
-  const double extra_flops = 2 * weights * static_cast<double>(terms.batch_size - terms.slice_size);
-  return extra_flops < std::max(kFlopsPerByteOfAFastLink, terms.flops_per_byte) * kFloatBytes *
-                           (weights - factors);
+  const double extra_flops =
+      2 * weights * static_cast<double>(terms.batch_size - terms.own_samples);
+  const double saved_bytes =
+      static_cast<double>(terms.weight_bytes) * weights - kFloatBytes * factors;
+  return extra_flops <= std::max(kFlopsPerByteOfAFastLink, terms.flops_per_byte) * saved_bytes;
 }
 
 // Long enough that the latency is an eighth of its time. Longer ones would only leave later.

@@ -15,9 +15,10 @@ struct LinkSpeed {
 
 // What decides whether a dense layer's gradient stays as its factors.
 struct FactorTerms {
-  Index batch_size = 0;  // Of a step. 0 keeps no factors.
-  Index slice_size = 0;
+  Index batch_size = 0;       // Of a step. 0 keeps no factors.
+  Index own_samples = 0;      // Whose rows a worker would multiply anyway.
   double flops_per_byte = 0;  // That a worker does while the link sums one. 0 assumes a fast link.
+  Index weight_bytes = kFloatBytes;  // On the wire.
 };
 
 // The pieces in which a step's sum is exchanged, last layers first.

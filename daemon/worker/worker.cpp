@@ -169,7 +169,16 @@ void Worker::count_validated(std::span<const Target> targets, std::span<const fl
 
 void Worker::fit_to_link(StepSum& sum, Reducer& reducer, const std::function<void()>& await) const {
   if (!job_.sums_over_workers || exchange_.size() == 1) return;
-  sum.fit_to(measure_link(reducer, workload_.backend, sum.values(), await));
+  const LinkSpeed link = measure_link(reducer, workload_.backend, sum.values(), await);
+  sum.fit_to(link, exchange_.size());
+  std::vector<std::string> factored;
+  for (const Bucket& bucket : sum.buckets()) {
+    if (bucket.factored != nullptr) factored.push_back(bucket.factored->name);
+  }
+  log_info(fmt::format("a sum takes {:.2f} ms and goes at {:.0f} MB/s, so a step has {}{}{}",
+                       1e3 * link.latency_seconds, link.bytes_per_second / 1e6,
+                       count_of(std::ssize(sum.buckets()), "bucket"),
+                       factored.empty() ? "" : ", with the factors of ", join(factored, ", ")));
 }
 
 float Worker::sample_weight(Index batch_size) const {

@@ -67,7 +67,10 @@ StepSum::Options Workload::sum_options() const {
           .overlap = job.overlap_exchange,
           .most_own_slices = own_slices(),
           .travels_as_bf16 = job.wire_is_bf16,
-          .factors = {samples, std::min(job.batch_size, samples)},
+          .factors = {.batch_size = samples,
+                      .own_samples = job.deterministic ? std::min(job.batch_size, samples)
+                                                       : ceil_div(samples, workers),
+                      .weight_bytes = job.wire_is_bf16 ? 2 : kFloatBytes},
           .flops = is_on_gpu ? kNominalGpuFlops : kNominalCpuFlops,
           .keeps_factors = !is_on_gpu && !job.optimizer.has_stages()};
 }

@@ -55,6 +55,7 @@ inline std::vector<OpCase> small_op_cases() {
       {"batch norm of vectors", BatchNorm{}, {{9, 20}}},
       {"batch norm of one value", BatchNorm{}, {{1, 5}}},
       {"max pool rounding down", Pool{kMax, {kHalve, kHalve}}, {kOdd}},
+      {"max pool of whole windows", Pool{kMax, {kHalve, kHalve}}, {{2, 11, 4, 6}}},
       {"max pool rounding up", Pool{kMax, {kHalve, kHalve}, true}, {kOdd}},
       {"max pool with overlap", Pool{kMax, {{3, 2, 1, 1}, kUneven}}, {kWhole}},
       {"average pool with padding", Pool{kAverage, {kSame, kSame}}, {kOdd}},

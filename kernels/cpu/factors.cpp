@@ -48,8 +48,8 @@ void multiply_factors(const Simd& simd, const Factors& factors, float* gradient)
 void update_by_factors(const Simd& simd, const Update& update, const Factors& factors) {
   for_each_tile(factors, [&](Range units, Range features) {
     constexpr Index kRow = kMostTileFeatures + kMostLanes;
-    alignas(64) std::array<float, kTileUnits * kRow>
-        tile;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
+    alignas(64) std::array<float, kTileUnits * kRow> tile;
     multiply_tile(simd, factors, units, features, tile.data(), kRow);
     for (Index unit = units.begin; unit < units.end; ++unit) {
       const Index first = unit * factors.input.sample_size();

@@ -90,7 +90,7 @@ def step_seconds(job: Job, cluster: Cluster) -> float:
         # The rule of daemon/worker/sum_layout.cpp.
         factors = samples * layer.row
         extra_flops = 2 * layer.weights * (samples - job.batch_size)
-        is_cheaper = extra_flops < flops_per_byte * 4 * (layer.weights - factors)
+        is_cheaper = extra_flops <= flops_per_byte * (size - 4 * factors)
         if job.exchanges_factors and 0 < 2 * factors <= layer.weights and is_cheaper:
             size = factors * job.factor_bytes
             multiplying += extra_flops / job.factor_flops

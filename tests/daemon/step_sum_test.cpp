@@ -78,6 +78,8 @@ TEST_CASE("a dense layer stays as its factors where that costs less") {
   CHECK(factored({4, 2}) == "classifier.6 classifier.3 classifier.0");
   CHECK(factored({128, 32}) == "classifier.3 classifier.0");
   CHECK(factored({1024, 32}).empty());
+  CHECK(factored({1024, 1024}) == "classifier.3 classifier.0");
+  CHECK(factored({1024, 32, 1e4, 2}) == "classifier.0");
   CHECK(factored({1024, 32, 1e4}) == "classifier.3 classifier.0");
   CHECK(factored({2048, 32, 1e9}).empty());
   CHECK(factored({}).empty());

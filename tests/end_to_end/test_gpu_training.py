@@ -88,7 +88,7 @@ def test_deterministic_bits_hold_for_any_ranks_exchange_and_resume(
 
 
 def test_nccl_adds_bf16_as_the_host_does(gpu, job, tmp_path):
-    job |= {"model": "lenet", "image_size": 4, "num_batches": 3, "wire_precision": "bf16"}
+    job |= {"model": "mlp", "image_size": 5, "num_batches": 3, "wire_precision": "bf16"}
     for exchange in ("nccl", "host"):
         flags = job | {"gpu_exchange": exchange, "train_dir": tmp_path / exchange}
         gpu.train(flags, mpirun(3), cards="90,90,90")
@@ -157,7 +157,8 @@ def test_a_failed_sum_is_done_again_and_changes_nothing(gpu, same_bits, tmp_path
 
 
 def test_a_link_that_keeps_failing_ends_the_job(gpu, same_bits):
-    flags = same_bits | {"save_model_steps": 1, "gpu_exchange": "nccl"}
+    # So that a step has one sum.
+    flags = same_bits | {"save_model_steps": 1, "gpu_exchange": "nccl", "exchange_factors": False}
     result = gpu.train(flags, status=1, fault="error 4+")
     assert "failed 3 times" in only_error(result.stderr)
     assert checkpoint_steps(same_bits["train_dir"])[-1] == 3

@@ -109,7 +109,7 @@ def test_one_asynchronous_worker_takes_the_synchronous_steps(job, tmp_path, opti
 
 def test_a_worker_runs_ahead_of_the_agreed_step_by_its_staleness(job, tmp_path):
     job |= {"num_batches": 8, "save_model_steps": 1, "max_ckpts_to_keep": 0, "num_intra_threads": 1}
-    train(job | {"train_dir": tmp_path / "alone"})
+    train(job | {"train_dir": tmp_path / "alone", "exchange_factors": False})
     train(job | {"num_ps": 1, "cross_replica_sync": False, "max_staleness": 3})
 
     def saved(folder, step):

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from benchmark.machine import has_bf16
 from benchmark.overlap import TWO_HOSTS, can_shape_a_link
-from jobs import addresses, by_hand, metrics, mpirun, refusal, train, weights
+from jobs import addresses, by_hand, command, metrics, mpirun, refusal, train, weights
 
 LENET = {"model": "lenet", "batch_size": 4, "num_batches": 3, "num_warmup_batches": 0}
 LENET |= {"optimizer": "momentum", "init_learning_rate": 0.01, "display_every": 1}
@@ -36,6 +36,7 @@ def test_factors_and_bf16_are_fewer_bytes():
         hosts = {"worker_hosts": addresses(2), "ps_hosts": addresses(1), "num_batches": 20}
         with by_hand(LENET | hosts | flags) as runs:
             assert [run.wait() for run in runs] == [0, 0, 0]
+            assert ("the factors of fc2, fc1" in runs[0].log) == (not flags)
             log = runs[-1].log
         return int(re.search(r"took in (\d+) bytes", log)[1]) / (2 * 20 * LENET_BYTES)
 
@@ -86,6 +87,8 @@ def test_the_ranks_of_a_host_cross_the_network_as_one(tmp_path, exchange, flags,
 def test_the_cpu_trains_in_bf16_where_it_has_it_and_a_resumed_run_keeps_to_it(tmp_path):
     job = LENET | {"model": "resnet20", "train_dir": tmp_path / "bf16", "precision": "bf16"}
     assert "no fp16" in refusal(job | {"precision": "fp16"})
+    mixed = [*mpirun(1), *command(job | {"precision": "fp32"}), ":", "-np", "1"]
+    assert "--precision" in refusal(job, mixed)
     assert "no bf16" in refusal(job, env={"DNNL_MAX_CPU_ISA": "AVX2"})
     if not has_bf16():
         pytest.skip("this processor has no bf16")

@@ -15,6 +15,9 @@ struct Sweep {
   Index lines = 1;
   Index from_line = 0;
   Index to_line = 0;
+  // How far on the next sweep reads and writes. That is fetched into the cache meanwhile.
+  Index next_from = 0;
+  Index next_to = 0;
 };
 
 // For each scheme, each stage.

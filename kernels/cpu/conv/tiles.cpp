@@ -41,6 +41,12 @@ Tiles::Strip Tiles::strip_at(Index tile, Index end, Index span) const {
       {std::clamp<Index>(-left, 0, width), std::clamp<Index>(tensor_.shape.w - left, 0, width)}};
 }
 
+// To the next block of a strip, or from its last to the first of the strip beside it.
+Index Tiles::distance_after(const Strip& strip, Index block, Range blocks) const {
+  if (block + 1 < blocks.end) return tensor_.plane_size();
+  return strip.tiles * across_.step * tensor_.lanes - (blocks.size() - 1) * tensor_.plane_size();
+}
+
 void Tiles::to_points(const float* tensor, Range tiles, Range blocks, const Points& points) const {
   const Index lanes = tensor_.lanes;
   const Index lines = down_.transform.writes;
@@ -74,6 +80,7 @@ void Tiles::to_points(const float* tensor, Range tiles, Range blocks, const Poin
                 ? kPadding.data()
                 : plane + (y * tensor_.shape.w + strip.left + strip.inside.begin) * lanes;
       }
+      columns.next_from = distance_after(strip, block, blocks);
       down_.transform.run(columns);
       rows.to =
           terms_at(points.at(0, block - blocks.begin, tile - tiles.begin), points.point_stride());
@@ -115,6 +122,7 @@ void Tiles::from_points(const Points& points, Range tiles, Range blocks, float* 
                 ? spare.data()
                 : plane + (y * tensor_.shape.w + strip.left + strip.inside.begin) * lanes;
       }
+      columns.next_to = distance_after(strip, block, blocks);
       down_.transform.run(columns);
       const Index end = std::min(strip.top + down_.transform.writes, tensor_.shape.h);
       for (Index y = strip.top; epilogue != nullptr && y < end; ++y) {

@@ -51,6 +51,7 @@ class Tiles {
  private:
   struct Strip;
   Strip strip_at(Index tile, Index end, Index span) const;
+  Index distance_after(const Strip& strip, Index block, Range blocks) const;
 
   const Simd& simd_;
   Blocked tensor_;

@@ -42,10 +42,38 @@ HWY_INLINE void for_each_patch(const PoolPlane pool, const Visit& visit) {
   }
 }
 
+// The commonest pool, whose windows neither overlap nor leave a pixel out.
+HWY_INLINE bool halves(const PoolPlane& pool) {
+  const auto does = [](Slide slide, Index from, Index to) {
+    return slide.size == 2 && slide.stride == 2 && slide.pad_before == 0 && from == 2 * to;
+  };
+  return does(pool.window.rows, pool.input.h, pool.output.h) &&
+         does(pool.window.columns, pool.input.w, pool.output.w);
+}
+
+struct Quad {
+  Index corner;
+  Index input_width;
+
+  template <class Visit>
+  HWY_INLINE void for_each_cell(const Visit& visit) const {
+    UNROLLED for (std::int32_t cell = 0; cell < 4; ++cell)
+        visit(corner + cell / 2 * input_width + cell % 2, cell);
+  }
+};
+
+template <class Visit>
+HWY_INLINE void for_each_quad(const Shape output, const Visit& visit) {
+  for (Index y = 0; y < output.h; ++y) {
+    for (Index x = 0; x < output.w; ++x)
+      visit(y * output.w + x, Quad{4 * y * output.w + 2 * x, 2 * output.w});
+  }
+}
+
 void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* winners) {
-  for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
-    Vector best = load(x, patch.rows.begin * patch.input_width + patch.columns.begin);
-    auto winner = hn::Set(Cells(), static_cast<std::int32_t>(patch.first_cell));
+  const auto take = [=](Index output, const auto& patch, Index first, Index first_cell) HWY_ATTR {
+    Vector best = load(x, first);
+    auto winner = hn::Set(Cells(), static_cast<std::int32_t>(first_cell));
     patch.for_each_cell([&](Index input, std::int32_t cell) HWY_ATTR {
       const Vector value = load(x, input);
       const auto wins = hn::Gt(value, best);
@@ -56,20 +84,35 @@ void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* win
     if (winners != nullptr) {
       hn::StoreU(hn::DemoteTo(CellBytes(), winner), CellBytes(), winners + output * lanes());
     }
+  };
+  if (halves(pool)) {
+    return for_each_quad(
+        pool.output, [=](Index output, Quad quad) HWY_ATTR { take(output, quad, quad.corner, 0); });
+  }
+  for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
+    take(output, patch, patch.rows.begin * patch.input_width + patch.columns.begin,
+         patch.first_cell);
   });
 }
 
 void max_pool_backward(const PoolPlane& pool, const float* dy, const std::uint8_t* winners,
                        float* dx) {
-  std::fill_n(dx, pool.input.pixels() * lanes(), 0.0F);
-  for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
+  const auto give = [=](Index output, const auto& patch, bool adds) HWY_ATTR {
     const Vector gradient = load(dy, output);
     const auto winner = hn::PromoteTo(Cells(), hn::LoadU(CellBytes(), winners + output * lanes()));
     patch.for_each_cell([&](Index input, std::int32_t cell) HWY_ATTR {
       const auto won = hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(Cells(), cell)));
-      store(hn::Add(load(dx, input), hn::IfThenElseZero(won, gradient)), dx, input);
+      const Vector share = hn::IfThenElseZero(won, gradient);
+      store(adds ? hn::Add(load(dx, input), share) : share, dx, input);
     });
-  });
+  };
+  if (halves(pool)) {
+    return for_each_quad(pool.output,
+                         [=](Index output, Quad quad) HWY_ATTR { give(output, quad, false); });
+  }
+  std::fill_n(dx, pool.input.pixels() * lanes(), 0.0F);
+  for_each_patch(pool,
+                 [=](Index output, const Patch& patch) HWY_ATTR { give(output, patch, true); });
 }
 
 void average_pool(const PoolPlane& pool, const float* x, float* y) {

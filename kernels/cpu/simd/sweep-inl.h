@@ -32,6 +32,14 @@ void sweep(const Sweep& given) {
     Index from = line * s.from_line;
     Index to = line * s.to_line;
     for (Index left = s.count; left > 0; --left, from += s.from_step, to += s.to_step) {
+      if (s.next_from != 0) {
+        UNROLLED for (int j = 0; j < kMatrix.columns; ++j)
+            __builtin_prefetch(s.from[j] + from + s.next_from, 0, 2);
+      }
+      if (s.next_to != 0) {
+        UNROLLED for (int i = 0; i < kMatrix.rows; ++i)
+            __builtin_prefetch(s.to[i] + to + s.next_to, 1, 2);
+      }
       Vector values[kMatrix.columns];  // NOLINT(modernize-avoid-c-arrays): these are registers.
       UNROLLED for (int j = 0; j < kMatrix.columns; ++j) values[j] = load(s.from[j] + from, 0);
       UNROLLED for (int i = 0; i < kMatrix.rows; ++i) {
