@@ -4,6 +4,7 @@ base = declare_dependency(
     'checksum.cpp',
     'child.cpp',
     'crew.cpp',
+    'direct_write.cpp',
     'encoding.cpp',
     'file.cpp',
     'host.cpp',

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/bf16.h"
+#include "base/checksum.h"
+#include "base/direct_write.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -55,8 +57,10 @@ std::string safetensors_header(std::span<const TensorView> tensors, const Metada
 void write_safetensors(const Path& path, std::span<const TensorView> tensors,
                        const Metadata& metadata) {
   AtomicFile atomic(path);
-  atomic.file().write(safetensors_header(tensors, metadata));
-  for (const TensorView& tensor : tensors) atomic.file().write(tensor.bytes);
+  const std::string header = safetensors_header(tensors, metadata);
+  std::vector<std::span<const std::byte>> pieces{bytes_of(header)};
+  for (const TensorView& tensor : tensors) pieces.push_back(tensor.bytes);
+  write_past_cache(atomic.file(), pieces);
   atomic.publish();
 }
 

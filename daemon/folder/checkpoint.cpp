@@ -29,8 +29,10 @@ void for_each_slot(const Model& model, const Optimizer& optimizer, const Visit& 
 
 // On one thread, since checkpoints are written beside the training.
 bool is_finite(std::span<const float> values) {
+  const std::size_t count = values.size();
   int bad = 0;
-  for (const float value : values) bad |= std::isfinite(value) ? 0 : 1;
+#pragma omp simd reduction(| : bad)
+  for (std::size_t i = 0; i < count; ++i) bad |= std::abs(values[i]) < INFINITY ? 0 : 1;
   return bad == 0;
 }
 

@@ -16,7 +16,7 @@ from benchmark.cases import CASES
 
 PAYLOAD_SHARE = 1448 / 1514  # Of an Ethernet frame, under TCP.
 LATENCY_SECONDS = 50e-6
-BUCKET_BYTES = 4 << 20
+FEWEST_BUCKET_BYTES, MOST_BUCKET_BYTES = 256 << 10, 16 << 20
 FORWARD_SHARE = 1 / 3
 FLOPS_PER_BYTE_OF_A_FAST_LINK = 128
 
@@ -51,9 +51,10 @@ class Cluster:
     bits_per_second: float
 
     def sum_seconds(self, size: float) -> float:
-        sent = 2 * (self.hosts - 1) / self.hosts * size
-        rounds = 2 * math.ceil(math.log2(self.hosts)) * size / BUCKET_BYTES
-        return 8 * sent / (self.bits_per_second * PAYLOAD_SHARE) + rounds * LATENCY_SECONDS
+        rate = self.bits_per_second / 8 * PAYLOAD_SHARE * self.hosts / (2 * (self.hosts - 1))
+        latency = 2 * math.ceil(math.log2(self.hosts)) * LATENCY_SECONDS
+        bucket = min(max(8 * latency * rate, FEWEST_BUCKET_BYTES), MOST_BUCKET_BYTES)
+        return size / rate + size / bucket * latency
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 #include <cstdint>
+#include <numeric>
 
 #include "base/checksum.h"
+#include "base/direct_write.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/resource_limits.h"
@@ -82,6 +84,17 @@ TEST_CASE("cgroup v1 limits are found inside a container") {
   const Limits limits = read_limits(root.path());
   CHECK(limits.group_cores.value().amount == 3);
   CHECK(!limits.group_free_bytes);
+}
+
+TEST_CASE("a large file is written whole from pieces of any length") {
+  std::vector<std::uint32_t> numbers(9'000'001);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const std::span<const std::byte> all = bytes_of(numbers);
+  const Scratch scratch;
+  File file = File::for_rewriting(scratch.path() / "large");
+  write_past_cache(file, std::array{all.first(7), all.first(0), all.subspan(7, 20'000'000),
+                                    all.subspan(20'000'007)});
+  CHECK(crc32c_of_file(file.path()) == crc32c(all));
 }
 
 }  // namespace trainerd
