@@ -150,9 +150,10 @@ class MpiExchange final : public Exchange {
     const Collective collective = queue_.front();
     lock.unlock();
     for (const MpiSteps::Step& step : steps_.of(collective)) {
-      OpenMpi::Request request = aborted_ ? nullptr : step();
-      if (request == nullptr) continue;
-      for (Pacer pacer; !aborted_ && !mpi_.is_finished(request); watch()) pacer.pause(is_awaited_);
+      Pacer pacer;
+      for (OpenMpi::Request request : aborted_ ? MpiSteps::Requests() : step()) {
+        for (; !aborted_ && !mpi_.is_finished(request); watch()) pacer.pause(is_awaited_);
+      }
     }
     lock.lock();
     if (aborted_) return false;

@@ -11,12 +11,12 @@ namespace trainerd {
 // A collective as MPI's own, one after another.
 //
 // Where hosts have several ranks, a sum goes to each host's first, crosses the network between
-// those, and comes back. In bf16 it crosses as an all-to-all and an all-gather, since an all-reduce
-// would round after every addition.
+// those, and comes back. In bf16 each rank adds up one share and hands it to the others, since an
+// all-reduce would round after every addition.
 class MpiSteps {
  public:
-  // One that has nothing to wait for gives no request.
-  using Step = std::function<OpenMpi::Request()>;
+  using Requests = std::vector<OpenMpi::Request>;
+  using Step = std::function<Requests()>;
 
   explicit MpiSteps(OpenMpi& mpi) : mpi_(mpi) {}
 

@@ -18,6 +18,7 @@ constexpr int kSharesMemory = 0;
 constexpr std::uintptr_t kInPlace = 1;
 constexpr int kAnySource = -1;
 constexpr int kTag = 1;
+constexpr int kSwapTag = 2;
 constexpr std::size_t kMostErrorLength = 256;
 
 void* load_library(const Path& prefix) {
@@ -128,6 +129,24 @@ OpenMpi::Request OpenMpi::start_sum_to_first(const Sum& sum, Team team) {
   };
   team.rank == 0 ? start(kInPlace, sum.bytes().data()) : start(sum.bytes().data(), nullptr);
   return request;
+}
+
+// MPI's own all-to-all posts its receives first. Over TCP a late rank's consent then overtakes its
+// request, whose answer waits behind the peer's data, and the link runs one way at a time.
+std::vector<OpenMpi::Request> OpenMpi::start_swap(std::span<const std::byte> outgoing,
+                                                  std::span<std::byte> incoming, Team team) {
+  const std::size_t part = incoming.size() / team.size;
+  std::vector<Request> requests;
+  const auto for_all_others = [&](const char* function, auto* first, std::size_t stride) {
+    for (int distance = 1; distance < team.size; ++distance) {
+      const int peer = (team.rank + distance) % team.size;
+      call(function, first + peer * stride, count_of(part), symbol("ompi_mpi_byte"), peer, kSwapTag,
+           team.communicator, &requests.emplace_back());
+    }
+  };
+  for_all_others("MPI_Isend", outgoing.data(), outgoing.size() == part ? 0 : part);
+  for_all_others("MPI_Irecv", incoming.data(), part);
+  return requests;
 }
 
 bool OpenMpi::is_finished(Request& request) {

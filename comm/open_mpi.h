@@ -35,6 +35,10 @@ class OpenMpi {
   // Sums travel as they are.
   Request start(const Collective& collective, Team team);
   Request start_sum_to_first(const Sum& sum, Team team);
+  // Each other rank gets its part of `outgoing`, or all of it if that is only one part long, and
+  // fills its part of `incoming`.
+  std::vector<Request> start_swap(std::span<const std::byte> outgoing,
+                                  std::span<std::byte> incoming, Team team);
   // Also moves the collective along: MPI makes no progress unattended.
   bool is_finished(Request& request);
   // A small message, apart from the collectives. All are of one length.

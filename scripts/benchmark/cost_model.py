@@ -4,15 +4,10 @@ The backward pass reaches each layer in proportion to its arithmetic. Its gradie
 then queue for the link. A sum over H hosts sends 2 (H - 1) / H of its bytes from each.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor, nn
-
-from benchmark import networks
-from benchmark.cases import CASES
+from benchmark.layers import layers_of
 
 PAYLOAD_SHARE = 1448 / 1514  # Of an Ethernet frame, under TCP.
 LATENCY_SECONDS = 50e-6
@@ -23,13 +18,6 @@ FLOPS_PER_BYTE_OF_A_FAST_LINK = 128
 # Published figures for one A100 in half precision, in images/s.
 GPU_SPEEDS = {"resnet50_v1.5": 2470, "inception3": 1222, "vgg16": 1190}
 GPU_BATCH_SIZE, GPUS_ON_A_HOST, GPU_FACTOR_FLOPS = 64, 4, 5e12
-
-
-@dataclass(frozen=True)
-class Layer:
-    weights: int
-    flops: int
-    row: int  # A sample's inputs and outputs, for a dense layer.
 
 
 @dataclass(frozen=True)
@@ -55,26 +43,6 @@ class Cluster:
         latency = 2 * math.ceil(math.log2(self.hosts)) * LATENCY_SECONDS
         bucket = min(max(8 * latency * rate, FEWEST_BUCKET_BYTES), MOST_BUCKET_BYTES)
         return size / rate + size / bucket * latency
-
-
-@functools.cache
-def layers_of(model: str) -> list[Layer]:
-    layers = []
-
-    def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        weights = sum(parameter.numel() for parameter in layer.parameters())
-        row = inputs[0].numel() + output.numel() if isinstance(layer, nn.Linear) else 0
-        multiplies = isinstance(layer, nn.Conv2d | nn.Linear)
-        layers.append(Layer(weights, multiplies * weights * output[0, 0].numel(), row))
-
-    case = CASES[model]
-    with torch.device("meta"):
-        net = networks.build(model, case.channels, case.side, case.classes).eval()
-        for layer in net.modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear | nn.BatchNorm2d):
-                layer.register_forward_hook(note)
-        net(torch.empty(1, case.channels, case.side, case.side))
-    return layers
 
 
 def step_seconds(job: Job, cluster: Cluster) -> float:
