@@ -36,8 +36,8 @@ struct TileAxis {
 // A tensor as tiles, counted along the rows of one sample after another.
 class Tiles {
  public:
-  Tiles(const Simd& simd, const Blocked& tensor, TileAxis down, TileAxis across)
-      : simd_(simd), tensor_(tensor), down_(down), across_(across) {}
+  Tiles(const Blocked& tensor, TileAxis down, TileAxis across)
+      : tensor_(tensor), down_(down), across_(across) {}
 
   Index count() const { return tensor_.shape.n * down_.tiles * across_.tiles; }
   Index blocks() const { return tensor_.blocks(); }
@@ -53,7 +53,6 @@ class Tiles {
   Strip strip_at(Index tile, Index end, Index span) const;
   Index distance_after(const Strip& strip, Index block, Range blocks) const;
 
-  const Simd& simd_;
   Blocked tensor_;
   TileAxis down_;
   TileAxis across_;

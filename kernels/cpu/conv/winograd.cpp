@@ -47,7 +47,7 @@ struct Layer {
 
   Index points() const { return down.points() * across.points(); }
   Tiles tiles(const Blocked& tensor, Stage stage) const {
-    return {setup.simd, tensor, down.lay(setup.simd, stage), across.lay(setup.simd, stage)};
+    return {tensor, down.lay(setup.simd, stage), across.lay(setup.simd, stage)};
   }
   Filters filters(Stage stage) const {
     return {setup.simd,
