@@ -10,7 +10,6 @@ namespace {
 
 constexpr double kBenchmarkSeconds = 80;
 constexpr double kLongestBenchmarkStepSeconds = 8;
-constexpr double kNominalFlopsPerCore = 50e9;
 constexpr double kNominalSecondsPerParameter = 2e-9;  // To exchange and update it.
 
 // The same job with another batch size.

@@ -14,8 +14,7 @@ Index overhead_bytes(const Model& model) {
 constexpr Index kExchangeBytes = Index{64} << 20;
 // The code of the kernels, which a GPU loads as they first run, and the recorded steps.
 constexpr Index kGpuOverheadBytes = Index{512} << 20;
-// Of a worker that multiplies factors.
-constexpr double kNominalCpuFlops = 50e9;
+// Of our kernel that multiplies factors.
 constexpr double kNominalGpuFlops = 5e12;
 
 }  // namespace
@@ -71,7 +70,7 @@ StepSum::Options Workload::sum_options() const {
                       .own_samples = job.deterministic ? std::min(job.batch_size, samples)
                                                        : ceil_div(samples, workers),
                       .weight_bytes = job.wire_is_bf16 ? 2 : kFloatBytes},
-          .flops = is_on_gpu ? kNominalGpuFlops : kNominalCpuFlops,
+          .flops = is_on_gpu ? kNominalGpuFlops : kNominalFlopsPerCore,
           .keeps_factors = !is_on_gpu && !job.optimizer.has_stages()};
 }
 

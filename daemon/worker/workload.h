@@ -9,6 +9,8 @@
 
 namespace trainerd {
 
+constexpr double kNominalFlopsPerCore = 50e9;
+
 // Plans by their mode and their number of samples.
 using Plans = std::map<std::pair<Mode, Index>, Plan>;
 Index arena_bytes(const Plans& plans);

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from benchmark.machine import built
-from benchmark.measure import TRAINERD, RunFailed, verdict
+from benchmark.measure import TRAINERD, RunFailed, verdict, with_range
 from benchmark.overlap import TWO_HOSTS, can_shape_a_link
 
 SERVERS, MOST_SPREAD = 4, 0.05
@@ -71,7 +71,7 @@ def report_speed(rounds: int) -> bool:
             shares[name].append(8 * count / seconds / LINK_BITS)
     print("| Exchange | Share of 1 Gbit/s |\n|---|---|")
     for name, runs in shares.items():
-        print(f"| {name} | {statistics.median(runs):.1%} ({min(runs):.1%} to {max(runs):.1%}) |")
+        print(f"| {name} | {with_range(runs, '.1%')} |")
     mpi, ours, _ = (statistics.median(runs) for runs in shares.values())
     text = f"{ours / mpi:.3f}x MPI. Targets 1x, and {LEAST_FILLED:.0%} of the link"
     return verdict(text, ours >= max(mpi, LEAST_FILLED))

@@ -65,16 +65,7 @@ TEST_CASE("every method of convolution agrees with the reference") {
 }
 
 TEST_CASE("every method of convolution is deterministic on any number of threads") {
-  for (const OpCase& op : conv_cases()) {
-    const Tensors operands = random_operands(op);
-    const Tensors alone = run_op(*make_cpu_backend({1, true}), op, operands, Passes::both);
-    for (const int threads : {2, 7}) {
-      INFO(op.name << " on " << threads);
-      const bool same =
-          alone == run_op(*make_cpu_backend({threads, true}), op, operands, Passes::both);
-      CHECK(same);
-    }
-  }
+  check_same_bits_on_any_threads(conv_cases());
 }
 
 TEST_CASE("in bf16 every op agrees with its reference to that precision") {

@@ -4,7 +4,9 @@
 
 #include <vector>
 
+#include "kernels/check/op_runner.h"
 #include "kernels/cpu/backend.h"
+#include "tests/support/catch.h"
 
 namespace trainerd {
 
@@ -17,6 +19,19 @@ inline std::vector<std::unique_ptr<HostBackend>> cpu_backends(int threads, bool 
   }
   hwy::SetSupportedTargetsForTest(0);
   return backends;
+}
+
+inline void check_same_bits_on_any_threads(const std::vector<OpCase>& cases) {
+  for (const OpCase& op : cases) {
+    const Tensors operands = random_operands(op);
+    const Tensors alone = run_op(*make_cpu_backend({1, true}), op, operands, Passes::both);
+    for (const int threads : {2, 7}) {
+      INFO(op.name << " on " << threads);
+      const bool same =
+          alone == run_op(*make_cpu_backend({threads, true}), op, operands, Passes::both);
+      CHECK(same);
+    }
+  }
 }
 
 }  // namespace trainerd

@@ -75,16 +75,7 @@ TEST_CASE("every op passes a finite-difference check") {
 }
 
 TEST_CASE("deterministic kernels give the same bits on any number of threads") {
-  for (const OpCase& op : op_cases()) {
-    const Tensors operands = random_operands(op);
-    const Tensors alone = run_op(*make_cpu_backend({1, true}), op, operands, Passes::both);
-    for (const int threads : {2, 7}) {
-      INFO(op.name << " on " << threads);
-      const bool same =
-          alone == run_op(*make_cpu_backend({threads, true}), op, operands, Passes::both);
-      CHECK(same);
-    }
-  }
+  check_same_bits_on_any_threads(op_cases());
 }
 
 TEST_CASE("dropout drops at its rate and each sample has its own mask") {
