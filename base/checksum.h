@@ -1,3 +1,5 @@
+// Checksums guard checkpoints and data records against corruption, and give cache files their
+// names.
 #pragma once
 
 #include <cstddef>
@@ -8,12 +10,12 @@
 
 namespace trainerd {
 
-// CRC-32C. Pass an earlier result as `so_far` to continue it.
-std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t so_far = 0);
-// As TFRecord files store it.
+// Pass an earlier result as `previous` to continue that checksum.
+std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t previous = 0);
+// Returns the checksum in the form that TFRecord files store.
 std::uint32_t masked_crc32c(std::span<const std::byte> bytes);
 std::uint32_t crc32c_of_file(const Path& path);
-// A CRC-64 in hexadecimal, to name a file after a text.
+// Returns 16 hexadecimal digits that can stand for `text` in a file name. It is not cryptographic.
 std::string short_digest(std::string_view text);
 
 template <class Container>

@@ -18,9 +18,9 @@ namespace trainerd {
 namespace {
 
 std::vector<std::string> environment_for(const ChildOptions& options) {
-  const std::map<std::string, std::string>& variables = options.variables;
+  const auto& variables = options.variables;
   std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr && !options.has_only_variables; ++entry) {
+  for (char** entry = environ; *entry != nullptr && !options.clears_environment; ++entry) {
     const std::string text = *entry;
     if (!variables.contains(text.substr(0, text.find('=')))) entries.push_back(text);
   }
@@ -34,22 +34,22 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   return pointers;
 }
 
-// Between fork and exec, where nothing may allocate.
+// This runs between fork and exec, where nothing may allocate memory.
 void prepare(const ChildOptions& options, pid_t parent,
              const std::vector<std::pair<int, Descriptor>>& moves) {
-  if (!options.outlives_us) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (!options.outlives_us && getppid() != parent) _exit(1);
+  if (!options.outlives_parent) prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (!options.outlives_parent && getppid() != parent) _exit(1);
   if (options.has_own_session) setsid();
   sigset_t held;
-  options.holds_signals ? sigfillset(&held) : sigemptyset(&held);
+  options.blocks_signals ? sigfillset(&held) : sigemptyset(&held);
   sigprocmask(SIG_SETMASK, &held, nullptr);
   for (const auto& [theirs, ours] : moves) dup2(ours.number(), theirs);
 }
 
 }  // namespace
 
-Child::Child(const ChildOptions& options) : outlives_us_(options.outlives_us) {
-  constexpr int kPastAllTargets = 10;
+Child::Child(const ChildOptions& options) : outlives_us_(options.outlives_parent) {
+  constexpr int kFirstSpareDescriptor = 10;
   std::vector<std::string> words = options.words;
   std::vector<std::string> variables = environment_for(options);
   const std::vector<char*> arguments = pointers_to(words);
@@ -57,10 +57,10 @@ Child::Child(const ChildOptions& options) : outlives_us_(options.outlives_us) {
   std::vector<std::pair<int, Descriptor>> moves;
   moves.reserve(options.descriptors.size());
   for (const auto& [theirs, ours] : options.descriptors) {
-    moves.emplace_back(theirs, fcntl(ours, F_DUPFD_CLOEXEC, kPastAllTargets));
+    moves.emplace_back(theirs, fcntl(ours, F_DUPFD_CLOEXEC, kFirstSpareDescriptor));
   }
   auto [report, low_reporter] = socket_pair();
-  Descriptor reporter(fcntl(low_reporter.number(), F_DUPFD_CLOEXEC, kPastAllTargets));
+  Descriptor reporter(fcntl(low_reporter.number(), F_DUPFD_CLOEXEC, kFirstSpareDescriptor));
   low_reporter = Descriptor();
 
   const pid_t parent = getpid();
@@ -81,7 +81,7 @@ Child::Child(const ChildOptions& options) : outlives_us_(options.outlives_us) {
 Child::~Child() {
   if (outlives_us_) return;
   signal(SIGKILL);
-  wait(1);  // One that hangs on a disk may never go.
+  wait(1);  // A process that is stuck on a hung disk may never exit.
 }
 
 std::optional<int> Child::status() {
@@ -111,11 +111,12 @@ std::pair<Descriptor, Descriptor> socket_pair() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-std::optional<std::string> read_some(const Descriptor& from, double seconds, std::size_t most) {
+std::optional<std::string> read_some(const Descriptor& from, double seconds,
+                                     std::size_t max_bytes) {
   pollfd wanted{from.number(), POLLIN, 0};
   if (poll(&wanted, 1, static_cast<int>(1000 * seconds)) <= 0) return "";
-  std::string bytes(most, '\0');
-  const ssize_t count = read(from.number(), bytes.data(), most);
+  std::string bytes(max_bytes, '\0');
+  const ssize_t count = read(from.number(), bytes.data(), max_bytes);
   if (count <= 0) return std::nullopt;
   bytes.resize(count);
   return bytes;

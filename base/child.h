@@ -1,3 +1,4 @@
+// This header starts subprocesses, waits for them and reads their output.
 #pragma once
 
 #include <sys/types.h>
@@ -12,16 +13,15 @@
 namespace trainerd {
 
 struct ChildOptions {
-  std::vector<std::string> words;                  // The first is looked up in PATH.
-  std::map<std::string, std::string> variables{};  // On top of ours.
-  std::map<int, int> descriptors{};                // Its numbers, and ours that they stand for.
-  bool has_own_session = false;                    // Out of reach of the terminal's signals.
-  bool outlives_us = false;         // Otherwise it is killed when the thread that started it ends.
-  bool has_only_variables = false;  // It inherits none of ours.
-  bool holds_signals = false;       // They wait until it has set its handlers.
+  std::vector<std::string> words;                  // This is argv. PATH locates the program.
+  std::map<std::string, std::string> variables{};  // These are added to the environment.
+  std::map<int, int> descriptors{};                // This maps the child's descriptors to ours.
+  bool has_own_session = false;     // The terminal's signals then do not reach the child.
+  bool outlives_parent = false;     // Otherwise it dies with the thread that started it.
+  bool clears_environment = false;  // The child then has only `variables`.
+  bool blocks_signals = false;      // Signals stay pending until the child has set its handlers.
 };
 
-// A process that we started.
 class Child {
  public:
   // Throws Failure if the program cannot be run.
@@ -31,7 +31,7 @@ class Child {
   ~Child();
 
   pid_t pid() const { return pid_; }
-  // Nothing while it runs, and minus the signal that killed it.
+  // Both return the exit code or the negated signal number, and nullopt while the child runs.
   std::optional<int> status();
   std::optional<int> wait(double seconds);
   void signal(int number);
@@ -43,10 +43,10 @@ class Child {
 };
 
 std::pair<Descriptor, Descriptor> socket_pair();
-// What has come, or "" if nothing does in time. Nothing at the end.
+// Returns the bytes that have arrived, "" on a timeout, and nullopt at the end of the stream.
 std::optional<std::string> read_some(const Descriptor& from, double seconds,
-                                     std::size_t most = 4096);
-// Nothing if the program is missing, fails or takes too long.
+                                     std::size_t max_bytes = 4096);
+// Returns a command's standard output, or nullopt if it is missing, fails or times out.
 std::optional<std::string> output_of(const std::vector<std::string>& words, double seconds);
 
 }  // namespace trainerd

@@ -1,3 +1,4 @@
+// A Descriptor owns a file descriptor, such as a socket or a pipe, and closes it.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +7,6 @@
 
 namespace trainerd {
 
-// Owns a socket, or the end of a pipe.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}

@@ -1,3 +1,4 @@
+// These functions read text as editors and spreadsheets save it, on any operating system.
 #pragma once
 
 #include <optional>
@@ -7,15 +8,19 @@
 
 namespace trainerd {
 
-// A text file as editors and spreadsheets save it, with no byte-order mark and with "\n" between
-// its lines. UTF-16 becomes UTF-8, and other bytes stay. Nothing if it is not text.
+// Decodes UTF-16, drops the byte-order mark and turns all line ends into "\n". Other bytes stay as
+// they are, since they may spell a file's path. Returns nullopt for binary data.
 std::optional<std::string> plain_text(std::string bytes);
 
-// The same for a file that someone typed, without the no-break and zero-width spaces that web pages
-// and word processors put in. Throws BadInput, which names the `flag` that gave the path.
-std::string read_typed_text(const Path& path, Index most_bytes, std::string_view flag);
+// Reads a config file with `plain_text`, and cleans out the no-break and zero-width spaces that
+// come with pasted text. Throws BadInput, which names the `flag` that gave the path.
+std::string read_typed_text(const Path& path, Index max_bytes, std::string_view flag);
 
-// Takes what is not UTF-8 for Windows-1252.
+// Returns valid UTF-8. Text that is not UTF-8 already is read as Windows-1252, or else as Latin-1.
 std::string as_utf8(std::string text);
+
+// Returns UTF-8 in Unicode's composed form (NFC), in which names that look the same are equal.
+// macOS stores the accented letters of file names decomposed.
+std::string composed(std::string text);
 
 }  // namespace trainerd

@@ -1,3 +1,4 @@
+// Errors are exceptions that carry a message for the user and the program's exit status.
 #pragma once
 
 #include <fmt/core.h>
@@ -10,7 +11,7 @@ namespace trainerd {
 
 enum class ExitStatus { done = 0, failed = 1, bad_input = 2, stopped = 75 };
 
-// Something a user can act on. The message says what is wrong, where, and what to do.
+// An Error is one that the user can act on. Its message says what is wrong, where, and what to do.
 class Error : public std::runtime_error {
  public:
   Error(ExitStatus status, const std::string& message)
@@ -31,10 +32,15 @@ class ErrorWith : public Error {
 
 // The job cannot run as it was given.
 using BadInput = ErrorWith<ExitStatus::bad_input>;
-// The job was sound, but the disk, the network or the arithmetic let it down.
+// The job was valid, but the disk, the network or the arithmetic failed.
 using Failure = ErrorWith<ExitStatus::failed>;
+// A write met a full disk or a quota, so it may succeed later.
+class DiskFull : public Failure {
+ public:
+  using Failure::Failure;
+};
 
-// Guards against our own bugs. Stays on in release builds.
+// Checks an invariant of our own code. Unlike assert, it stays on in release builds.
 inline void ensure(bool holds, const char* invariant) {
   if (!holds) throw std::logic_error(std::string("broken invariant: ") + invariant);
 }

@@ -1,3 +1,4 @@
+// This header reads, writes and lists files. Every I/O error is a Failure that names the path.
 #pragma once
 
 #include <cstddef>
@@ -8,23 +9,23 @@
 #include <string_view>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "base/index.h"
 
 namespace trainerd {
 
 using Path = std::filesystem::path;
 
-// The path as messages give it: absolute, with no "." parts and no closing slash.
+// Returns the path as messages print it: absolute, with no "." parts and no trailing slash.
 Path absolute_path(const Path& path);
 
-// In name order. What cannot be listed has no entries, and `error` says why.
+// Lists a folder in name order. If it cannot be listed, the result is empty and `error` says why.
 std::vector<Path> entries_of(const Path& folder, std::error_code& error);
 std::vector<Path> entries_of(const Path& folder);
 
-// Describes errno.
+// Returns the description of the current errno.
 std::string system_error_text();
 
-// An open file. Every error is a Failure that names the path.
 class File {
  public:
   static File for_reading(const Path& path);
@@ -32,14 +33,8 @@ class File {
   static File for_rewriting(const Path& path);
   static File for_updating(const Path& path);
 
-  File(File&& other) noexcept;
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  File& operator=(File&&) = delete;
-  ~File();
-
   const Path& path() const { return path_; }
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.number(); }
   Index size() const;
 
   // Fills `into` unless the file ends first. Returns the number of bytes read.
@@ -57,22 +52,24 @@ class File {
   [[noreturn]] void fail(const char* action) const;
 
   Path path_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
-// A file that appears whole under its name, or not at all.
+// Writes `pieces` to an empty file. A large file bypasses the page cache (O_DIRECT) where it can,
+// because filling the cache would take a core from the training and evict its data.
+void write_direct(File& file, std::span<const std::span<const std::byte>> pieces);
+
+// An AtomicFile is written as a temporary draft and then renamed, so readers never see half of it.
 class AtomicFile {
  public:
-  // Writers that may be at it together need a `tag` each.
+  // Concurrent writers of one path each need their own `tag`.
   explicit AtomicFile(Path path, std::string_view tag = "");
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
   File& file() { return draft_; }
   void publish();
 
-  // True for what a killed writer leaves behind.
+  // Recognizes the draft that a killed writer leaves behind.
   static bool is_draft(const Path& path);
 
  private:
@@ -83,9 +80,9 @@ class AtomicFile {
 
 void write_atomically(const Path& path, std::string_view text);
 
-// Refuses a file of more than `most_bytes`.
-std::string read_text(const Path& path, Index most_bytes);
-// For the small files of /proc and /sys, which come and go.
+// Throws Failure if the file is larger than `max_bytes`.
+std::string read_text(const Path& path, Index max_bytes);
+// Reads a small file that may be absent, such as those in /proc and /sys.
 std::optional<std::string> read_text_if_readable(const Path& path);
 
 }  // namespace trainerd

@@ -53,12 +53,12 @@ double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-Cores::Cores() {
+CpuTopology::CpuTopology() {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) throw Failure("hwloc cannot start");
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology,
                                                                           hwloc_topology_destroy);
-  // With every core listed, ranks in different cpusets agree on the numbers.
+  // Listing the disallowed cores too makes ranks in different cpusets agree on the numbering.
   hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   if (hwloc_topology_load(topology) != 0) {
     throw Failure("hwloc cannot read this host's processors: {}", system_error_text());
@@ -73,27 +73,24 @@ Cores::Cores() {
   }
 }
 
-std::vector<int> Cores::allowed_to(pid_t process) const {
+std::vector<int> CpuTopology::allowed_to(pid_t process) const {
   cpu_set_t mask;
   const bool known = sched_getaffinity(process, sizeof mask, &mask) == 0;
   std::vector<int> cores;
   for (int core = 0; core < std::ssize(hardware_threads_); ++core) {
-    const auto& threads = hardware_threads_[core];
-    if (!known ||
-        std::any_of(threads.begin(), threads.end(), [&](int t) { return CPU_ISSET(t, &mask); })) {
-      cores.push_back(core);
-    }
+    const auto is_allowed = [&](int thread) { return CPU_ISSET(thread, &mask); };
+    if (!known || std::ranges::any_of(hardware_threads_[core], is_allowed)) cores.push_back(core);
   }
   return cores;
 }
 
-void Cores::bind_to(const std::vector<int>& cores) const {
+void CpuTopology::bind_to(const std::vector<int>& cores) const {
   cpu_set_t mask;
   CPU_ZERO(&mask);
   for (const int core : cores) {
     for (const int thread : hardware_threads_.at(core)) CPU_SET(thread, &mask);
   }
-  sched_setaffinity(0, sizeof mask, &mask);  // If refused, the old mask still works.
+  sched_setaffinity(0, sizeof mask, &mask);  // If this fails, the old mask still works.
 }
 
 }  // namespace trainerd

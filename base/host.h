@@ -1,3 +1,4 @@
+// This header describes the machine and the environment that the process runs in.
 #pragma once
 
 #include <sys/types.h>
@@ -11,20 +12,20 @@ namespace trainerd {
 std::string host_name();
 std::optional<std::string> environment(const char* name);
 double unix_seconds();
-// The path of this program.
+// Returns the path of the running executable.
 std::string own_program();
-// The user's folder for what trainerd can fetch or work out again. Empty if there is none.
+// These return trainerd's XDG folders, or "" if the user has no home. The cache holds what can be
+// fetched or computed again, config holds the token, and state holds the node daemons' jobs.
 std::string cache_folder();
-// Those for the token, and for the daemons' jobs.
 std::string config_folder();
 std::string state_folder();
 
-// This host's physical cores, numbered so that neighbours share caches.
-class Cores {
+// CpuTopology numbers this host's physical cores so that neighbours share caches.
+class CpuTopology {
  public:
-  Cores();
+  CpuTopology();
 
-  // The cores of which a process's affinity mask holds at least one hardware thread. 0 is this one.
+  // Returns the cores that a process's affinity mask touches. Process 0 means the calling process.
   std::vector<int> allowed_to(pid_t process) const;
   // Confines the calling thread, and those that it starts later, to `cores`.
   void bind_to(const std::vector<int>& cores) const;

@@ -1,3 +1,4 @@
+// Index is the integer type of all sizes and offsets, and Range is a half-open interval of them.
 #pragma once
 
 #include <algorithm>
@@ -5,13 +6,13 @@
 
 namespace trainerd {
 
-// Sizes and offsets are signed, so that window arithmetic can step below zero.
+// It is signed, so that the arithmetic of padded windows can go below zero.
 using Index = std::int64_t;
 
 constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 constexpr Index round_up(Index value, Index unit) { return ceil_div(value, unit) * unit; }
 
-// Tensors and scratch areas start on a multiple of this. cuBLASLt asks for the most.
+// Tensors and workspaces are aligned to this, the strictest requirement of any library (cuBLASLt).
 constexpr Index kAlignmentBytes = 256;
 constexpr Index kFloatBytes = sizeof(float);
 
@@ -23,7 +24,7 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-// Piece number `index` when [0, total) is cut into pieces of `length`. The last may be short.
+// Cuts [0, total) into pieces of `length` and returns piece `index`. The last piece may be short.
 constexpr Range piece(Index index, Index length, Index total) {
   return {index * length, std::min(total, (index + 1) * length)};
 }

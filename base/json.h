@@ -1,3 +1,4 @@
+// These functions read and write flat JSON, so that callers need not compile nlohmann's header.
 #pragma once
 
 #include <map>
@@ -9,20 +10,19 @@
 
 namespace trainerd {
 
-// Flat JSON objects, for those who need not pay for the JSON library's header.
 using JsonValue = std::variant<Index, double, std::string>;
 using JsonFields = std::vector<std::pair<std::string, JsonValue>>;
 
-// On one line, with the fields in the order given.
+// Returns a JSON object on one line, with the fields in the order given.
 std::string json_object(const JsonFields& fields);
 
-// The numbers and strings of an object, or of the one that it has under `key`. Empty for anything
-// else.
+// Returns the number and string fields of a JSON object, or of its member `key` if it has one. Text
+// that is not a JSON object gives an empty map.
 std::map<std::string, JsonValue> parse_json_object(std::string_view text,
                                                    const std::string& key = "");
 
 std::string json_strings(const std::vector<std::string>& strings);
-// A list of strings, or those that objects have under `key`, at any depth.
+// Returns the strings of a top-level JSON array, or of the arrays named `key` at any depth.
 std::vector<std::string> json_strings_in(std::string_view text, const std::string& key = "");
 
 }  // namespace trainerd

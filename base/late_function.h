@@ -1,7 +1,7 @@
+// LATE_FUNCTION(name) declares a pointer to a function of a library that is loaded with dlopen. A
+// `find_function(const char*)` must be in scope to look up its address.
 #pragma once
 
-// A member with the name and type of a function whose library is loaded at run time. A
-// `find_function(name)` in scope gives its address.
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is declared.
 #define LATE_FUNCTION(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(find_function(#name))

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "base/text.h"
 
 namespace trainerd {
 namespace {
@@ -14,7 +15,7 @@ bool is_quiet = false;
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("trainerd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    // A progress bar may be on the line, even another process's.
+    // A terminal's line is cleared first, because it may hold some process's progress bar.
     const bool clears =
         isatty(STDERR_FILENO) != 0 && environment("TERM").value_or("dumb") != "dumb";
     made.set_pattern(clears ? "\r\x1B[K%n: %l: %v" : "%n: %l: %v");
@@ -23,8 +24,14 @@ spdlog::logger& logger() {
   return instance;
 }
 
-void log_at(spdlog::level::level_enum level, std::string_view message) {
-  logger().log(level, spdlog::string_view_t(message.data(), message.size()));
+// Only an indented line may follow a line end, so a name in a message cannot pass for a log line.
+std::string printable_message(std::string_view message) {
+  std::string shown;
+  for (const std::string& line : split(message, '\n')) {
+    if (!shown.empty()) shown += line.starts_with("  ") ? "\n" : printable("\n");
+    shown += printable(line);
+  }
+  return shown;
 }
 
 }  // namespace
@@ -33,14 +40,14 @@ void log_only_errors(bool is_wanted) { is_quiet = is_wanted; }
 bool logs_only_errors() { return is_quiet; }
 
 void log_info(std::string_view message) {
-  if (!is_quiet) log_at(spdlog::level::info, message);
+  if (!is_quiet) logger().info(printable_message(message));
 }
 void log_warning(std::string_view message) {
-  if (!is_quiet) log_at(spdlog::level::warn, message);
+  if (!is_quiet) logger().warn(printable_message(message));
 }
 void log_warning_from_any_rank(std::string_view message) {
-  log_at(spdlog::level::warn, "on " + host_name() + ": " + std::string(message));
+  logger().warn("on {}: {}", host_name(), printable_message(message));
 }
-void log_error(std::string_view message) { log_at(spdlog::level::err, message); }
+void log_error(std::string_view message) { logger().error(printable_message(message)); }
 
 }  // namespace trainerd

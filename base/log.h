@@ -1,16 +1,18 @@
+// Log messages go to standard error, with their control characters escaped. A message may go on
+// over more lines if it indents them by two spaces.
 #pragma once
 
 #include <string_view>
 
 namespace trainerd {
 
-// Logs go to standard error. A job speaks with one voice, so all but one process log only errors.
+// All processes of a job but one log only errors, so that each message appears once.
 void log_only_errors(bool is_wanted);
 bool logs_only_errors();
 
 void log_info(std::string_view message);
 void log_warning(std::string_view message);
-// For what only this process can know. It names the host.
+// Logs even where only errors are wanted, and names the host. Use it for what no other rank knows.
 void log_warning_from_any_rank(std::string_view message);
 void log_error(std::string_view message);
 

@@ -18,7 +18,7 @@ void* map(Index bytes) {
     throw Failure("the system refused {} of memory. Check `ulimit -v`, or lower --batch_size",
                   format_bytes(bytes));
   }
-  madvise(data, bytes, MADV_HUGEPAGE);  // Only a hint.
+  madvise(data, bytes, MADV_HUGEPAGE);  // This is a hint, so it may fail.
   return data;
 }
 
@@ -28,7 +28,7 @@ void unmap(void* data, std::size_t bytes) noexcept { munmap(data, bytes); }
 
 Pages::Pages(Index bytes) : Pages(map(bytes), bytes, unmap) {}
 
-void shed_start_up_memory() {
+void release_startup_memory() {
   const auto drop_code = [](dl_phdr_info* library, std::size_t /*size*/, void* /*nothing*/) {
     for (const ElfW(Phdr) & segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
       const std::uintptr_t begin = library->dlpi_addr + segment.p_vaddr;

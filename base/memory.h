@@ -1,3 +1,4 @@
+// This header allocates the large buffers that hold tensors, and takes ranges of them.
 #pragma once
 
 #include <cstddef>
@@ -8,14 +9,14 @@
 
 namespace trainerd {
 
-// Owns a large, aligned block of memory.
+// Pages owns a large, page-aligned block of memory.
 class Pages {
  public:
   using Release = void (*)(void* data, std::size_t bytes) noexcept;
 
-  // Zeroed, and on huge pages where the system gives them.
+  // Allocates zeroed host memory, on huge pages where the system offers them.
   explicit Pages(Index bytes);
-  // Takes over a block that came from elsewhere, such as a GPU.
+  // Takes ownership of a block that was allocated elsewhere, such as on a GPU.
   Pages(void* data, Index bytes, Release release)
       : data_(data, {static_cast<std::size_t>(bytes), release}) {}
 
@@ -33,9 +34,9 @@ class Pages {
   std::unique_ptr<void, Deleter> data_;
 };
 
-// For a process that will mostly sleep. Gives back its free heap, and the code that only its
-// libraries' constructors ran. What it needs again comes back from the page cache.
-void shed_start_up_memory();
+// Shrinks a process that will mostly sleep. It returns the free heap to the system and unmaps the
+// libraries' code, much of which ran only at start-up. Code that is needed again is paged back in.
+void release_startup_memory();
 
 template <class T>
 std::span<T> part(std::span<T> values, Range range) {

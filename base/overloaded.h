@@ -1,8 +1,8 @@
+// Overloaded combines several lambdas into one visitor for std::visit.
 #pragma once
 
 namespace trainerd {
 
-// For std::visit.
 template <class... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;

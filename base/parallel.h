@@ -1,3 +1,4 @@
+// These loops spread work over the OpenMP threads.
 #pragma once
 
 #include <exception>
@@ -7,15 +8,15 @@
 
 namespace trainerd {
 
-// Runs body(0) to body(count - 1) on all threads. Results cannot depend on the thread count as long
-// as the items do not, so callers cut their work by shape alone. `body` must not throw.
+// Runs body(0) to body(count - 1) in parallel. `body` must not throw. Callers must split their work
+// by shape and not by the thread count, so that results do not depend on the thread count.
 template <class Body>
 void parallel_for(Index count, const Body& body) {
 #pragma omp parallel for schedule(static) if (count > 1)
   for (Index item = 0; item < count; ++item) body(item);
 }
 
-// The same for items that take unequal times and may throw. The first item's error is rethrown.
+// Use this for items that take unequal times or may throw. It rethrows the lowest item's error.
 template <class Body>
 void parallel_tasks(Index count, const Body& body) {
   std::vector<std::exception_ptr> errors(count);
@@ -32,7 +33,7 @@ void parallel_tasks(Index count, const Body& body) {
   }
 }
 
-// The same for a flat buffer, in pieces long enough to hide the cost of a call.
+// Calls `body` with ranges that cover [0, total), each long enough to hide the cost of a call.
 template <class Body>
 void parallel_pieces(Index total, const Body& body) {
   constexpr Index kPieceLength = 1 << 14;

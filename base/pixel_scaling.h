@@ -1,11 +1,11 @@
+// PixelScaling is the input normalization. The model sees `pixel * scale + offset` for each pixel
+// value from 0 to 255. A fourth channel is scaled like the third.
 #pragma once
 
 #include "base/index.h"
 
 namespace trainerd {
 
-// A model sees `pixel * scale + offset`, for pixels from 0 to 255. A fourth channel goes as the
-// third.
 struct PixelScaling {
   struct Line {
     float scale = 1;
@@ -13,7 +13,7 @@ struct PixelScaling {
     bool operator==(const Line&) const = default;
   };
 
-  Line red;  // Or grey.
+  Line red;  // A grey image uses this one.
   Line green;
   Line blue;
 

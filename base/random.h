@@ -1,3 +1,5 @@
+// Every random number is a pure function of the seed and of its purpose, so none depends on a rank,
+// a thread or the clock. Resumed runs rely on these functions, so their results must never change.
 #pragma once
 
 #include <array>
@@ -7,12 +9,9 @@
 
 namespace trainerd {
 
-// Every random number is a pure function of the seed and of what it is for, so none depends on a
-// rank, a thread or the clock. Resumed runs rely on these functions: their results must not change.
-
 using RandomBlock = std::array<std::uint32_t, 4>;
 
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+// This is the Philox4x32-10 generator (Salmon, Moraes, Dror and Shaw, 2011).
 constexpr RandomBlock philox(RandomBlock counter, std::uint64_t key) {
   auto key_low = static_cast<std::uint32_t>(key);
   auto key_high = static_cast<std::uint32_t>(key >> 32);
@@ -41,21 +40,22 @@ enum class Purpose : std::uint32_t {
   erasing = 9,
   mixing = 10,
   holdout = 11,
+  drop_path = 12,
+  auto_augment = 13,
 };
 
-// 128 random bits. The three coordinates, such as step, sample and layer, count modulo 2^32.
+// Returns 128 random bits for three coordinates, such as step, sample and layer, each modulo 2^32.
 constexpr RandomBlock random_block(std::uint64_t seed, Purpose purpose, Index a, Index b, Index c) {
   return philox({static_cast<std::uint32_t>(purpose), static_cast<std::uint32_t>(a),
                  static_cast<std::uint32_t>(b), static_cast<std::uint32_t>(c)},
                 seed);
 }
 
-// Uniform on the open interval (0, 1).
+// Maps random bits uniformly onto the open interval (0, 1).
 constexpr double to_unit_interval(std::uint32_t bits) { return (bits + 0.5) * 0x1p-32; }
 
-// 32 random bits for each element of one sample. Philox makes the key, and two keyed rounds of
-// MurmurHash3's finalizer spread it. That is cheap enough to recompute a mask instead of storing
-// it.
+// ElementBits gives 32 random bits for each element of a sample, by two rounds of MurmurHash3's
+// finalizer under a Philox key. That is cheap enough to recompute a dropout mask, not store it.
 struct ElementBits {
   static constexpr std::uint32_t kFirstMultiplier = 0x85EBCA6B;
   static constexpr std::uint32_t kSecondMultiplier = 0xC2B2AE35;
@@ -72,17 +72,17 @@ struct ElementBits {
   }
 };
 
-// As many random numbers as are asked for, from one key.
-class Draws {
+// A RandomStream draws a sequence of random numbers from one key.
+class RandomStream {
  public:
-  explicit constexpr Draws(RandomBlock key) : bits_{key} {}
+  explicit constexpr RandomStream(RandomBlock key) : bits_{key} {}
 
   constexpr std::uint32_t bits() { return bits_.at(count_++); }
   constexpr double between(double low, double high) {
     return low + (high - low) * to_unit_interval(bits());
   }
   constexpr bool chance(double probability) { return between(0, 1) < probability; }
-  // From 0 to count - 1, for a count up to 2^32.
+  // Returns an integer from 0 to count - 1. `count` may be at most 2^32.
   constexpr Index below(Index count) {
     return static_cast<Index>(bits() * static_cast<std::uint64_t>(count) >> 32);
   }

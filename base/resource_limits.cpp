@@ -15,17 +15,16 @@ std::vector<std::string> lines_of(const Path& path) {
 }
 
 bool lists(std::string_view commas, std::string_view word) {
-  const auto words = split(commas, ',');
-  return std::find(words.begin(), words.end(), word) != words.end();
+  return std::ranges::count(split(commas, ','), word) > 0;
 }
 
-// Empty for a missing file, and for "max".
+// Returns nullopt if the file is missing or says "max".
 std::optional<Index> number_in(const Path& path, std::size_t word = 0) {
   const auto words = split(trim(lines_of(path).front()), ' ');
   return word < words.size() ? parse_number<Index>(words[word]) : std::nullopt;
 }
 
-// The number on the line that starts with `key`, as in memory.stat and meminfo.
+// Returns the number on the line that starts with `key`, as in memory.stat and meminfo.
 std::optional<Index> field_in(const Path& path, std::string_view key) {
   for (const std::string& line : lines_of(path)) {
     if (line.starts_with(key)) {
@@ -35,7 +34,7 @@ std::optional<Index> field_in(const Path& path, std::string_view key) {
   return std::nullopt;
 }
 
-// This process's group in a v1 controller's tree or, with no controller named, in the v2 tree.
+// Returns this process's cgroup under a v1 controller, or its v2 cgroup if `controller` is empty.
 std::optional<Path> own_group(const Path& root, std::string_view controller) {
   for (const std::string& line : lines_of(root / "proc/self/cgroup")) {
     const auto fields = split(line, ':');
@@ -46,7 +45,7 @@ std::optional<Path> own_group(const Path& root, std::string_view controller) {
   return std::nullopt;
 }
 
-// The folders of that group and of every ancestor that is mounted.
+// Returns the folders of this process's cgroup and of all its mounted ancestors.
 std::vector<Path> group_folders(const Path& root, std::string_view controller) {
   const auto group = own_group(root, controller);
   if (!group) return {};
@@ -71,14 +70,14 @@ std::vector<Path> group_folders(const Path& root, std::string_view controller) {
 }
 
 template <class Amount>
-void tighten(std::optional<GroupLimit<Amount>>& limit, Amount amount, const Path& folder) {
-  if (!limit || amount < limit->amount) limit = GroupLimit<Amount>{amount, folder.string()};
+void tighten(std::optional<CgroupLimit<Amount>>& limit, Amount amount, const Path& folder) {
+  if (!limit || amount < limit->amount) limit = CgroupLimit<Amount>{amount, folder.string()};
 }
 
 }  // namespace
 
-Limits read_limits(const Path& root) {
-  Limits limits;
+ResourceLimits read_limits(const Path& root) {
+  ResourceLimits limits;
   const auto free_kib = field_in(root / "proc/meminfo", "MemAvailable:");
   limits.machine_free_bytes =
       free_kib ? *free_kib * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -86,11 +85,11 @@ Limits read_limits(const Path& root) {
   const auto limit_memory = [&](const Path& folder, const char* file, const char* private_key,
                                 const char* shared_key) {
     constexpr Index kUnlimited = Index{1} << 60;
-    const Index most = number_in(folder / file).value_or(kUnlimited);
-    if (most >= kUnlimited) return;
+    const Index limit = number_in(folder / file).value_or(kUnlimited);
+    if (limit >= kUnlimited) return;
     const Index used = field_in(folder / "memory.stat", private_key).value_or(0) +
                        field_in(folder / "memory.stat", shared_key).value_or(0);
-    tighten(limits.group_free_bytes, std::max<Index>(most - used, 0), folder);
+    tighten(limits.group_free_bytes, std::max<Index>(limit - used, 0), folder);
   };
   const auto limit_cores = [&](const Path& folder, std::optional<Index> quota,
                                std::optional<Index> period) {

@@ -1,3 +1,4 @@
+// This header finds how much memory and CPU the process may use under a container or a scheduler.
 #pragma once
 
 #include <optional>
@@ -7,21 +8,21 @@
 
 namespace trainerd {
 
-// The tightest limit among a process's control groups and their ancestors.
+// A CgroupLimit is the tightest limit among a process's cgroups and their ancestors.
 template <class Amount>
-struct GroupLimit {
+struct CgroupLimit {
   Amount amount{};
   std::string group;  // Processes on one host with the same group share the amount.
 };
 
-struct Limits {
+struct ResourceLimits {
   Index machine_free_bytes = 0;
-  std::optional<GroupLimit<Index>> group_free_bytes;
-  std::optional<GroupLimit<double>> group_cores;
+  std::optional<CgroupLimit<Index>> group_free_bytes;
+  std::optional<CgroupLimit<double>> group_cores;
 };
 
-// What this process may still use, by /proc and cgroup v1 or v2 under `root`. Page cache counts as
-// free, since the kernel gives it up.
-Limits read_limits(const Path& root = "/");
+// Reads /proc and cgroup v1 or v2 below `root`. The page cache counts as free memory, because the
+// kernel gives it up on demand.
+ResourceLimits read_limits(const Path& root = "/");
 
 }  // namespace trainerd

@@ -1,3 +1,4 @@
+// A Stopwatch measures the time since it was created, or since its last `lap`.
 #pragma once
 
 #include <chrono>
@@ -7,7 +8,6 @@ namespace trainerd {
 
 class Stopwatch {
  public:
-  // Since the last lap.
   double seconds() const { return std::chrono::duration<double>(Clock::now() - last_).count(); }
 
   double lap() {

@@ -1,19 +1,19 @@
+// A Target is one sample's soft label, which gives an amount of probability to each class. The loss
+// is the cross-entropy against it. The amounts need not sum to 1, which is how class weights work.
 #pragma once
 
 #include <cstdint>
 
 namespace trainerd {
 
-// What a sample should be classified as: an amount of probability for each class. The loss is the
-// cross-entropy with it. The amounts need not add up to 1, which is how a class gets its weight.
 struct Target {
-  std::int32_t label = 0;  // Accuracy goes by this one.
+  std::int32_t label = 0;  // Accuracy is measured against this label.
   float amount = 1;
-  std::int32_t other_label = 0;  // Of a sample that was mixed in.
+  std::int32_t other_label = 0;  // This is the second label of mixup or CutMix.
   float other_amount = 0;
-  float spread = 0;  // Shared evenly by all classes.
+  float spread = 0;  // Label smoothing shares this amount evenly among all classes.
 
-  // Fills the place of a sample that could not be read, and counts for nothing.
+  // A sample that could not be read gets this target, which adds nothing to the loss.
   static constexpr Target none() { return {.amount = 0}; }
 
   constexpr float total() const { return amount + other_amount + spread; }

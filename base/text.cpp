@@ -1,7 +1,10 @@
 #include "base/text.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
+#include <unicode/uchar.h>
+#include <unicode/utf8.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <cmath>
@@ -22,6 +25,45 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
     }
   }
   return row.back();
+}
+
+bool is_control(UChar32 letter) {
+  const auto category = U_GET_GC_MASK(letter);
+  return (category & (U_GC_CC_MASK | U_GC_ZL_MASK | U_GC_ZP_MASK)) != 0 ||
+         u_hasBinaryProperty(letter, UCHAR_BIDI_CONTROL) != 0;
+}
+
+// Removes one character from `text` and returns it, or a negative number if it is not UTF-8.
+UChar32 take_character(std::string_view& text) {
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
+  const auto available = static_cast<int>(std::min<std::size_t>(text.size(), U8_MAX_LENGTH));
+  int length = 0;
+  UChar32 letter = 0;
+  U8_NEXT(bytes, length, available, letter);  // NOLINT(bugprone-inc-dec-in-conditions)
+  text.remove_prefix(letter < 0 ? 1 : length);
+  return letter;
+}
+
+std::string with_escapes(std::string_view text, bool is_output) {
+  std::string shown;
+  shown.reserve(text.size());
+  while (!text.empty()) {
+    const std::string_view start = text;
+    const UChar32 letter = take_character(text);
+    const bool is_plain = (letter >= ' ' && letter <= '~') ||
+                          (is_output && (letter == '\n' || letter == '\t')) ||
+                          (letter > 0 && !is_control(letter));
+    // JSON writers leave DEL as it is, and JSON has no \x.
+    const bool is_byte = letter < ' ' || (letter == 0x7F && !is_output);
+    if (is_plain) {
+      shown += start.substr(0, start.size() - text.size());
+    } else if (is_byte) {
+      shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(start[0]));
+    } else {
+      shown += fmt::format("\\u{:04x}", letter);
+    }
+  }
+  return shown;
 }
 
 }  // namespace
@@ -52,33 +94,19 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string joined;
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (i > 0) joined += separator;
-    joined += parts[i];
-  }
-  return joined;
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::string join(const std::vector<Index>& numbers, std::string_view separator) {
-  std::vector<std::string> parts;
-  parts.reserve(numbers.size());
-  for (const Index number : numbers) parts.push_back(std::to_string(number));
-  return join(parts, separator);
+  return fmt::to_string(fmt::join(numbers, separator));
 }
 
 bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    shown += byte < ' ' || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, letter);
-  }
-  return shown;
-}
+std::string printable(std::string_view text) { return with_escapes(text, false); }
+std::string printable_lines(std::string_view text) { return with_escapes(text, true); }
 
 std::string shell_quoted(std::string_view text) {
   const auto is_plain = [](unsigned char c) {
@@ -109,10 +137,15 @@ std::string count_of(Index count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-bool is_near(std::string_view word, const std::string& candidate) {
+std::string close_match(std::string_view word, std::vector<std::string> candidates) {
   const std::string lower = lower_case(word);
-  return candidate.find(lower) != std::string::npos ||
-         edit_distance(lower, candidate) <= std::max<std::size_t>(lower.size() / 3, 2);
+  std::erase_if(candidates, [&](const std::string& candidate) {
+    const std::size_t distance = edit_distance(lower, candidate);
+    const bool is_half = candidate.find(lower) != std::string::npos && distance <= lower.size() + 1;
+    const bool is_swap = distance == 2 && std::ranges::is_permutation(lower, candidate);
+    return !is_half && !is_swap && distance > std::max<std::size_t>(lower.size() / 3, 1);
+  });
+  return candidates.empty() ? "" : nearest(word, candidates);
 }
 
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {

@@ -1,3 +1,4 @@
+// These functions split, parse and format strings.
 #pragma once
 
 #include <charconv>
@@ -16,13 +17,16 @@ std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::string join(const std::vector<Index>& numbers, std::string_view separator);
 bool is_among(std::string_view word, std::initializer_list<std::string_view> words);
-// With control characters spelled out, so that a name cannot break a line or steer a terminal.
+// Escapes control characters, bidirectional controls and bytes that are not UTF-8, as \x1b or
+// \u202e, so that a name cannot break a line or control a terminal. A second call changes nothing.
 std::string printable(std::string_view text);
+// This is `printable` for finished output. It keeps line ends and tabs, and JSON keeps its meaning.
+std::string printable_lines(std::string_view text);
 
-// As one word of a POSIX shell.
+// Quotes `text` as one word for a POSIX shell.
 std::string shell_quoted(std::string_view text);
 
-// The whole of `text` as a decimal number, whatever the locale.
+// Parses all of `text` as a decimal number, in any locale.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   Number value{};
@@ -32,16 +36,13 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
-// "1.5 GiB"
-std::string format_bytes(Index bytes);
-// "0:07", "2h 05m"
-std::string format_duration(double seconds);
-// "1 step", "3 steps"
-std::string count_of(Index count, std::string_view noun);
+std::string format_bytes(Index bytes);                     // "1.5 GiB"
+std::string format_duration(double seconds);               // "0:07", "2h 05m"
+std::string count_of(Index count, std::string_view noun);  // "1 step", "3 steps"
 
 // The candidate that the fewest edits turn `word` into.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
-// Whether `word` could be a slip for `candidate`, or a part of it.
-bool is_near(std::string_view word, const std::string& candidate);
+// Returns the nearest candidate of which `word` is a misspelling or about half, or else "".
+std::string close_match(std::string_view word, std::vector<std::string> candidates);
 
 }  // namespace trainerd

@@ -1,7 +1,8 @@
+// The build passes in trainerd's version from meson.build.
 #pragma once
 
 namespace trainerd {
 
-constexpr const char* kVersion = TRAINERD_VERSION;  // From meson.build.
+constexpr const char* kVersion = TRAINERD_VERSION;
 
 }  // namespace trainerd

@@ -1,3 +1,4 @@
+// This header waits for conditions that can only be polled, such as the state of a GPU stream.
 #pragma once
 
 #include <chrono>
@@ -5,8 +6,8 @@
 
 namespace trainerd {
 
-// Polls until `is_done` or the timeout. It sleeps only once the wait is so long that waking late
-// costs under a hundredth of it.
+// Polls until `is_done` returns true, or returns false at the timeout. It spins at first, and
+// sleeps only once the wait is so long that waking late adds less than 1% to it.
 template <class Condition>
 [[nodiscard]] bool poll_until(std::chrono::duration<double> timeout, const Condition& is_done) {
   using namespace std::chrono_literals;

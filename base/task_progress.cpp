@@ -1,4 +1,4 @@
-#include "base/progress.h"
+#include "base/task_progress.h"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -11,22 +11,19 @@
 
 namespace trainerd {
 
-using namespace std::chrono_literals;
-
-Progress::Progress(std::string task, Index total)
-    : task_(std::move(task)),
+TaskProgress::TaskProgress(std::string_view task, Index total)
+    : task_(printable(task)),
       total_(std::max<Index>(total, 1)),
       is_terminal_(isatty(STDERR_FILENO) == 1 && !logs_only_errors()) {}
 
-void Progress::show(Index done) {
-  const Clock::time_point now = Clock::now();
-  if (now - shown_ < (is_terminal_ ? 100ms : 10s)) return;
-  shown_ = now;
+void TaskProgress::show(Index done) {
+  if (since_shown_.seconds() < (is_terminal_ ? 0.1 : 10)) return;
+  since_shown_.lap();
   const double share = std::min(static_cast<double>(done) / static_cast<double>(total_), 1.0);
   std::string state = fmt::format("{:.0f}%", 100 * share);
   if (share > 0) {
-    const double seconds = std::chrono::duration<double>(now - began_).count();
-    state += fmt::format(", {} left", format_duration(seconds * (1 - share) / share));
+    state +=
+        fmt::format(", {} left", format_duration(since_start_.seconds() * (1 - share) / share));
   }
   if (!is_terminal_) return log_info(fmt::format("{}: {}", task_, state));
   constexpr int kWidth = 20;
@@ -35,7 +32,7 @@ void Progress::show(Index done) {
   is_drawn_ = true;
 }
 
-void Progress::clear() {
+void TaskProgress::clear() {
   if (std::exchange(is_drawn_, false)) std::fputs("\r\x1B[K", stderr);
 }
 

@@ -1,4 +1,4 @@
-#include "base/crew.h"
+#include "base/thread_pool.h"
 
 #include <condition_variable>
 #include <deque>
@@ -8,9 +8,9 @@
 
 namespace trainerd {
 
-struct Crew::Queue {
+struct ThreadPool::Queue {
   std::mutex mutex;
-  std::condition_variable has_news;
+  std::condition_variable changed;
   std::deque<std::function<void()>> tasks;
   std::vector<std::thread> threads;
   Index busy = 0;
@@ -19,7 +19,7 @@ struct Crew::Queue {
   void serve() {
     std::unique_lock lock(mutex);
     while (true) {
-      has_news.wait(lock, [&] { return is_closed || !tasks.empty(); });
+      changed.wait(lock, [&] { return is_closed || !tasks.empty(); });
       if (is_closed) return;
       std::function<void()> task = std::move(tasks.front());
       tasks.pop_front();
@@ -29,32 +29,32 @@ struct Crew::Queue {
       task = nullptr;
       lock.lock();
       --busy;
-      if (is_closed) has_news.notify_all();
+      if (is_closed) changed.notify_all();
     }
   }
 };
 
-Crew::Crew(int threads) : queue_(std::make_shared<Queue>()), most_threads_(threads) {}
+ThreadPool::ThreadPool(int threads) : queue_(std::make_shared<Queue>()), max_threads_(threads) {}
 
-Crew::~Crew() {
+ThreadPool::~ThreadPool() {
   std::unique_lock lock(queue_->mutex);
   queue_->is_closed = true;
   queue_->tasks.clear();
-  queue_->has_news.notify_all();
+  queue_->changed.notify_all();
   const bool is_idle =
-      queue_->has_news.wait_for(lock, std::chrono::seconds(1), [&] { return queue_->busy == 0; });
+      queue_->changed.wait_for(lock, std::chrono::seconds(1), [&] { return queue_->busy == 0; });
   lock.unlock();
   for (std::thread& thread : queue_->threads) is_idle ? thread.join() : thread.detach();
 }
 
-void Crew::enqueue(std::function<void()> task) {
+void ThreadPool::enqueue(std::function<void()> task) {
   const std::lock_guard lock(queue_->mutex);
   queue_->tasks.push_back(std::move(task));
-  const Index wanted = std::min<Index>(queue_->busy + std::ssize(queue_->tasks), most_threads_);
+  const Index wanted = std::min<Index>(queue_->busy + std::ssize(queue_->tasks), max_threads_);
   if (std::ssize(queue_->threads) < wanted) {
     queue_->threads.emplace_back([queue = queue_] { queue->serve(); });
   }
-  queue_->has_news.notify_one();
+  queue_->changed.notify_one();
 }
 
 }  // namespace trainerd

@@ -1,3 +1,5 @@
+// A ThreadPool runs tasks in the order given. A thread that is stuck on a hung mount cannot be
+// joined, so the destructor may detach it. A task must therefore own its data, or be waited for.
 #pragma once
 
 #include <functional>
@@ -6,15 +8,13 @@
 
 namespace trainerd {
 
-// Threads that take tasks in the order given. A thread that is stuck in a hung mount cannot be
-// joined, so the crew may leave it behind: a task must own all that it touches, or be waited for.
-class Crew {
+class ThreadPool {
  public:
-  explicit Crew(int threads);
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-  // Drops the tasks that have not begun.
-  ~Crew();
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  // Drops the tasks that have not started, and waits up to a second for the others.
+  ~ThreadPool();
 
   template <class Task>
   auto start(Task task) {
@@ -29,7 +29,7 @@ class Crew {
   void enqueue(std::function<void()> task);
 
   std::shared_ptr<Queue> queue_;
-  int most_threads_;
+  int max_threads_;
 };
 
 template <class Future>
