@@ -1,3 +1,5 @@
+// A back end runs kernels: the CPU, a GPU, or the plain reference. Like a CUDA stream, it keeps its
+// work in order but may finish it after the call returns, in memory that the host cannot read.
 #pragma once
 
 #include <memory>
@@ -9,26 +11,27 @@
 #include "kernels/kernel.h"
 #include "kernels/update.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// A word in a back end's memory, which its work sets to 1 and never clears.
-using Alarm = std::int32_t;
+// This flag lives in a back end's memory. Kernels set it to 1 and never clear it.
+using ErrorFlag = std::int32_t;
 
-// Where kernels run. Work is done in the order in which it is given, but perhaps only after the
-// call has returned, and in memory that the host cannot read.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Names all that the bits of a result depend on, such as libraries and the instruction set.
+  // The description names the hardware and the libraries for people.
   virtual std::string description() const = 0;
+  // The fingerprint names all that affects rounding. Checkpoints save it, and --deterministic
+  // refuses workers whose fingerprints differ.
+  virtual std::string fingerprint() const { return description(); }
 
-  // Planning. None of this touches tensor memory. Fusion offers its candidates to why_unsupported.
+  // The planner calls these three, which touch no tensor memory.
   virtual std::optional<std::string> why_unsupported(const Op& op) const = 0;
   virtual Index tensor_bytes(Shape shape) const = 0;
   virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const = 0;
 
-  // Zeroed.
+  // New memory holds zeros.
   virtual Pages allocate(Index bytes) const = 0;
   // Either side may be the host's memory.
   template <class T>
@@ -36,25 +39,27 @@ class Backend {
     copy_bytes(from.data(), to.data(), from.size_bytes());
   }
   virtual void clear(std::span<std::byte> bytes) const = 0;
-  // Returns once all work is done.
+  // This waits until all work is done, like torch.cuda.synchronize().
   virtual void finish() const = 0;
 
-  // Between plain NCHW on the host and the back end's own layout and precision. These finish.
+  // These two convert between NCHW floats on the host and the back end's layout, and then wait.
   virtual void import_tensor(Shape shape, const float* plain, float* tensor) const = 0;
   virtual void export_tensor(Shape shape, const float* tensor, float* plain) const = 0;
   virtual void add_tensor(std::span<const float> tensor, std::span<float> total) const = 0;
 
-  // A factor's row for one sample. Their product has the same bits on all back ends of a kind.
+  // kernels/factors.h explains factors. Back ends of one kind give the same bits for their product.
   virtual Index factor_row_bytes(Shape sample) const = 0;
   virtual void multiply_factors(const Factors& factors, float* gradient) const = 0;
 
-  // Flat buffers. kernels/fixed_point.h defines the last two.
   virtual void accumulate(std::span<const float> values, std::span<float> totals) const = 0;
+  // This truncates and adds `values`. One that is NaN or past `limit` sets the flag instead.
   virtual void add_as_fixed_point(std::span<const float> values, float limit,
-                                  std::span<std::int64_t> totals, Alarm* misfit) const = 0;
+                                  std::span<std::int64_t> totals,
+                                  ErrorFlag* out_of_range) const = 0;
+  // This leaves zeros in `totals`, for the next sum.
   virtual void take_from_fixed_point(std::span<std::int64_t> totals,
                                      std::span<float> values) const = 0;
-  // The pieces and the sums are in the back end's memory too. A sum has a fixed order.
+  // `pieces` and `sums` are in the back end's memory too. Each sum has a fixed order.
   virtual void blend(std::span<const Blend> pieces, std::span<const float> source,
                      std::span<float> target) const = 0;
   virtual void sum_piece_squares(std::span<const Blend> pieces, std::span<const float> values,
@@ -64,4 +69,4 @@ class Backend {
   virtual void copy_bytes(const void* from, void* to, std::size_t bytes) const = 0;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

@@ -1,3 +1,5 @@
+// A Device is a back end with its own memory that runs asynchronously: a GPU. This interface keeps
+// CUDA's headers out of the trainer, which loads the implementation as a plug-in.
 #pragma once
 
 #include <functional>
@@ -8,65 +10,66 @@
 #include "kernels/precision.h"
 #include "kernels/update.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
 struct DeviceOptions {
-  int ordinal = 0;   // Among the cards that this process sees.
-  std::string name;  // Of the card and its software.
+  int ordinal = 0;   // It counts the GPUs that this process can see.
+  std::string name;  // It names the GPU and its libraries.
   Precision precision = Precision::fp32;
   bool deterministic = false;
-  std::string cache;  // A folder in which to keep what was learned under this name, or empty.
+  std::string cache;  // Autotuning results are kept in this folder, unless it is empty.
 };
 
-// Work that was recorded once, and can be given again with one call.
-class Recording {
+// A CUDA graph holds work that was captured once and can be replayed with one call.
+class CudaGraph {
  public:
-  virtual ~Recording() = default;
+  virtual ~CudaGraph() = default;
   virtual void replay() const = 0;
 };
 
-// How images of bytes, with each pixel's channels together, become a model's input.
+// This describes how uint8 NHWC images become a model's input.
 struct ImageImport {
   Shape source;
-  Shape target;  // Other sides are resized as data/image/taps.h does it.
+  Shape target;  // Images of another size are resized to this, as on the CPU.
   PixelScaling scaling;
 };
 
-// What a commit changes, in the device's memory.
+// These are the buffers that an optimizer step changes, in the device's memory.
 struct StateView {
-  std::span<const Treatment> treatments;  // For each grain of the tensors.
-  std::span<float> tensors;               // Laid out like a step's sum.
-  std::span<float> moments;               // Empty where the rule has none.
+  std::span<const ParameterKind> parameter_kinds;  // Each covers kParameterAlignment floats.
+  std::span<float> tensors;                        // They are laid out like the gradients.
+  std::span<float> moments;                        // A slot is empty if the rule lacks it.
   std::span<float> squares;
+  // Each multiplies the learning rate of kParameterAlignment floats. If it is empty, all are 1.
+  std::span<const float> rate_scales{};
 };
 
-// A back end with a memory and a pace of its own: a GPU.
 class Device : public Backend {
  public:
   virtual Index free_bytes() const = 0;
   virtual bool is_idle() const = 0;
 
-  // Host memory that the device copies without the host's help. Recorded copies take no other.
+  // A copy inside a CUDA graph accepts no host memory but pinned memory.
   virtual Pages allocate_pinned(Index bytes) const = 0;
-  // Copies at once, beside the other work. What is given after `await_uploads` sees the result.
+  // Uploads run on their own stream. Work queued after `await_uploads` sees their result.
   virtual void upload(std::span<const std::byte> pinned, std::span<std::byte> to) const = 0;
   virtual void await_uploads() const = 0;
 
-  // Keeps what `work` gives to the device, addresses and values included, and does none of it.
-  // Each kernel must have run before, since its first run tunes it.
-  virtual std::unique_ptr<Recording> record(const std::function<void()>& work) const = 0;
+  // This captures what `work` queues, addresses and values included, without running it. Each
+  // kernel must have run before, because its first run autotunes it.
+  virtual std::unique_ptr<CudaGraph> capture(const std::function<void()>& work) const = 0;
 
   virtual void import_images(const ImageImport& import, const std::uint8_t* pixels,
                              float* tensor) const = 0;
-  // For up to `target.n` images at a time. Throws BadInput if its library is missing.
+  // The decoder takes up to `target.n` images a call. This throws BadInput if nvJPEG is missing.
   virtual std::unique_ptr<JpegDecoder> make_jpeg_decoder(Shape target) const = 0;
-  virtual void find_non_finite(std::span<const float> values, Alarm* found) const = 0;
+  virtual void find_non_finite(std::span<const float> values, ErrorFlag* found) const = 0;
 
-  // `commit` is in the device's memory too.
+  // This applies an optimizer step. `commit` is in the device's memory too.
   virtual void commit(const Commit* commit, const StateView& state,
                       std::span<const float> sum) const = 0;
-  // The squares of the weights that decay, summed in as many parts as `sums` has.
+  // This sums the squares of the weights that decay, in as many parts as `sums` has.
   virtual void sum_squares(const StateView& state, std::span<double> sums) const = 0;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

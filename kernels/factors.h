@@ -1,12 +1,12 @@
+// A dense layer's weight gradient is the product of two *factors* with a row for each sample: the
+// layer's inputs and its output gradients. For a batch of a few hundred they are far smaller than
+// their product, so workers exchange them instead. All back ends of a job share their layout.
 #pragma once
 
 #include "kernels/op.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// A dense layer's weight gradient is the product of two matrices with a row for each sample: its
-// inputs, and the gradients of its outputs. For a batch of a few hundred they are far smaller than
-// their product. Rows are in a form that all of a job's back ends share.
 struct FactorRows {
   float* inputs = nullptr;
   float* gradients = nullptr;
@@ -14,13 +14,13 @@ struct FactorRows {
   explicit operator bool() const { return inputs != nullptr; }
 };
 
-// Only a layer whose inputs are a multiple of this many can keep its factors.
-constexpr Index kFactorGrain = 16;
+// A layer can keep its factors only if its input features are a multiple of this.
+constexpr Index kFactorAlignment = 16;
 
 struct Factors {
-  Shape input;  // Of all samples.
+  Shape input;  // `input.n` counts the samples of all workers.
   Index units = 0;
   FactorRows rows;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

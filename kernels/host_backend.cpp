@@ -1,11 +1,13 @@
 #include "kernels/host_backend.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 
 #include "base/parallel.h"
 #include "kernels/fixed_point.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
 void HostBackend::clear(std::span<std::byte> bytes) const {
   std::fill(bytes.begin(), bytes.end(), std::byte{0});
@@ -16,13 +18,29 @@ void HostBackend::copy_bytes(const void* from, void* to, std::size_t bytes) cons
 }
 
 void HostBackend::add_as_fixed_point(std::span<const float> values, float limit,
-                                     std::span<std::int64_t> totals, Alarm* misfit) const {
-  if (!trainerd::add_as_fixed_point(values, limit, totals)) *misfit = 1;
+                                     std::span<std::int64_t> totals,
+                                     ErrorFlag* out_of_range) const {
+  std::atomic<bool> all_fit = true;
+  parallel_pieces(std::ssize(values), [&](Range range) {
+    for (Index i = range.begin; i < range.end; ++i) {
+      if (std::abs(values[i]) <= limit) {
+        totals[i] += static_cast<std::int64_t>(values[i] * (1 / kFixedPointUnit));
+      } else {
+        all_fit.store(false, std::memory_order_relaxed);
+      }
+    }
+  });
+  if (!all_fit) *out_of_range = 1;
 }
 
 void HostBackend::take_from_fixed_point(std::span<std::int64_t> totals,
                                         std::span<float> values) const {
-  trainerd::take_from_fixed_point(totals, values);
+  parallel_pieces(std::ssize(values), [&](Range range) {
+    for (Index i = range.begin; i < range.end; ++i) {
+      values[i] = static_cast<float>(totals[i]) * kFixedPointUnit;
+      totals[i] = 0;
+    }
+  });
 }
 
 void HostBackend::blend(std::span<const Blend> pieces, std::span<const float> source,
@@ -45,4 +63,4 @@ void HostBackend::sum_piece_squares(std::span<const Blend> pieces, std::span<con
   });
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

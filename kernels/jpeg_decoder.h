@@ -1,3 +1,4 @@
+// A JpegDecoder decodes and crops images on a GPU while that GPU trains (--decode=gpu).
 #pragma once
 
 #include <cstdint>
@@ -6,37 +7,37 @@
 
 #include "kernels/op.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// What to take of an image, in pixels. It need not begin or end at the edge of one.
-struct Cutout {
+// A crop is measured in pixels, and may begin or end in the middle of one.
+struct CropBox {
   float left = 0;
   float top = 0;
   float width = 0;
   float height = 0;
   bool mirror = false;
+  bool is_bicubic = false;
 };
 
 struct JpegTask {
   std::string_view bytes;
   Index height = 0;
   Index width = 0;
-  Cutout cutout;
+  CropBox crop;
   bool is_done = false;
 };
 
-// Decodes JPEGs on a device, beside its other work, and scales their cutouts to one size.
 class JpegDecoder {
  public:
-  // For the whole images, and then for what the library allocates for itself.
+  // The scratch holds the uncropped images. nvJPEG allocates the rest of kDeviceBytes.
   static constexpr Index kScratchBytes = Index{256} << 20;
   static constexpr Index kDeviceBytes = 4 * kScratchBytes;
 
   virtual ~JpegDecoder() = default;
 
-  // Returns RGB pixels for each task, in the host's memory and until the next call. What the
-  // device refuses is not done.
+  // The RGB pixels are in the host's memory until the next call. A task that the GPU cannot decode
+  // is left with `is_done` false.
   virtual std::span<const std::uint8_t> decode(std::span<JpegTask> tasks) = 0;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

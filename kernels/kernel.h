@@ -1,5 +1,8 @@
+// A kernel computes one layer's forward and backward pass on one back end. This file declares what
+// a kernel is made from, what it needs from the planner, and what it gets when it runs.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -9,29 +12,29 @@
 #include "kernels/factors.h"
 #include "kernels/op.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// An op with its shapes: all that a back end needs to make a kernel.
 struct KernelSpec {
   Op op;
   std::vector<Shape> inputs;
   Shape output;
   bool training = true;
-  bool input_gradient = true;  // False when the first input needs none, like the images.
-  Index layer = 0;             // Keys the dropout mask.
+  bool input_gradient = true;  // It is false if the first input needs none, as images do not.
+  Index layer = 0;             // Each layer draws its own random masks.
 };
 
-// What a kernel knows of the slice that it works on. Nothing here names a worker.
+// This describes the slice (micro-batch) that a kernel works on. It names no worker, so that a
+// result cannot depend on who computes it.
 struct SliceContext {
   std::uint64_t seed = 0;
   Index step = 0;
-  Index first_sample = 0;  // Its place in the global batch.
-  float share = 1;         // Its fraction of the global batch.
+  Index first_sample = 0;  // It counts from the start of the global batch.
+  float share = 1;         // The slice is this fraction of the global batch.
 
   // These are in the back end's memory.
   const Target* targets = nullptr;
-  std::int32_t* label_ranks = nullptr;  // Out: how many classes beat each sample's label.
-  const Index* live_step = nullptr;     // Stands for `step` in work that is recorded for many.
+  std::int32_t* label_ranks = nullptr;  // The loss writes how many classes beat each label.
+  const Index* live_step = nullptr;     // It replaces `step` inside a CUDA graph.
 
   static SliceContext within(Index batch_size, Range slice, std::uint64_t seed, Index step) {
     return {seed, step, slice.begin,
@@ -39,61 +42,89 @@ struct SliceContext {
   }
 };
 
-// All is in the back end's memory. Activations and their gradients have its layout and precision,
-// whatever their type here. The rest is canonical, and so are the losses and their gradient.
+// All operands are in the back end's memory. Activations and their gradients have its layout and
+// precision, whatever their type here. The rest are *canonical*: fp32, in PyTorch's layout.
 struct Operands {
   std::vector<const float*> inputs;
   float* output = nullptr;
-  const float* weight = nullptr;
-  const float* bias = nullptr;
-  const float* running_mean = nullptr;
-  const float* running_variance = nullptr;
+  std::vector<const float*> parameters;  // They are in the order of OpInfo::parameters.
 
-  // A batch norm in training writes the slice's mean and unbiased variance, times its share.
-  float* slice_mean = nullptr;
-  float* slice_variance = nullptr;
+  // Each parameter has a place in the step's sum, which is null for a constant. A learned one gets
+  // its gradient there. A batch norm's statistics get the slice's mean and unbiased variance, times
+  // its share, in the forward pass.
+  std::vector<float*> sums;
 
   // The backward pass may destroy the output gradient. It overwrites the others, where not null.
   float* output_gradient = nullptr;
-  const float* second_output_gradient = nullptr;  // To be added to it, for a kernel that offers to.
+  const float* second_output_gradient = nullptr;  // See Needs::adds_second_gradient.
   std::vector<float*> input_gradients;
-  float* weight_gradient = nullptr;
-  float* bias_gradient = nullptr;
-  FactorRows factors;  // Where a dense layer is given these, it writes them and no weight gradient.
+  FactorRows factors;  // If they are set, a dense layer writes them instead of its weight gradient.
 
-  std::byte* saved = nullptr;      // Lives from the forward pass to the backward pass.
-  std::byte* workspace = nullptr;  // Lives for one pass.
+  std::byte* saved = nullptr;      // It lives from the forward pass to the backward pass.
+  std::byte* workspace = nullptr;  // It lives for one pass.
+
+  const float* weight() const { return parameters[0]; }
+  float* weight_gradient() const { return sums[0]; }
+  // These two are null for a layer without a bias.
+  const float* bias() const { return parameters.size() > 1 ? parameters[1] : nullptr; }
+  float* bias_gradient() const { return sums.size() > 1 ? sums[1] : nullptr; }
 };
 
-// What the planner must provide, and keep alive, for a kernel.
+// An InputSet has a bit for each input of a kernel. Its last bit stands for all later inputs too.
+struct InputSet {
+  std::uint32_t bits = 0;
+
+  bool contains(std::size_t input) const {
+    return (bits >> std::min<std::size_t>(input, 31) & 1) != 0;
+  }
+};
+constexpr InputSet kNoInput{};
+constexpr InputSet kFirstInput{1};
+constexpr InputSet kAllInputs{~0U};
+
+// The planner must provide this memory to a kernel, and keep these tensors alive for it.
 struct Needs {
   Index saved_bytes = 0;
   Index forward_workspace_bytes = 0;
   Index backward_workspace_bytes = 0;
-  bool backward_reads_input = false;  // The first one.
+  InputSet backward_reads_inputs{};
   bool backward_reads_output = false;
-  bool adds_second_gradient = false;  // Which saves the plan a pass that would merge the two.
-  bool recomputes = false;  // Its output costs less to make again from its inputs than to keep.
+  bool adds_second_gradient = false;  // The kernel sums two output gradients, which saves a pass.
+  bool recomputes = false;            // The output is cheaper to recompute than to keep.
+};
+
+// This divides a kernel's workspace into aligned regions.
+class WorkspaceLayout {
+ public:
+  // This returns the region's offset.
+  Index add(Index bytes) {
+    const Index offset = bytes_;
+    bytes_ += round_up(bytes, kAlignmentBytes);
+    return offset;
+  }
+  Index bytes() const { return bytes_; }
+
+ private:
+  Index bytes_ = 0;
 };
 
 class Kernel {
  public:
   virtual ~Kernel() = default;
-  virtual Needs needs() const = 0;
+  virtual Needs needs() const { return {}; }
   virtual void forward(const Operands& operands, const SliceContext& slice) = 0;
   virtual void backward(const Operands& operands, const SliceContext& slice) = 0;
-  // Writes the output of the last forward pass again. It gets no workspace.
+  // This writes the output of the last forward pass again, with no workspace.
   virtual void recompute(const Operands& operands, const SliceContext& slice) {
     forward(operands, slice);
   }
 };
 
-// A dropout layer's masks, the same on every back end. Elements count as pixel * channels +
-// channel, whatever the layout.
+// Masks are the same on all back ends: an element's number is always pixel * channels + channel.
 struct DropoutMask {
   ElementBits bits;
   std::uint32_t threshold;  // An element survives when its bits are at least this.
-  float scale;              // What survivors are multiplied by.
+  float scale;              // Survivors are multiplied by this.
 
   static constexpr DropoutMask of(const Dropout& op, bool training, Index layer,
                                   const SliceContext& slice, Index sample) {
@@ -108,4 +139,14 @@ struct DropoutMask {
   }
 };
 
-}  // namespace trainerd
+// A sample's branch is multiplied by this in both passes: by 0 if it is dropped.
+constexpr float drop_path_factor(const DropPath& op, bool training, Index layer,
+                                 const SliceContext& slice, Index sample) {
+  if (!training) return 1;
+  const Index step = slice.live_step != nullptr ? *slice.live_step : slice.step;
+  const RandomBlock bits =
+      random_block(slice.seed, Purpose::drop_path, step, slice.first_sample + sample, layer);
+  return bits[0] < static_cast<std::uint32_t>(op.rate * 0x1p32F) ? 0 : 1 / (1 - op.rate);
+}
+
+}  // namespace trainerd::inline kernels

@@ -1,12 +1,12 @@
+// A precision applies to activations and their gradients. Weights and statistics are always fp32.
 #pragma once
 
 #include <array>
 
 #include "base/index.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// Of activations and their gradients. Weights, statistics and sums are always fp32.
 enum class Precision { fp32, bf16, fp16 };
 
 inline constexpr std::array kPrecisions{Precision::fp32, Precision::bf16, Precision::fp16};
@@ -17,4 +17,4 @@ constexpr const char* name_of(Precision precision) {
 
 constexpr Index value_bytes(Precision precision) { return precision == Precision::fp32 ? 4 : 2; }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

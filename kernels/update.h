@@ -1,3 +1,4 @@
+// This file defines the arithmetic of an optimizer step, which all back ends share.
 #pragma once
 
 #include <cmath>
@@ -5,9 +6,9 @@
 
 #include "base/index.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// With g = gradient + weight_decay * w, and the slots m and s:
+// In these formulas g is gradient + weight_decay * w, and m and s are the optimizer's slots.
 enum class UpdateRule {
   sgd,       // w -= rate * g
   momentum,  // m = momentum * m + g;  w -= rate * m
@@ -18,11 +19,11 @@ enum class UpdateRule {
             // w -= rate * m / (sqrt(s) + epsilon), with the bias correction inside the rate
 };
 
-// One optimizer step over a stretch of the flat buffers. Every back end rounds after each of the
-// operations above, from left to right, so all of them give the same bits.
+// An Update is one optimizer step over a range of the flat buffers. Every back end rounds after
+// each operation above, from left to right, so all of them give the same bits.
 struct Update {
   UpdateRule rule = UpdateRule::sgd;
-  float rate = 0;
+  float learning_rate = 0;
   float weight_decay = 0;
   float momentum = 0;
   float decay = 0;
@@ -31,8 +32,8 @@ struct Update {
   Index count = 0;
   float* weights = nullptr;
   const float* gradients = nullptr;
-  float* moments = nullptr;  // m, where the rule has it.
-  float* squares = nullptr;  // s, where the rule has it.
+  float* moments = nullptr;  // These are m, if the rule has it.
+  float* squares = nullptr;  // These are s, if the rule has it.
 
   Update part(Range range) const {
     Update narrowed = *this;
@@ -45,7 +46,7 @@ struct Update {
   }
 };
 
-// For a stretch of two flat buffers: target = own * target + other * source, kept within the limit.
+// Over `range`, a Blend computes target = clamp(own * target + other * source, -limit, limit).
 struct Blend {
   Range range;
   float own = 1;
@@ -59,34 +60,38 @@ struct Blend {
 };
 
 // Each tensor of the flat state starts on a multiple of this many floats.
-constexpr Index kGrainLength = 16;
+constexpr Index kParameterAlignment = 16;
 
-// What a commit does to a tensor.
-enum class Treatment : std::uint8_t {
+// The kind says what an optimizer step does to a tensor.
+enum class ParameterKind : std::uint8_t {
   learn,
   learn_with_decay,
-  average,               // A running statistic.
-  average_of_one_pixel,  // One that a slice of a lone sample added nothing to.
+  running_statistic,
+  running_statistic_1x1,  // Its input is 1x1, so a slice of one sample adds nothing to it.
 };
 
-constexpr bool is_learning(Treatment treatment) { return treatment <= Treatment::learn_with_decay; }
+constexpr bool is_learning(ParameterKind parameter_kind) {
+  return parameter_kind <= ParameterKind::learn_with_decay;
+}
 
-// All the numbers that a step's commit takes.
+// A Commit holds the scalars of one optimizer step, which is applied whole or not at all.
 struct Commit {
-  Update update;  // Its numbers only.
+  Update update;  // Its buffers are not set.
   float gradient_factor = 1;
   double statistics_decay = 0;
-  double lone_share = 0;      // The fraction of the batch that was in slices of one sample.
-  double scheduled_rate = 0;  // Without Adam's bias correction.
+  double single_sample_share = 0;  // This fraction of the batch was in slices of one sample.
+  double scheduled_rate = 0;       // This rate lacks Adam's bias correction.
 
-  constexpr float weight_decay(Treatment treatment) const {
-    return treatment == Treatment::learn_with_decay ? update.weight_decay : 0;
+  constexpr float weight_decay(ParameterKind parameter_kind) const {
+    return parameter_kind == ParameterKind::learn_with_decay ? update.weight_decay : 0;
   }
-  constexpr float averaged(Treatment treatment, float running, float summed) const {
-    const double share = treatment == Treatment::average ? 1 : 1 - lone_share;
+  constexpr float updated_statistic(ParameterKind parameter_kind, float running,
+                                    float summed) const {
+    const double share =
+        parameter_kind == ParameterKind::running_statistic ? 1 : 1 - single_sample_share;
     if (share == 0) return running;
     return static_cast<float>(statistics_decay * running + (1 - statistics_decay) * summed / share);
   }
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

@@ -6,14 +6,13 @@
 #include "base/error.h"
 #include "kernels/check/numbers.h"
 #include "kernels/check/op_suite.h"
-#include "kernels/fixed_point.h"
 #include "kernels/reference/backend.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 namespace {
 
-constexpr Index kGrains = 301;  // Several blocks of threads, and part of one.
-constexpr Index kCount = kGrains * kGrainLength;
+constexpr Index kBlocks = 301;  // This fills several thread blocks and part of another.
+constexpr Index kCount = kBlocks * kParameterAlignment;
 
 class FlatChecks {
  public:
@@ -22,11 +21,11 @@ class FlatChecks {
   std::vector<std::string> run() && {
     for (const UpdateRule rule : {UpdateRule::sgd, UpdateRule::momentum, UpdateRule::nesterov,
                                   UpdateRule::rmsprop, UpdateRule::adam}) {
-      expect(commits(rule), fmt::format("the commit by rule {}", static_cast<int>(rule)));
+      expect(commits(rule), fmt::format("optimizer rule {}", static_cast<int>(rule)));
     }
-    expect(accumulates(), "the sum of slices");
+    expect(accumulates(), "gradient accumulation");
     expect(sums_in_fixed_point(), "the sum in fixed point");
-    expect(raises_alarms(), "the search for values that are not finite");
+    expect(sets_error_flags(), "the search for values that are not finite");
     expect(sums_squares(), "the weight decay's loss");
     expect(blends(), "the blend of two buffers");
     expect(imports_images(), "the import of images");
@@ -47,51 +46,54 @@ class FlatChecks {
   }
 
   template <class T>
-  std::vector<T> get(std::span<T> remote) const {
-    std::vector<T> values(remote.size());
-    device_.copy(remote, std::span(values));
+  std::vector<T> get(std::span<T> on_device) const {
+    std::vector<T> values(on_device.size());
+    device_.copy(on_device, std::span(values));
     device_.finish();
     return values;
   }
 
-  static std::vector<Treatment> treatments() {
-    std::vector<Treatment> grains(kGrains);
-    for (Index i = 0; i < kGrains; ++i) grains[i] = static_cast<Treatment>(i % 4);
-    return grains;
+  static std::vector<ParameterKind> parameter_kinds() {
+    std::vector<ParameterKind> kinds(kBlocks);
+    for (Index i = 0; i < kBlocks; ++i) kinds[i] = static_cast<ParameterKind>(i % 4);
+    return kinds;
   }
 
   bool commits(UpdateRule rule) {
     const Commit commit{{rule, 0.1F, 0.01F, 0.9F, 0.99F, 1e-3F}, 0.25F, 0.9, 0.2};
-    const std::vector<Treatment> grains = treatments();
+    const std::vector<ParameterKind> kinds = parameter_kinds();
+    const std::vector<float> rate_scales = noise(kBlocks, 2);
     const std::vector<float> sum = noise(kCount, 1);
     std::vector<float> state = noise(2 * kCount, 0);
     state.resize(3 * kCount, 0.25F);
-    const std::span<float> remote = put(state);
-    device_.commit(
-        put(std::vector{commit}).data(),
-        {put(grains), remote.first(kCount), remote.subspan(kCount, kCount), remote.last(kCount)},
-        put(sum));
+    const std::span<float> on_device = put(state);
+    device_.commit(put(std::vector{commit}).data(),
+                   {put(kinds), on_device.first(kCount), on_device.subspan(kCount, kCount),
+                    on_device.last(kCount), put(rate_scales)},
+                   put(sum));
 
     for (Index i = 0; i < kCount; ++i) {
-      const Treatment treatment = grains[i / kGrainLength];
-      if (!is_learning(treatment)) {
-        state[i] = commit.averaged(treatment, state[i], sum[i]);
+      const ParameterKind parameter_kind = kinds[i / kParameterAlignment];
+      if (!is_learning(parameter_kind)) {
+        state[i] = commit.updated_statistic(parameter_kind, state[i], sum[i]);
         continue;
       }
       const float gradient = sum[i] * commit.gradient_factor;
       const Update& u = commit.update;
-      host_->update({rule, u.rate, commit.weight_decay(treatment), u.momentum, u.decay, u.epsilon,
-                     1, &state[i], &gradient, &state[kCount + i], &state[2 * kCount + i]});
+      const float rate = u.learning_rate * rate_scales[i / kParameterAlignment];
+      host_->update({rule, rate, commit.weight_decay(parameter_kind), u.momentum, u.decay,
+                     u.epsilon, 1, &state[i], &gradient, &state[kCount + i],
+                     &state[2 * kCount + i]});
     }
-    return get(remote) == state;
+    return get(on_device) == state;
   }
 
   bool accumulates() {
     std::vector<float> totals = noise(kCount, 0);
-    const std::span<float> remote = put(totals);
-    device_.accumulate(put(noise(kCount, 1)), remote);
+    const std::span<float> on_device = put(totals);
+    device_.accumulate(put(noise(kCount, 1)), on_device);
     host_->accumulate(noise(kCount, 1), totals);
-    return get(remote) == totals;
+    return get(on_device) == totals;
   }
 
   bool sums_in_fixed_point() {
@@ -99,38 +101,38 @@ class FlatChecks {
     std::vector<float> values = noise(kCount, 0);
     const std::span<std::int64_t> remote_totals = put(totals);
     const std::span<float> remote_values = put(values);
-    const std::span<Alarm> misfit = put(std::vector<Alarm>(1));
-    device_.add_as_fixed_point(remote_values, 1, remote_totals, misfit.data());
+    const std::span<ErrorFlag> out_of_range = put(std::vector<ErrorFlag>(1));
+    device_.add_as_fixed_point(remote_values, 1, remote_totals, out_of_range.data());
     device_.take_from_fixed_point(remote_totals, remote_values);
-    const bool fits = add_as_fixed_point(values, 1, totals);
-    take_from_fixed_point(totals, values);
-    return fits && get(misfit)[0] == 0 && get(remote_totals) == totals &&
+    ErrorFlag host_flag = 0;
+    host_->add_as_fixed_point(values, 1, totals, &host_flag);
+    host_->take_from_fixed_point(totals, values);
+    return host_flag == 0 && get(out_of_range)[0] == 0 && get(remote_totals) == totals &&
            get(remote_values) == values;
   }
 
-  bool raises_alarms() {
+  bool sets_error_flags() {
     bool is_right = true;
     for (const float last : {0.5F, 2.0F, -INFINITY, NAN}) {
       std::vector<float> values = noise(kCount, 0);
       values.back() = last;
-      const std::span<Alarm> alarms = put(std::vector<Alarm>(2));
-      device_.find_non_finite(put(values), alarms.data());
-      device_.add_as_fixed_point(put(values), 1, put(std::vector<std::int64_t>(kCount)),
-                                 &alarms[1]);
-      is_right &= get(alarms) == std::vector<Alarm>{!std::isfinite(last), last != 0.5F};
+      const std::span<ErrorFlag> flags = put(std::vector<ErrorFlag>(2));
+      device_.find_non_finite(put(values), flags.data());
+      device_.add_as_fixed_point(put(values), 1, put(std::vector<std::int64_t>(kCount)), &flags[1]);
+      is_right &= get(flags) == std::vector<ErrorFlag>{!std::isfinite(last), last != 0.5F};
     }
     return is_right;
   }
 
   bool sums_squares() {
-    const std::vector<Treatment> grains = treatments();
+    const std::vector<ParameterKind> kinds = parameter_kinds();
     const std::vector<float> weights = noise(kCount, 0);
-    const std::span<double> remote = put(std::vector<double>(2));
-    device_.sum_squares({put(grains), put(weights), {}, {}}, remote);
-    const std::vector<double> sums = get(remote);
+    const std::span<double> on_device = put(std::vector<double>(2));
+    device_.sum_squares({put(kinds), put(weights), {}, {}}, on_device);
+    const std::vector<double> sums = get(on_device);
     double expected = 0;
     for (Index i = 0; i < kCount; ++i) {
-      if (grains[i / kGrainLength] == Treatment::learn_with_decay)
+      if (kinds[i / kParameterAlignment] == ParameterKind::learn_with_decay)
         expected += weights[i] * weights[i];
     }
     return std::abs(sums[0] + sums[1] - expected) < 1e-5 * expected;
@@ -140,16 +142,16 @@ class FlatChecks {
     const std::vector<Blend> pieces{{{3, 1000}, 0.5F, 0.25F}, {{1024, kCount}, 2, -1, 0.75F}};
     std::vector<float> target = noise(kCount, 0);
     std::vector<double> expected(pieces.size());
-    const std::span<float> remote = put(target);
+    const std::span<float> on_device = put(target);
     const std::span<double> sums = put(expected);
-    device_.blend(put(pieces), put(noise(kCount, 1)), remote);
-    device_.sum_piece_squares(put(pieces), remote, sums);
+    device_.blend(put(pieces), put(noise(kCount, 1)), on_device);
+    device_.sum_piece_squares(put(pieces), on_device, sums);
     host_->blend(pieces, noise(kCount, 1), target);
     host_->sum_piece_squares(pieces, target, expected);
     const auto is_close = [](double got, double wanted) {
       return std::abs(got - wanted) < 1e-5 * wanted;
     };
-    return get(remote) == target && std::ranges::equal(get(sums), expected, is_close);
+    return get(on_device) == target && std::ranges::equal(get(sums), expected, is_close);
   }
 
   bool imports_images() {
@@ -189,4 +191,4 @@ std::vector<std::string> device_mismatches(const Device& device, Precision preci
   return all;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

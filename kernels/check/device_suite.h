@@ -1,3 +1,5 @@
+// These checks compare a GPU with the host before trainerd trains on a GPU that is new to it. Each
+// returns a line for every mismatch.
 #pragma once
 
 #include <string>
@@ -5,13 +7,12 @@
 
 #include "kernels/device.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// How a device's work on flat buffers and images differs from the host's. It must give the same
-// bits.
+// Work on flat buffers and images must give the same bits as on the host.
 std::vector<std::string> flat_mismatches(const Device& device);
 
-// That and the op suite: every kernel that a step uses. Empty if all is well.
+// This runs the op suite too, and so covers every kernel that a step uses.
 std::vector<std::string> device_mismatches(const Device& device, Precision precision);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

@@ -1,3 +1,4 @@
+// The kernel checks use these helpers to make random inputs and to compare results.
 #pragma once
 
 #include <cmath>
@@ -6,9 +7,9 @@
 
 #include "base/random.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// Uniform on (-1, 1).
+// The values are uniform on (-1, 1).
 inline std::vector<float> noise(Index count, Index stream) {
   std::vector<float> values(count);
   for (Index i = 0; i < count; ++i) {
@@ -31,4 +32,4 @@ inline double distance(std::span<const float> a, std::span<const float> b) {
   return std::sqrt(sum);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

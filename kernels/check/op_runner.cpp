@@ -1,29 +1,29 @@
 #include "kernels/check/op_runner.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 
 #include "base/error.h"
 #include "kernels/check/numbers.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 namespace {
 
 using Bytes = std::vector<std::byte>;
 
 constexpr Index kGuardBytes = kAlignmentBytes;
 constexpr std::byte kCanary{0x5A};
-constexpr std::byte kNaN{0xFF};  // In every precision.
+constexpr std::byte kNaN{0xFF};  // These bytes make a NaN in every precision.
 
-// A back end's memory between two guards. It starts as NaN, which spreads to what reads it too
-// soon.
-class Guarded {
+// The buffer lies between two guards. It starts as NaN, which spreads to whatever reads it early.
+class GuardedBuffer {
  public:
-  Guarded(const Backend& backend, Index bytes)
+  GuardedBuffer(const Backend& backend, Index bytes)
       : backend_(backend), size_(bytes), pages_(backend.allocate(bytes + 2 * kGuardBytes)) {
     write(Bytes(kGuardBytes, kCanary), -kGuardBytes);
     write(Bytes(kGuardBytes, kCanary), size_);
-    spoil();
+    poison();
   }
 
   template <class T = float>
@@ -41,7 +41,15 @@ class Guarded {
     return read<T>({0, size_});
   }
 
-  void spoil() const { write(Bytes(size_, kNaN)); }
+  // A workspace may be far larger than a test's tensors, so it is filled by copies within itself.
+  void poison() const {
+    constexpr Index kSeedBytes = 64 << 10;
+    write(Bytes(std::min(size_, kSeedBytes), kNaN));
+    const std::span<std::byte> inside = whole().subspan(kGuardBytes, size_);
+    for (Index done = kSeedBytes; done < size_; done *= 2) {
+      backend_.copy(inside.first(std::min(done, size_ - done)), inside.subspan(done));
+    }
+  }
   bool is_intact() const {
     const Bytes guard(kGuardBytes, kCanary);
     return read<std::byte>({-kGuardBytes, 0}) == guard &&
@@ -65,27 +73,27 @@ class Guarded {
   Pages pages_;
 };
 
-class Bench {
+class TestBuffers {
  public:
-  explicit Bench(const Backend& backend) : backend_(backend) {}
+  explicit TestBuffers(const Backend& backend) : backend_(backend) {}
 
-  const Guarded& bytes(Index count) { return buffers_.emplace_back(backend_, count); }
-  const Guarded& tensor(Shape shape) { return bytes(backend_.tensor_bytes(shape)); }
+  const GuardedBuffer& bytes(Index count) { return buffers_.emplace_back(backend_, count); }
+  const GuardedBuffer& tensor(Shape shape) { return bytes(backend_.tensor_bytes(shape)); }
 
   template <class T>
-  const Guarded& flat(const std::vector<T>& values) {
-    const Guarded& buffer = bytes(std::ssize(values) * Index{sizeof(T)});
+  const GuardedBuffer& flat(const std::vector<T>& values) {
+    const GuardedBuffer& buffer = bytes(std::ssize(values) * Index{sizeof(T)});
     buffer.write(values);
     return buffer;
   }
 
-  const Guarded& tensor(Shape shape, const std::vector<float>& plain) {
-    const Guarded& buffer = tensor(shape);
+  const GuardedBuffer& tensor(Shape shape, const std::vector<float>& plain) {
+    const GuardedBuffer& buffer = tensor(shape);
     backend_.import_tensor(shape, plain.data(), buffer.data());
     return buffer;
   }
 
-  std::vector<float> plain(Shape shape, const Guarded& buffer) {
+  std::vector<float> plain(Shape shape, const GuardedBuffer& buffer) {
     std::vector<float> values(shape.size());
     backend_.export_tensor(shape, buffer.data(), values.data());
     const auto but_for_sign = [](std::uint16_t a, std::uint16_t b) {
@@ -93,25 +101,26 @@ class Bench {
     };
     if (!std::ranges::equal(tensor(shape, values).read<std::uint16_t>(),
                             buffer.read<std::uint16_t>(), but_for_sign)) {
-      throw Failure("it leaves more than zeros in the padding of a tensor");
+      throw Failure("it leaves nonzero values in the padding of a tensor");
     }
     return values;
   }
 
   void check_guards() const {
-    for (const Guarded& buffer : buffers_) {
+    for (const GuardedBuffer& buffer : buffers_) {
       if (!buffer.is_intact()) throw Failure("it writes outside a buffer");
     }
   }
 
  private:
   const Backend& backend_;
-  std::deque<Guarded> buffers_;
+  std::deque<GuardedBuffer> buffers_;
 };
+
+constexpr std::array kParameterNames{"weight", "bias", "mean", "variance"};
 
 std::string input_name(std::size_t which) { return fmt::format("input{}", which); }
 
-// Two exact parts of a gradient, for a kernel that adds a second one.
 std::vector<float> times(float factor, std::vector<float> values) {
   for (float& value : values) value *= factor;
   return values;
@@ -125,13 +134,16 @@ Tensors random_operands(const OpCase& op) {
     const Index stream = std::ssize(operands);
     return operands[name] = noise(count, stream);
   };
-  for (std::size_t i = 0; i < op.inputs.size(); ++i) add(input_name(i), op.inputs[i].size());
+  for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+    for (float& value : add(input_name(i), op.inputs[i].size())) value *= op.input_range;
+  }
   add("output'", output_shape(op.op, op.inputs).size());
-  const ParameterSizes sizes = parameter_sizes(op.op, op.inputs[0]);
-  add("weight", sizes.weight);
-  add("bias", sizes.bias);
-  add("mean", sizes.bias);
-  for (float& variance : add("variance", sizes.bias)) variance += 1.5F;
+  const OpInfo info = describe(op.op, op.inputs);
+  for (std::size_t i = 0; i < info.parameters.size(); ++i) {
+    std::vector<float>& values = add(kParameterNames.at(i), info.parameters[i].size());
+    if (i != BatchNorm::kVariance) continue;
+    for (float& variance : values) variance += 1.5F;
+  }
   return operands;
 }
 
@@ -145,94 +157,94 @@ Tensors coarse_operands(const OpCase& op) {
 }
 
 Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands, Passes passes) {
-  const Shape shape = output_shape(op.op, op.inputs);
+  const OpInfo info = describe(op.op, op.inputs);
+  const Shape shape = info.output;
   const auto kernel =
       backend.prepare({op.op, op.inputs, shape, passes != Passes::inference, true, 3});
   const Needs needs = kernel->needs();
-  const bool is_loss = std::holds_alternative<SoftmaxCrossEntropy>(op.op);
+  const bool is_loss = info.element_type == ElementType::fp32;
+  const Index classes = op.inputs.empty() ? 1 : op.inputs[0].c;
 
-  Bench bench(backend);
+  TestBuffers buffers(backend);
   std::vector<Target> targets(shape.n);
   for (Index n = 0; n < shape.n; ++n) {
-    const auto label = [&](Index i) { return static_cast<std::int32_t>(i % op.inputs[0].c); };
+    const auto label = [&](Index i) { return static_cast<std::int32_t>(i % classes); };
     targets[n] =
         n % 2 == 0 ? Target{label(n * 4)} : Target{label(n * 4), 0.9F, label(n), 0.4F, 0.2F};
   }
-  const Guarded& ranks = bench.flat(std::vector<std::int32_t>(shape.n));
+  const GuardedBuffer& ranks = buffers.flat(std::vector<std::int32_t>(shape.n));
   const SliceContext slice{
-      11, 5, 2, 0.5F, bench.flat(targets).data<Target>(), ranks.data<std::int32_t>()};
+      11, 5, 2, 0.5F, buffers.flat(targets).data<Target>(), ranks.data<std::int32_t>()};
 
-  Operands at;
-  std::vector<const Guarded*> inputs;
+  Operands io;
+  std::vector<const GuardedBuffer*> inputs;
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
-    inputs.push_back(&bench.tensor(op.inputs[i], operands.at(input_name(i))));
-    at.inputs.push_back(inputs.back()->data());
+    inputs.push_back(&buffers.tensor(op.inputs[i], operands.at(input_name(i))));
+    io.inputs.push_back(inputs.back()->data());
   }
-  const Guarded& output = is_loss ? bench.bytes(shape.n * kFloatBytes) : bench.tensor(shape);
-  at.output = output.data();
-  at.weight = bench.flat(operands.at("weight")).data();
-  if (!operands.at("bias").empty()) at.bias = bench.flat(operands.at("bias")).data();
-  at.running_mean = bench.flat(operands.at("mean")).data();
-  at.running_variance = bench.flat(operands.at("variance")).data();
-  at.saved = bench.bytes(needs.saved_bytes).data<std::byte>();
-  at.workspace = bench.bytes(needs.forward_workspace_bytes).data<std::byte>();
+  const GuardedBuffer& output =
+      is_loss ? buffers.bytes(shape.n * kFloatBytes) : buffers.tensor(shape);
+  io.output = output.data();
+  io.saved = buffers.bytes(needs.saved_bytes).data<std::byte>();
+  io.workspace = buffers.bytes(needs.forward_workspace_bytes).data<std::byte>();
 
-  std::map<std::string, const Guarded*> flat_results;
-  const auto flat_result = [&](const char* name, const char* like) -> float* {
-    const Index bytes = std::ssize(operands.at(like)) * kFloatBytes;
-    return bytes == 0 ? nullptr : (flat_results[name] = &bench.bytes(bytes))->data();
-  };
-  const auto* norm = std::get_if<BatchNorm>(&op.op);
-  if (norm != nullptr && passes != Passes::inference) {
-    at.slice_mean = flat_result("slice mean", "mean");
-    at.slice_variance = flat_result("slice variance", "variance");
+  std::map<std::string, const GuardedBuffer*> flat_results;
+  for (std::size_t i = 0; i < info.parameters.size(); ++i) {
+    const std::string name = kParameterNames.at(i);
+    const ParameterSpec& spec = info.parameters[i];
+    io.parameters.push_back(buffers.flat(operands.at(name)).data());
+    const bool is_statistic = spec.role == ParameterRole::statistic;
+    const bool is_written = spec.role != ParameterRole::constant &&
+                            (is_statistic ? passes != Passes::inference : passes == Passes::both);
+    const GuardedBuffer* sum = is_written ? &buffers.bytes(spec.size() * kFloatBytes) : nullptr;
+    io.sums.push_back(is_written ? sum->data() : nullptr);
+    if (is_written) flat_results[is_statistic ? "slice " + name : name + "'"] = sum;
   }
-  kernel->forward(at, slice);
+  kernel->forward(io, slice);
   const std::vector<std::int32_t> label_ranks = ranks.read<std::int32_t>();
-  Tensors results{{"output", is_loss ? output.read<float>() : bench.plain(shape, output)},
+  Tensors results{{"output", is_loss ? output.read<float>() : buffers.plain(shape, output)},
                   {"ranks", {label_ranks.begin(), label_ranks.end()}}};
 
   if (passes == Passes::both) {
     if (needs.recomputes) {
-      output.spoil();
-      at.workspace = nullptr;
-      kernel->recompute(at, slice);
-      if (bench.plain(shape, output) != results["output"])
-        throw Failure("it recomputes another output");
+      output.poison();
+      io.workspace = nullptr;
+      kernel->recompute(io, slice);
+      if (buffers.plain(shape, output) != results["output"])
+        throw Failure("its recomputed output differs from the first");
     }
-    for (std::size_t i = needs.backward_reads_input ? 1 : 0; i < inputs.size(); ++i) {
-      inputs[i]->spoil();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!needs.backward_reads_inputs.contains(i)) inputs[i]->poison();
     }
-    if (!needs.backward_reads_output) output.spoil();
-    std::vector<const Guarded*> gradients;
+    if (!needs.backward_reads_output) output.poison();
+    std::vector<const GuardedBuffer*> gradients;
     for (const Shape input : op.inputs) {
-      gradients.push_back(&bench.tensor(input));
-      at.input_gradients.push_back(gradients.back()->data());
+      gradients.push_back(&buffers.tensor(input));
+      io.input_gradients.push_back(gradients.back()->data());
     }
     const std::vector<float>& given = operands.at("output'");
     const bool in_two = needs.adds_second_gradient && op.has_two_readers;
-    at.output_gradient =
-        (is_loss ? bench.flat(given) : bench.tensor(shape, times(in_two ? 2 : 1, given))).data();
-    if (in_two) at.second_output_gradient = bench.tensor(shape, times(-1, given)).data();
-    at.workspace = bench.bytes(needs.backward_workspace_bytes).data<std::byte>();
-    at.bias_gradient = flat_result("bias'", "bias");
-    if (norm == nullptr || norm->learn_scale) at.weight_gradient = flat_result("weight'", "weight");
+    io.output_gradient =
+        (is_loss ? buffers.flat(given) : buffers.tensor(shape, times(in_two ? 2 : 1, given)))
+            .data();
+    if (in_two) io.second_output_gradient = buffers.tensor(shape, times(-1, given)).data();
+    io.workspace = buffers.bytes(needs.backward_workspace_bytes).data<std::byte>();
     if (op.keeps_factors) {
       const auto rows = [&](Shape of) {
-        return bench.bytes(of.n * backend.factor_row_bytes(of.with_samples(1))).data();
+        return buffers.bytes(of.n * backend.factor_row_bytes(of.with_samples(1))).data();
       };
-      at.factors = {rows(op.inputs[0]), rows(shape)};
+      io.factors = {rows(op.inputs[0]), rows(shape)};
     }
-    kernel->backward(at, slice);
-    if (at.factors)
-      backend.multiply_factors({op.inputs[0], shape.c, at.factors}, at.weight_gradient);
+    kernel->backward(io, slice);
+    if (io.factors)
+      backend.multiply_factors({op.inputs[0], shape.c, io.factors}, io.weight_gradient());
     for (std::size_t i = 0; i < gradients.size(); ++i) {
-      results[input_name(i) + "'"] = bench.plain(op.inputs[i], *gradients[i]);
+      results[input_name(i) + "'"] = buffers.plain(op.inputs[i], *gradients[i]);
     }
   }
   for (const auto& [name, buffer] : flat_results) results[name] = buffer->read<float>();
-  bench.check_guards();
+  buffers.check_guards();
   return results;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

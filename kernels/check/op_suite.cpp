@@ -4,10 +4,10 @@
 #include "kernels/check/numbers.h"
 #include "kernels/reference/backend.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 namespace {
 
-// A few units in the last place. In fp32, cuDNN may take Winograd's or Fourier's route.
+// These are a few units in the last place. In fp32, cuDNN may use Winograd or FFT.
 double tolerance_of(Precision precision) {
   return precision == Precision::bf16 ? 1e-2 : precision == Precision::fp16 ? 2e-3 : 5e-4;
 }
@@ -16,7 +16,7 @@ double tolerance_of(Precision precision) {
 
 std::vector<std::string> op_mismatches(const Backend& backend, const OpCase& op,
                                        const Tensors& operands, double tolerance) {
-  constexpr double kRounding = 1e-6;  // For a result that is all zeros.
+  constexpr double kRounding = 1e-6;  // A result may be all zeros.
   std::vector<std::string> mismatches;
   for (const Passes passes : {Passes::both, Passes::inference}) {
     const std::string name = op.name + (passes == Passes::inference ? " in inference" : "");
@@ -45,4 +45,4 @@ std::vector<std::string> suite_mismatches(const Backend& backend, Precision prec
   return all;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

@@ -1,16 +1,16 @@
+// The op suite compares a back end's kernels with the reference, and lists the mismatches.
 #pragma once
 
 #include "kernels/check/op_runner.h"
 #include "kernels/precision.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// How a back end's results for one op differ from the reference's, in training and in inference. A
-// result may be off by `tolerance` times its length. Empty if all agree.
+// This checks training and inference. A result may be off by `tolerance` times its norm.
 std::vector<std::string> op_mismatches(const Backend& backend, const OpCase& op,
                                        const Tensors& operands, double tolerance);
 
-// The same for the whole suite, on coarse operands and with room for the precision's rounding.
+// This checks every op, on coarse operands and with room for the precision's rounding.
 std::vector<std::string> suite_mismatches(const Backend& backend, Precision precision);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

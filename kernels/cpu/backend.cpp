@@ -1,18 +1,22 @@
 #include "kernels/cpu/backend.h"
 
-#include <dnnl.h>
 #include <fmt/core.h>
 #include <omp.h>
 
 #include <atomic>
 
 #include "base/parallel.h"
-#include "kernels/cpu/factors.h"
-#include "kernels/cpu/isa.h"
+#include "kernels/cpu/decorator.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/onednn.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 namespace {
+
+std::string onednn_version() {
+  const dnnl_version_t* version = dnnl_version();
+  return fmt::format("{}.{}.{}", version->major, version->minor, version->patch);
+}
 
 class CpuBackend final : public HostBackend {
  public:
@@ -22,20 +26,18 @@ class CpuBackend final : public HostBackend {
   }
 
   std::string description() const override {
-    const dnnl_version_t* version = dnnl_version();
-    return fmt::format("{}, oneDNN {}.{}.{} at level {:#x}{}", simd_.name, version->major,
-                       version->minor, version->patch,
-                       static_cast<unsigned>(dnnl_get_effective_cpu_isa()),
-                       options_.precision == Precision::bf16 ? kInBf16 : "");
+    std::string isa = simd_.name;
+    if (isa.starts_with("AVX3")) isa = "AVX-512";  // Highway has its own name for it.
+    return fmt::format("{}, oneDNN {}{}", isa, onednn_version(), precision_suffix());
+  }
+  // oneDNN chooses its instruction set apart from Highway, and tells more of them apart.
+  std::string fingerprint() const override {
+    return fmt::format("{}, oneDNN {} at level {:#x}{}", simd_.name, onednn_version(),
+                       static_cast<unsigned>(dnnl_get_effective_cpu_isa()), precision_suffix());
   }
 
   std::optional<std::string> why_unsupported(const Op& op) const override {
-    const auto* pool = std::get_if<Pool>(&op);
-    if (pool != nullptr && pool->kind == Pool::Kind::max &&
-        pool->window.cells() > cpu::kMostMaxPoolCells) {
-      return fmt::format("a max pool's window may have {} cells at most", cpu::kMostMaxPoolCells);
-    }
-    return std::nullopt;
+    return why_pool_is_too_large(op);
   }
 
   Index tensor_bytes(Shape shape) const override { return blocked(shape).size() * kFloatBytes; }
@@ -79,6 +81,9 @@ class CpuBackend final : public HostBackend {
 
  private:
   cpu::Blocked blocked(Shape shape) const { return {shape, simd_.lanes}; }
+  std::string_view precision_suffix() const {
+    return options_.precision == Precision::bf16 ? kInBf16 : "";
+  }
 
   const cpu::Simd& simd_ = cpu::best_simd();
   CpuOptions options_;
@@ -92,7 +97,7 @@ bool cpu_has(Precision precision) {
 }
 
 std::unique_ptr<HostBackend> make_cpu_backend(const CpuOptions& options) {
-  return std::make_unique<CpuBackend>(options);
+  return decorate_cpu_backend(std::make_unique<CpuBackend>(options));
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

@@ -2,13 +2,22 @@
 
 #include "base/parallel.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
 LaneValues Blocked::lane_values(const float* per_channel, Index block) const {
   LaneValues values{};
   const Range channels = channels_of(block);
   std::copy_n(per_channel + channels.begin, channels.size(), values.begin());
   return values;
+}
+
+void Blocked::clear_padding(float* blocked) const {
+  const Index unused = padded_channels() - shape.c;
+  if (unused == 0) return;
+  parallel_for(shape.n, [&](Index n) {
+    float* first = blocked + channel_at(n, shape.c);
+    for (Index i = 0; i < shape.pixels(); ++i) std::fill_n(first + i * lanes, unused, 0.0F);
+  });
 }
 
 void Blocked::from_plain(const float* plain, float* blocked) const {
@@ -36,4 +45,4 @@ void Blocked::to_plain(const float* blocked, float* plain) const {
   });
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

@@ -1,19 +1,24 @@
+// The CPU's layout is [n][c / lanes][h][w][lanes], which is oneDNN's nChw8c on AVX2 and nChw16c on
+// AVX-512. One vector holds one pixel of a *block* of channels, and a block of one sample is a
+// *plane*. Lanes past the last channel hold zeros, and every kernel must keep them zero.
 #pragma once
 
 #include <array>
 #include <cstddef>
 
-#include "kernels/op.h"
-#include "kernels/regions.h"
+#include "kernels/kernel.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
-constexpr Index kMostLanes = 16;
-using LaneValues = std::array<float, kMostLanes>;
+constexpr Index kMaxLanes = 16;
+using LaneValues = std::array<float, kMaxLanes>;
 
-// The CPU's layout, [n][c / lanes][h][w][lanes], which is oneDNN's nChw8c on AVX2 and nChw16c on
-// AVX-512. One vector holds one pixel of a *block* of channels, and a block of one sample is a
-// *plane*. Lanes past the last channel hold zeros: every kernel must leave them so.
+inline LaneValues in_all_lanes(float value) {
+  LaneValues values{};
+  values.fill(value);
+  return values;
+}
+
 struct Blocked {
   Shape shape;
   Index lanes = 1;
@@ -29,9 +34,11 @@ struct Blocked {
   Index channel_at(Index n, Index c) const { return plane_at(n, c / lanes) + c % lanes; }
   Range channels_of(Index block) const { return piece(block, lanes, shape.c); }
 
-  // A block's share of a per-channel array, padded with zeros.
+  // This returns a block's part of a per-channel array, padded with zeros.
   LaneValues lane_values(const float* per_channel, Index block) const;
 
+  // This writes zeros to the lanes past the last channel.
+  void clear_padding(float* blocked) const;
   void from_plain(const float* plain, float* blocked) const;
   void to_plain(const float* blocked, float* plain) const;
 };
@@ -40,4 +47,4 @@ inline float* floats_at(std::byte* memory, Index offset = 0) {
   return reinterpret_cast<float*>(memory + offset);
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

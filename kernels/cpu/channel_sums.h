@@ -1,3 +1,5 @@
+// Batch norms and bias gradients reduce over each channel. The schedule here depends on the number
+// of threads, but the arithmetic does not.
 #pragma once
 
 #include <span>
@@ -5,19 +7,14 @@
 #include "base/parallel.h"
 #include "kernels/cpu/kernels.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
 inline Index channel_sums_bytes(const Blocked& tensor) {
   return tensor.planes() * static_cast<Index>(sizeof(PlaneSums));
 }
 
-// A reduction over each channel, and a pass that uses its result:
-//
-//   gather(block, plane offset, sums)   for every plane
-//   combine(block, sums of its planes)  once for each block, with the samples in order
-//   apply(block, plane offset)          for every plane
-//
-// The arithmetic is the same for any thread count. Only the schedule changes.
+// This calls gather(block, plane offset, sums) for every plane, then combine(block, the sums of its
+// planes in order) for every block, and then apply(block, plane offset) for every plane.
 template <class Gather, class Combine, class Apply>
 void reduce_channels(const Blocked& tensor, int threads, std::byte* workspace, const Gather& gather,
                      const Combine& combine, const Apply& apply) {
@@ -45,11 +42,10 @@ void reduce_channels(const Blocked& tensor, int threads, std::byte* workspace, c
   parallel_for(tensor.planes(), [&](Index i) { apply(i % blocks, i * tensor.plane_size()); });
 }
 
-// Adds up one lane of one of the two sums.
 inline double total(std::span<const PlaneSums> planes, LaneValues PlaneSums::*which, Index lane) {
   double sum = 0;
   for (const PlaneSums& plane : planes) sum += (plane.*which)[lane];
   return sum;
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

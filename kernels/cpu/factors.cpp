@@ -1,25 +1,24 @@
-#include "kernels/cpu/factors.h"
-
 #include "base/parallel.h"
+#include "kernels/cpu/kernels.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 namespace {
 
 constexpr Index kTileUnits = 6;
-constexpr Index kMostTileFeatures = 4096;
+constexpr Index kMaxTileFeatures = 4096;
 
 // Long rows stream best, as long as the inputs' columns stay in the L2 cache for all units.
 template <class Visit>
 void for_each_tile(const Factors& factors, const Visit& visit) {
   constexpr Index kCachedFloats = 1 << 16;
   const Index features = factors.input.sample_size();
-  const Index most = std::clamp<Index>(kCachedFloats / factors.input.n, 256, kMostTileFeatures);
-  const EvenCut columns(features / kFactorGrain, ceil_div(features, most));
+  const Index most = std::clamp<Index>(kCachedFloats / factors.input.n, 256, kMaxTileFeatures);
+  const EvenSplit columns(features / kFactorAlignment, ceil_div(features, most));
   const Index rows = ceil_div(factors.units, kTileUnits);
   parallel_for(columns.count() * rows, [&](Index item) {
-    const Range grains = columns[item / rows];
+    const Range blocks = columns[item / rows];
     visit(piece(item % rows, kTileUnits, factors.units),
-          Range{grains.begin * kFactorGrain, grains.end * kFactorGrain});
+          Range{blocks.begin * kFactorAlignment, blocks.end * kFactorAlignment});
   });
 }
 
@@ -47,7 +46,7 @@ void multiply_factors(const Simd& simd, const Factors& factors, float* gradient)
 
 void update_by_factors(const Simd& simd, const Update& update, const Factors& factors) {
   for_each_tile(factors, [&](Range units, Range features) {
-    constexpr Index kRow = kMostTileFeatures + kMostLanes;
+    constexpr Index kRow = kMaxTileFeatures + kMaxLanes;
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
     alignas(64) std::array<float, kTileUnits * kRow> tile;
     multiply_tile(simd, factors, units, features, tile.data(), kRow);
@@ -60,4 +59,4 @@ void update_by_factors(const Simd& simd, const Update& update, const Factors& fa
   });
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

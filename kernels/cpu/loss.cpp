@@ -5,7 +5,7 @@
 #include "base/parallel.h"
 #include "kernels/cpu/kernels.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 namespace {
 
 // With one pixel, the blocked layout is a plain matrix with padded rows.
@@ -19,10 +19,10 @@ class LossKernel final : public Kernel {
 
   Needs needs() const override { return {.saved_bytes = samples_ * row_ * kFloatBytes}; }
 
-  void forward(const Operands& at, const SliceContext& slice) override {
+  void forward(const Operands& io, const SliceContext& slice) override {
     parallel_for(samples_, [&](Index n) {
-      const float* logits = at.inputs[0] + n * row_;
-      float* probabilities = floats_at(at.saved) + n * row_;
+      const float* logits = io.inputs[0] + n * row_;
+      float* probabilities = floats_at(io.saved) + n * row_;
       const float largest = *std::max_element(logits, logits + classes_);
       simd_.exponentiate(logits, largest, row_, probabilities);
       const float sum = std::accumulate(probabilities, probabilities + classes_, 0.0F);
@@ -37,18 +37,18 @@ class LossKernel final : public Kernel {
         loss += target.spread * (largest - all / static_cast<float>(classes_));
       }
       // The vector exponential makes no promise about a NaN.
-      at.output[n] = simd_.all_finite(logits, classes_) ? loss : NAN;
+      io.output[n] = simd_.all_finite(logits, classes_) ? loss : NAN;
       slice.label_ranks[n] = static_cast<std::int32_t>(
           std::count_if(logits, own, [&](float other) { return other >= *own; }) +
           std::count_if(own, logits + classes_, [&](float other) { return other > *own; }));
     });
   }
 
-  void backward(const Operands& at, const SliceContext& slice) override {
+  void backward(const Operands& io, const SliceContext& slice) override {
     parallel_for(samples_, [&](Index n) {
-      const float* probabilities = floats_at(at.saved) + n * row_;
-      const float weight = at.output_gradient[n];
-      float* gradient = at.input_gradients[0] + n * row_;
+      const float* probabilities = floats_at(io.saved) + n * row_;
+      const float weight = io.output_gradient[n];
+      float* gradient = io.input_gradients[0] + n * row_;
       const Target target = slice.targets[n];
       for (Index c = 0; c < classes_; ++c) {
         gradient[c] = (target.total() * probabilities[c] - target.amount_of(c, classes_)) * weight;
@@ -70,4 +70,4 @@ std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& /*op*/, const Set
   return std::make_unique<LossKernel>(setup);
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -17,17 +19,17 @@
 // The rest of Highway must follow that.
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
-#include <cstring>
 
 HWY_BEFORE_NAMESPACE();
-namespace trainerd::cpu::HWY_NAMESPACE {
+namespace trainerd::inline kernels::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::CappedTag<float, kMostLanes>;
+using Floats = hn::CappedTag<float, kMaxLanes>;
 using Vector = hn::Vec<Floats>;
 
 HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
 HWY_INLINE Vector zeros() { return hn::Zero(Floats()); }
+HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const LaneValues& values) { return hn::LoadU(Floats(), values.data()); }
 HWY_INLINE void store(Vector v, LaneValues& values) { hn::StoreU(v, Floats(), values.data()); }
 HWY_INLINE Vector load(const float* plane, Index pixel) {
@@ -54,11 +56,33 @@ HWY_INLINE Vector masked(LaneMask mask, Vector v) {
   return hn::IfThenElseZero(hn::LoadMaskBits(Floats(), bytes.data()), v);
 }
 
+// Summing term(pixel) in four chains hides the latency of an addition.
+template <class Term>
+HWY_INLINE Vector sum_over(Index pixels, const Term& term) {
+  Vector a = zeros();
+  Vector b = zeros();
+  Vector c = zeros();
+  Vector d = zeros();
+  Index i = 0;
+  for (; i + 4 <= pixels; i += 4) {
+    a = hn::Add(a, term(i));
+    b = hn::Add(b, term(i + 1));
+    c = hn::Add(c, term(i + 2));
+    d = hn::Add(d, term(i + 3));
+  }
+  for (; i < pixels; ++i) a = hn::Add(a, term(i));
+  return hn::Add(hn::Add(a, b), hn::Add(c, d));
+}
+
 #include "kernels/cpu/simd/activation-inl.h"
+#include "kernels/cpu/simd/broadcast-inl.h"
+#include "kernels/cpu/simd/depthwise-inl.h"
 #include "kernels/cpu/simd/flat-inl.h"
+#include "kernels/cpu/simd/gated-inl.h"
+#include "kernels/cpu/simd/gemm-inl.h"
+#include "kernels/cpu/simd/layer_norm-inl.h"
 #include "kernels/cpu/simd/norm-inl.h"
 #include "kernels/cpu/simd/pool-inl.h"
-#include "kernels/cpu/simd/product-inl.h"
 #include "kernels/cpu/simd/sweep-inl.h"
 
 const Simd* table() {
@@ -73,12 +97,29 @@ const Simd* table() {
       .sweeps = sweep_table(std::make_index_sequence<std::tuple_size_v<Sweeps>>()),
       .moments = moments,
       .normalize = normalize,
-      .normalize_gather = normalize_gather,
+      .normalize_backward_sums = normalize_backward_sums,
+      .normalize_and_activate = normalize_and_activate,
+      .activated_backward_sums = activated_backward_sums,
       .normalize_backward = normalize_backward,
       .bias_relu = bias_relu,
       .bias_relu_backward = bias_relu_backward,
       .relu = relu,
       .relu_backward = relu_backward,
+      .activate = activate,
+      .activate_backward = activate_backward,
+      .softmax = softmax,
+      .softmax_backward = softmax_backward,
+      .token_moments = token_moments,
+      .normalize_tokens = normalize_tokens,
+      .normalize_tokens_backward = normalize_tokens_backward,
+      .scale_and_shift = scale_and_shift,
+      .fill_plane = fill_plane,
+      .multiply_planes = multiply_planes,
+      .sum_plane = sum_plane,
+      .dot_planes = dot_planes,
+      .depthwise = depthwise,
+      .depthwise_weight_gradient = depthwise_weight_gradient,
+      .copy_vectors = copy_vectors,
       .max_pool = max_pool,
       .max_pool_backward = max_pool_backward,
       .average_pool = average_pool,
@@ -92,14 +133,14 @@ const Simd* table() {
   return &simd;
 }
 
-}  // namespace trainerd::cpu::HWY_NAMESPACE
+}  // namespace trainerd::inline kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
 HWY_EXPORT(table);
 const Simd& best_simd() { return *HWY_DYNAMIC_DISPATCH(table)(); }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu
 #endif

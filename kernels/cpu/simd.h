@@ -1,34 +1,36 @@
+// Simd is the table of our vector loops, compiled for one instruction set. Each loop runs on one
+// thread, over one plane of `pixels` vectors or over `count` floats.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/cpu/blocked.h"
-#include "kernels/cpu/conv/sweep.h"
-#include "kernels/cpu/even_cut.h"
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/conv/schemes.h"
+#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/partition.h"
 #include "kernels/kernel.h"
 #include "kernels/update.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
-// A bit for each lane of one pixel: whether a ReLU let it through.
+// Each lane of a pixel has one bit, which says whether a ReLU let it through.
 using LaneMask = std::uint16_t;
 
-// Two numbers for each lane, gathered over one plane.
+// A reduction over one plane gives two numbers for each lane.
 struct PlaneSums {
   LaneValues first;
   LaneValues second;
 };
 
-// A batch norm's constants for one block of channels: y = (x - mean) * scale + offset.
+// For one block of channels, a batch norm computes y = (x - mean) * scale + offset.
 struct NormBlock {
   LaneValues mean;
   LaneValues scale;
   LaneValues offset;
-  LaneValues inverse_deviation;
-  // Backward, with g the gradient after the ReLU: dx = scale * (g - drift - (x - mean) * tilt).
-  LaneValues drift;
-  LaneValues tilt;
+  LaneValues inverse_stddev;
+  // With g the gradient after the ReLU, dx = scale * (g - shift - (x - mean) * slope).
+  LaneValues shift;
+  LaneValues slope;
 };
 
 struct PoolPlane {
@@ -37,33 +39,61 @@ struct PoolPlane {
   Shape output;
 };
 
-// Our vector loops, compiled for one instruction set. Each runs on one thread, over one plane of
-// `pixels` vectors or over `count` floats. The kernels decide who runs which.
+// A layer norm works on up to this many tokens of a sample at a time.
+constexpr Index kTileTokens = 64;
+
+struct TokenTile {
+  Index tokens;
+  Index channels;
+  Index plane;  // Blocks of channels lie this many floats apart.
+};
+
+struct TokenMoments {
+  float mean;
+  float inverse_stddev;
+};
+
+// This describes some rows of a depthwise convolution's result, which come from a padded copy of
+// its source. Steps and offsets count floats in that copy.
+struct DepthwiseBand {
+  Index rows;
+  Index columns;
+  Index row_step;
+  Index column_step;
+  Index taps;
+  const Index* offsets;  // Each tap of the filter has one.
+};
+
 struct Simd {
   const char* name;
   Index lanes;
-  Index panel_vectors;  // How wide a product is at its best.
+  Index panel_vectors;  // A product is fastest when it is this many vectors wide.
 
-  void (*multiply)(const Product& product);
-  // With no fused multiply-add, so that every instruction set gives the same bits.
-  void (*multiply_unfused)(const Product& product);
-  // products[i * row + j] is the dot product of a's row i and b's row j, of whole vectors.
+  void (*multiply)(const Gemm& product);
+  // This one has no fused multiply-add, so that every instruction set gives the same bits.
+  void (*multiply_unfused)(const Gemm& product);
+  // products[i * row + j] is the dot product of a's row i and b's row j. Rows are whole vectors.
   void (*dot_rows)(const float* a, Index a_rows, const float* b, Index b_rows, Index length,
                    float* products, Index row);
-  // Of a square as wide as a vector.
+  // This transposes a square that is as wide as a vector.
   void (*transpose)(const float* from, Index from_row, float* to, Index to_row);
   Sweeps sweeps;
 
-  // The mean, and the sum of squared distances from it.
+  // This writes the mean, and the sum of squared distances from it.
   void (*moments)(const float* x, Index pixels, PlaneSums& sums);
   // `residual` and `mask` may be null.
   void (*normalize)(const NormBlock& norm, bool relu, const float* x, const float* residual,
                     Index pixels, float* y, LaneMask* mask);
-  // Writes g, and sums g and g * (x - mean). With no `mask`, the ReLU's comes from x. `second` is
-  // added to dy, unless it is null.
-  void (*normalize_gather)(const NormBlock& norm, bool relu, const float* x, const LaneMask* mask,
-                           const float* dy, const float* second, Index pixels, float* g,
-                           PlaneSums& sums);
+  // This writes g, and sums g and g * (x - mean). Without a `mask`, it recomputes the ReLU from x.
+  // `second` is added to dy unless it is null.
+  void (*normalize_backward_sums)(const NormBlock& norm, bool relu, const float* x,
+                                  const LaneMask* mask, const float* dy, const float* second,
+                                  Index pixels, float* g, PlaneSums& sums);
+  // These two stand for the two above when an activation other than ReLU follows. g comes as dy.
+  void (*normalize_and_activate)(const NormBlock& norm, Activation::Kind kind, const float* x,
+                                 Index pixels, float* y);
+  void (*activated_backward_sums)(const NormBlock& norm, Activation::Kind kind, const float* x,
+                                  const float* second, Index pixels, float* g, PlaneSums& sums);
   void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, Index pixels,
                              float* dx);
 
@@ -73,9 +103,40 @@ struct Simd {
   void (*relu)(float ceiling, const float* x, Index pixels, float* y);
   void (*relu_backward)(float ceiling, const float* y, const float* dy, Index pixels, float* dx);
 
-  // `winners` holds the winning cell of each output's window. Forward, it may be null.
-  void (*max_pool)(const PoolPlane& pool, const float* x, float* y, std::uint8_t* winners);
-  void (*max_pool_backward)(const PoolPlane& pool, const float* dy, const std::uint8_t* winners,
+  void (*activate)(Activation::Kind kind, const float* x, Index pixels, float* y);
+  void (*activate_backward)(Activation::Kind kind, const float* x, const float* dy, Index pixels,
+                            float* dx);
+
+  // A row of `count` scores becomes softmax(scale * scores), with zeros up to a whole vector.
+  void (*softmax)(float* row, Index count, float scale);
+  // The row comes as the probabilities' gradient, and leaves as the scores'.
+  void (*softmax_backward)(const float* probabilities, Index count, float scale, float* row);
+
+  void (*token_moments)(TokenTile tile, float epsilon, const float* x, TokenMoments* moments);
+  void (*normalize_tokens)(TokenTile tile, const TokenMoments* moments, const float* weight,
+                           const float* bias, const float* x, float* y);
+  // For each block, this also sums the tile's part of the bias's and the weight's gradients.
+  void (*normalize_tokens_backward)(TokenTile tile, const TokenMoments* moments,
+                                    const float* weight, const float* x, const float* dy, float* dx,
+                                    PlaneSums* block_sums);
+
+  // In these five, `scale`, `shift`, `vector` and `sum` are one vector each.
+  void (*scale_and_shift)(const float* scale, const float* shift, const float* x, Index pixels,
+                          float* y);
+  void (*fill_plane)(const float* vector, float factor, Index pixels, float* y);
+  void (*multiply_planes)(const float* a, const float* b, Index pixels, float* y);
+  void (*sum_plane)(const float* x, Index pixels, float factor, float* sum);
+  void (*dot_planes)(const float* a, const float* b, Index pixels, float* sum);
+
+  // `weights` and `totals` have a vector for each tap. The second function adds to `totals`.
+  void (*depthwise)(const DepthwiseBand& band, const float* x, const float* weights, float* y);
+  void (*depthwise_weight_gradient)(const DepthwiseBand& band, const float* x, const float* dy,
+                                    float* totals);
+  void (*copy_vectors)(const float* from, Index from_step, Index count, float* to, Index to_step);
+
+  // `argmax` holds each maximum's position in its window. The forward pass accepts null.
+  void (*max_pool)(const PoolPlane& pool, const float* x, float* y, std::uint8_t* argmax);
+  void (*max_pool_backward)(const PoolPlane& pool, const float* dy, const std::uint8_t* argmax,
                             float* dx);
   void (*average_pool)(const PoolPlane& pool, const float* x, float* y);
   void (*average_pool_backward)(const PoolPlane& pool, const float* dy, float* dx);
@@ -83,7 +144,7 @@ struct Simd {
   void (*dropout)(const DropoutMask& mask, Shape shape, Index first_channel, const float* x,
                   float* y);
 
-  // y = exp(x - shift)
+  // This computes y = exp(x - shift).
   void (*exponentiate)(const float* x, float shift, Index count, float* y);
   void (*add)(const float* a, const float* b, Index count, float* sum);
   bool (*all_finite)(const float* x, Index count);
@@ -92,4 +153,4 @@ struct Simd {
 
 const Simd& best_simd();
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

@@ -1,9 +1,7 @@
-#include "kernels/cuda/conv.h"
-
+#include "kernels/cuda/library_kernels.h"
 #include "kernels/cuda/own/kernels.h"
-#include "kernels/regions.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 class ConvKernel final : public Kernel {
@@ -28,38 +26,38 @@ class ConvKernel final : public Kernel {
     return {.saved_bytes = bytes_of(filters_.working_copy()),
             .forward_workspace_bytes = workspace_.bytes(),
             .backward_workspace_bytes = workspace_.bytes(),
-            .backward_reads_input = true,
+            .backward_reads_inputs = kFirstInput,
             .backward_reads_output = op_.relu};
   }
 
-  void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    std::byte* bias = at.workspace + scratch_;
-    make_working_copy(queue_, filters_, at.weight, at.saved);
-    if (op_.bias) make_working_copy(queue_, biases_, at.bias, bias);
-    const ConvOperands operands{input_for_cudnn(at), at.saved, at.output, bias, at.workspace};
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
+    std::byte* bias = io.workspace + scratch_;
+    make_working_copy(queue_, filters_, io.weight(), io.saved);
+    if (op_.bias) make_working_copy(queue_, biases_, io.bias(), bias);
+    const ConvOperands operands{input_for_cudnn(io), io.saved, io.output, bias, io.workspace};
     const Fusion with_bias = op_.relu ? Fusion::bias_and_relu : Fusion::bias;
     run(Direction::forward, op_.bias ? with_bias : Fusion::none, [&](const ConvPlan& plan) {
       const cudnnStatus_t status = plan.run(tuner_.handle(), operands);
       if (status == CUDNN_STATUS_SUCCESS && plan.fusion == Fusion::none) {
-        epilogue_.forward(queue_, op_.bias ? at.bias : nullptr, at.output);
+        epilogue_.forward(queue_, op_.bias ? io.bias() : nullptr, io.output);
       }
       return status;
     });
   }
 
-  void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    epilogue_.backward(queue_, at.output, at.output_gradient, at.bias_gradient, at.workspace);
-    std::byte* weight_gradient = at.workspace + scratch_;
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    epilogue_.backward(queue_, io.output, io.output_gradient, io.bias_gradient(), io.workspace);
+    std::byte* weight_gradient = io.workspace + scratch_;
     run(Direction::weight_gradient,
-        {input_for_cudnn(at), weight_gradient, at.output_gradient, nullptr, at.workspace});
-    make_canonical(queue_, filters_, weight_gradient, at.weight_gradient);
+        {input_for_cudnn(io), weight_gradient, io.output_gradient, nullptr, io.workspace});
+    make_canonical(queue_, filters_, weight_gradient, io.weight_gradient());
 
-    if (at.input_gradients[0] == nullptr) return;
-    void* gradient = at.input_gradients[0];
-    if (pads_input()) gradient = at.workspace + padded_input_;
-    run(Direction::input_gradient, {gradient, at.saved, at.output_gradient, nullptr, at.workspace});
+    if (io.input_gradients[0] == nullptr) return;
+    void* gradient = io.input_gradients[0];
+    if (pads_input()) gradient = io.workspace + padded_input_;
+    run(Direction::input_gradient, {gradient, io.saved, io.output_gradient, nullptr, io.workspace});
     if (!pads_input()) return;
-    shift_images(queue_, {problem_.input}, gradient, input_, at.input_gradients[0],
+    shift_images(queue_, {problem_.input}, gradient, input_, io.input_gradients[0],
                  -op_.window.rows.pad_before, -op_.window.columns.pad_before);
   }
 
@@ -67,11 +65,11 @@ class ConvKernel final : public Kernel {
   Index bytes_of(Nhwc tensor) const { return tensor.bytes(queue_.precision); }
   bool pads_input() const { return problem_.input != input_.padded(); }
 
-  const void* input_for_cudnn(const Operands& at) const {
-    if (!pads_input()) return at.inputs[0];
-    shift_images(queue_, input_, at.inputs[0], {problem_.input}, at.workspace + padded_input_,
+  const void* input_for_cudnn(const Operands& io) const {
+    if (!pads_input()) return io.inputs[0];
+    shift_images(queue_, input_, io.inputs[0], {problem_.input}, io.workspace + padded_input_,
                  op_.window.rows.pad_before, op_.window.columns.pad_before);
-    return at.workspace + padded_input_;
+    return io.workspace + padded_input_;
   }
 
   void run(Direction direction, Fusion wanted, const ConvTuner::Run& with) const {
@@ -90,9 +88,9 @@ class ConvKernel final : public Kernel {
   Filters filters_;
   Filters biases_;
   Epilogue epilogue_;
-  Regions workspace_;  // cuDNN's own comes first.
+  WorkspaceLayout workspace_;  // cuDNN's own workspace comes first.
   Index padded_input_ = 0;
-  Index scratch_ = 0;  // The bias's working copy, and later the weight gradient's.
+  Index scratch_ = 0;  // It holds the bias's working copy, and later the weight gradient's.
 };
 
 }  // namespace
@@ -102,4 +100,4 @@ std::unique_ptr<Kernel> make_kernel(const Conv& op, const KernelSpec& spec, Queu
   return std::make_unique<ConvKernel>(op, spec, queue, tuner, deterministic);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -5,14 +5,14 @@
 #include <array>
 #include <utility>
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
-// How a graph's tensors are known when it runs. The last two never leave the GPU's registers.
+// A graph's tensors are bound by these ids. The last two never leave the GPU's registers.
 enum Uid : Index { kInput = 1, kWeights, kOutput, kBias, kConvolved, kBiased };
 
-bool is_plain(const Slide& slide) {
-  return slide.pad_before == slide.pad_after && slide.pad_before < slide.size;
+bool is_plain(const WindowAxis& axis) {
+  return axis.pad_before == axis.pad_after && axis.pad_before < axis.span();
 }
 
 cudnnDataType_t type_of(Precision precision) {
@@ -34,7 +34,7 @@ Descriptor tensor(Uid uid, Shape shape, Precision precision) {
       .finalize();
 }
 
-Descriptor sliding(const Window& window) {
+Descriptor conv_descriptor(const Window& window) {
   const std::vector<Index> padding{window.rows.pad_before, window.columns.pad_before};
   return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
       .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
@@ -42,7 +42,8 @@ Descriptor sliding(const Window& window) {
       .set_numbers(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2})
       .set_numbers(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, padding)
       .set_numbers(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, padding)
-      .set_numbers(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, 1})
+      .set_numbers(CUDNN_ATTR_CONVOLUTION_DILATIONS,
+                   {window.rows.dilation, window.columns.dilation})
       .set_numbers(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES,
                    {window.rows.stride, window.columns.stride})
       .finalize();
@@ -74,19 +75,20 @@ constexpr std::array<OperationNames, 3> kOperations{{
 
 Descriptor convolution(const ConvProblem& problem, const Descriptor& output) {
   const OperationNames& names = kOperations[static_cast<int>(problem.direction)];
-  const Shape weights{problem.output.c, problem.input.c, problem.window.rows.size,
+  // cuDNN infers the groups from the weights' channels.
+  const Shape weights{problem.output.c, problem.input.c / problem.groups, problem.window.rows.size,
                       problem.window.columns.size};
   return Descriptor(names.type)
       .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
       .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
-      .set_part(names.window, sliding(problem.window))
+      .set_part(names.window, conv_descriptor(problem.window))
       .set_part(names.input, tensor(kInput, problem.input, problem.precision))
       .set_part(names.weights, tensor(kWeights, weights, problem.precision))
       .set_part(names.output, output)
       .finalize();
 }
 
-// Not yet finalized, since an add has one more operand.
+// The caller finalizes the result, since an add needs one more operand.
 Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& from, const Descriptor& to) {
   const Descriptor function =
       Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
@@ -115,8 +117,8 @@ std::vector<Descriptor> operations(const ConvProblem& problem, Fusion fusion) {
   return all;
 }
 
-// A descriptor that depends on the GPU.
-Descriptor aimed(cudnnBackendDescriptorType_t type, const Target& target) {
+// Some descriptors must be told which GPU they are for.
+Descriptor descriptor_for(cudnnBackendDescriptorType_t type, const PlanTarget& target) {
   Descriptor descriptor(type);
   if (target.describe) {
     target.describe(descriptor, type);
@@ -138,8 +140,13 @@ ConvProblem ConvProblem::of(const Conv& op, Shape input, Precision precision, bo
     input.w +=
         std::exchange(window.columns.pad_before, 0) + std::exchange(window.columns.pad_after, 0);
   }
-  return {Direction::forward,    precision, deterministic, Nhwc{input}.padded(),
-          Nhwc{output}.padded(), window};
+  const Filters filters{op.filters, input.c, window.cells(), op.groups};
+  return {.precision = precision,
+          .deterministic = deterministic,
+          .input = Nhwc{input}.padded(),
+          .output = Nhwc{output}.padded(),
+          .window = window,
+          .groups = op.groups / filters.merged_groups()};
 }
 
 ConvProblem ConvProblem::in(Direction other) const {
@@ -152,44 +159,44 @@ ConvProblem ConvProblem::in(Direction other) const {
 // also ask for a transposed copy of the operands.
 Index ConvProblem::workspace_bytes() const {
   constexpr Index kLeastBytes = Index{4} << 20;
-  constexpr Index kMostHalfBytes = Index{512} << 20;
+  constexpr Index kMaxHalfBytes = Index{512} << 20;
   const Index tensors = (input.size() + output.size()) * value_bytes(precision);
   const Index partial_sums = 8 * filters().canonical_size() * kFloatBytes;
   const Index wanted = kLeastBytes + tensors + partial_sums;
-  return precision == Precision::fp32 ? wanted : std::min(wanted, kMostHalfBytes);
+  return precision == Precision::fp32 ? wanted : std::min(wanted, kMaxHalfBytes);
 }
 
 std::string ConvProblem::name() const {
   constexpr std::array kDirections{"forward", "input-gradient", "weight-gradient"};
-  const auto slide = [](const Slide& s) {
-    return fmt::format("{}s{}p{}", s.size, s.stride, s.pad_before);
+  const auto axis = [](const WindowAxis& s) {
+    return fmt::format("{}s{}p{}d{}", s.size, s.stride, s.pad_before, s.dilation);
   };
-  return fmt::format("{}-{}-{}x{}x{}x{}-to-{}-by-{}x{}", kDirections[static_cast<int>(direction)],
-                     name_of(precision), input.n, input.c, input.h, input.w, output.c,
-                     slide(window.rows), slide(window.columns));
+  return fmt::format("{}-{}-{}x{}x{}x{}-to-{}-by-{}x{}-g{}",
+                     kDirections[static_cast<int>(direction)], name_of(precision), input.n, input.c,
+                     input.h, input.w, output.c, axis(window.rows), axis(window.columns), groups);
 }
 
-cudnnStatus_t ConvPlan::run(cudnnHandle_t handle, const ConvOperands& at) const {
+cudnnStatus_t ConvPlan::run(cudnnHandle_t handle, const ConvOperands& io) const {
   const std::array<Index, 4> uids{kInput, kWeights, kOutput, kBias};
-  const std::array addresses{at.input, at.weights, at.output, at.bias};
+  const std::array addresses{io.input, io.weights, io.output, io.bias};
   const Index count = fusion == Fusion::none ? 3 : 4;
   const Descriptor pack =
       Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
           .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, uids.data())
           .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, addresses.data())
-          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, at.workspace)
+          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, io.workspace)
           .finalize();
   return cudnnBackendExecute(handle, descriptor.get(), pack.get());
 }
 
-ConvCandidates::ConvCandidates(const ConvProblem& problem, Fusion fusion, Target target)
+ConvCandidates::ConvCandidates(const ConvProblem& problem, Fusion fusion, PlanTarget target)
     : problem_(problem), fusion_(fusion), target_(std::move(target)) {
-  Descriptor graph = aimed(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, target_);
+  Descriptor graph = descriptor_for(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, target_);
   if (!graph.set_parts(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations(problem, fusion)).try_finalize()) {
     return;
   }
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    Descriptor heuristics = aimed(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, target_);
+    Descriptor heuristics = descriptor_for(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, target_);
     heuristics.set_part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
         .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
     if (!heuristics.try_finalize()) continue;
@@ -205,7 +212,7 @@ bool ConvCandidates::is_wanted(cudnnBackendNumericalNote_t note) const {
   switch (note) {
     case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
       return !problem_.deterministic;
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:  // In fp32 that is TF32, with ten bits.
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:  // In fp32 that means TF32, with 10 mantissa bits.
       return !is_full;
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
     case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
@@ -225,7 +232,7 @@ std::optional<ConvPlan> ConvCandidates::plan(Index candidate) const {
   for (const cudnnBackendNumericalNote_t note : engine.numerical_notes()) {
     if (!is_wanted(note)) return std::nullopt;
   }
-  Descriptor plan = aimed(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, target_);
+  Descriptor plan = descriptor_for(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, target_);
   if (!plan.set_part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).try_finalize() ||
       plan.number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) > problem_.workspace_bytes()) {
     return std::nullopt;
@@ -233,12 +240,4 @@ std::optional<ConvPlan> ConvCandidates::plan(Index candidate) const {
   return ConvPlan{fusion_, candidate, plan};
 }
 
-std::vector<ConvPlan> ConvCandidates::first_plans(Index most) const {
-  std::vector<ConvPlan> plans;
-  for (Index candidate = 0; candidate < size() && std::ssize(plans) < most; ++candidate) {
-    if (auto found = plan(candidate)) plans.push_back(std::move(*found));
-  }
-  return plans;
-}
-
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 constexpr Index kPlansToTime = 8;
@@ -15,8 +15,8 @@ constexpr std::array kFusionNames{"plain", "bias", "bias+relu"};
 
 const char* name_of(Fusion fusion) { return kFusionNames[static_cast<int>(fusion)]; }
 
-// A choice that cannot be kept is made again the next time.
-void remember(const ConvPlan& plan, const Path& file) {
+// If the cache cannot be written, the next run just tunes again.
+void write_cached(const ConvPlan& plan, const Path& file) {
   try {
     write_atomically(file, fmt::format("{} {}\n", name_of(plan.fusion), plan.candidate));
   } catch (const Failure&) {
@@ -30,17 +30,18 @@ ConvTuner::ConvTuner(cudaStream_t stream, Path cache) : stream_(stream), cache_(
   cudnnHandle_t handle = nullptr;
   check(cudnnCreate(&handle), "start");
   handle_.reset(handle);
-  check(cudnnSetStream(handle, stream), "take our stream");
+  check(cudnnSetStream(handle, stream), "set its stream");
 }
 
 const ConvPlan& ConvTuner::plan_for(const ConvProblem& problem, Fusion wanted, const Run& run) {
   const std::string name = fmt::format("{}-{}", problem.name(), name_of(wanted));
   if (const auto known = plans_.find(name); known != plans_.end()) return known->second;
   const bool uses_cache = !cache_.empty() && !problem.deterministic;
-  std::optional<ConvPlan> plan = uses_cache ? recall(problem, wanted, cache_ / name) : std::nullopt;
+  std::optional<ConvPlan> plan =
+      uses_cache ? read_cached(problem, wanted, cache_ / name) : std::nullopt;
   if (!plan || run(*plan) != CUDNN_STATUS_SUCCESS) {
     plan = choose(problem, wanted, run);
-    if (uses_cache) remember(*plan, cache_ / name);
+    if (uses_cache) write_cached(*plan, cache_ / name);
   }
   return plans_.emplace(name, std::move(*plan)).first->second;
 }
@@ -80,8 +81,8 @@ float ConvTuner::milliseconds_of(const ConvPlan& plan, const Run& run) const {
   return milliseconds;
 }
 
-std::optional<ConvPlan> ConvTuner::recall(const ConvProblem& problem, Fusion wanted,
-                                          const Path& file) const {
+std::optional<ConvPlan> ConvTuner::read_cached(const ConvProblem& problem, Fusion wanted,
+                                               const Path& file) const {
   const std::vector<std::string> words = split(trim(read_text_if_readable(file).value_or("")), ' ');
   const Index candidate = parse_number<Index>(words.back()).value_or(-1);
   const Fusion fusion = words.front() == name_of(wanted) ? wanted : Fusion::none;
@@ -90,4 +91,4 @@ std::optional<ConvPlan> ConvTuner::recall(const ConvProblem& problem, Fusion wan
   return candidate < candidates.size() ? candidates.plan(candidate) : std::nullopt;
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,3 +1,5 @@
+// Like torch.backends.cudnn.benchmark, the tuner times cuDNN's plans for each convolution and keeps
+// the fastest. In deterministic mode it takes the first that runs, since timings vary.
 #pragma once
 
 #include <map>
@@ -6,13 +8,11 @@
 #include "kernels/cuda/conv_graph.h"
 #include "kernels/cuda/runtime.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
-// Picks a plan for each convolution by timing cuDNN's proposals, and remembers it. For a
-// deterministic problem it takes the first that runs, since a timing would not repeat.
 class ConvTuner {
  public:
-  // Does all that the plan stands for, a bias and a ReLU that it leaves out included.
+  // A Run executes the plan, and then any bias and ReLU that the plan did not fuse.
   using Run = std::function<cudnnStatus_t(const ConvPlan&)>;
 
   // `cache` is a folder for this GPU and this cuDNN, or empty.
@@ -25,7 +25,8 @@ class ConvTuner {
  private:
   ConvPlan choose(const ConvProblem& problem, Fusion wanted, const Run& run) const;
   float milliseconds_of(const ConvPlan& plan, const Run& run) const;
-  std::optional<ConvPlan> recall(const ConvProblem& problem, Fusion wanted, const Path& file) const;
+  std::optional<ConvPlan> read_cached(const ConvProblem& problem, Fusion wanted,
+                                      const Path& file) const;
 
   cudaStream_t stream_;
   Path cache_;
@@ -33,4 +34,4 @@ class ConvTuner {
   std::map<std::string, ConvPlan> plans_;
 };
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

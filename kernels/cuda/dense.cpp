@@ -1,9 +1,7 @@
-#include "kernels/cuda/dense.h"
-
+#include "kernels/cuda/library_kernels.h"
 #include "kernels/cuda/own/kernels.h"
-#include "kernels/regions.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 // The working copy of the weights is that of a convolution whose window is the whole input.
@@ -16,9 +14,9 @@ class DenseKernel final : public Kernel {
         input_{spec.output.n, Nhwc{spec.inputs[0]}.padded().sample_size(), queue.precision},
         output_{spec.output.n, epilogue_.tensor.channels(), queue.precision},
         weights_{output_.columns, input_.columns, queue.precision},
-        forward_(blas, input_, weights_.turned(), output_),
+        forward_(blas, input_, weights_.as_transposed(), output_),
         input_gradient_(blas, output_, weights_, input_),
-        weight_gradient_(blas, output_.turned(), input_, {weights_.rows, weights_.columns}) {
+        weight_gradient_(blas, output_.as_transposed(), input_, {weights_.rows, weights_.columns}) {
     backward_workspace_.add(
         std::max(Matmul::kWorkspaceBytes, epilogue_.backward_workspace_bytes()));
     gradient_copy_ = backward_workspace_.add(
@@ -29,27 +27,27 @@ class DenseKernel final : public Kernel {
     return {.saved_bytes = filters_.working_copy().bytes(queue_.precision),
             .forward_workspace_bytes = Matmul::kWorkspaceBytes,
             .backward_workspace_bytes = backward_workspace_.bytes(),
-            .backward_reads_input = true,
+            .backward_reads_inputs = kFirstInput,
             .backward_reads_output = epilogue_.relu};
   }
 
-  void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    make_working_copy(queue_, filters_, at.weight, at.saved);
-    forward_.run(queue_.stream, at.inputs[0], at.saved, at.output, at.workspace);
-    epilogue_.forward(queue_, at.bias, at.output);
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
+    make_working_copy(queue_, filters_, io.weight(), io.saved);
+    forward_.run(queue_.stream, io.inputs[0], io.saved, io.output, io.workspace);
+    epilogue_.forward(queue_, io.bias(), io.output);
   }
 
-  void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    epilogue_.backward(queue_, at.output, at.output_gradient, at.bias_gradient, at.workspace);
-    if (at.factors) {
-      copy(input_, at.inputs[0], at.factors.inputs);
-      copy(output_, at.output_gradient, at.factors.gradients);
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    epilogue_.backward(queue_, io.output, io.output_gradient, io.bias_gradient(), io.workspace);
+    if (io.factors) {
+      copy(input_, io.inputs[0], io.factors.inputs);
+      copy(output_, io.output_gradient, io.factors.gradients);
     } else {
-      multiply_out(at);
+      compute_weight_gradient(io);
     }
-    if (at.input_gradients[0] == nullptr) return;
-    input_gradient_.run(queue_.stream, at.output_gradient, at.saved, at.input_gradients[0],
-                        at.workspace);
+    if (io.input_gradients[0] == nullptr) return;
+    input_gradient_.run(queue_.stream, io.output_gradient, io.saved, io.input_gradients[0],
+                        io.workspace);
   }
 
  private:
@@ -58,12 +56,12 @@ class DenseKernel final : public Kernel {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue_.stream), "copy");
   }
 
-  void multiply_out(const Operands& at) const {
-    void* gradient = at.weight_gradient;
-    if (!copy_is_canonical()) gradient = at.workspace + gradient_copy_;
-    weight_gradient_.run(queue_.stream, at.output_gradient, at.inputs[0], gradient, at.workspace);
+  void compute_weight_gradient(const Operands& io) const {
+    void* gradient = io.weight_gradient();
+    if (!copy_is_canonical()) gradient = io.workspace + gradient_copy_;
+    weight_gradient_.run(queue_.stream, io.output_gradient, io.inputs[0], gradient, io.workspace);
     if (!copy_is_canonical()) {
-      make_canonical({queue_.stream, Precision::fp32}, filters_, gradient, at.weight_gradient);
+      make_canonical({queue_.stream, Precision::fp32}, filters_, gradient, io.weight_gradient());
     }
   }
 
@@ -80,7 +78,7 @@ class DenseKernel final : public Kernel {
   Matmul forward_;
   Matmul input_gradient_;
   Matmul weight_gradient_;  // Its product is in fp32.
-  Regions backward_workspace_;
+  WorkspaceLayout backward_workspace_;
   Index gradient_copy_ = 0;
 };
 
@@ -91,4 +89,12 @@ std::unique_ptr<Kernel> make_kernel(const Dense& op, const KernelSpec& spec, Que
   return std::make_unique<DenseKernel>(op, spec, queue, blas);
 }
 
-}  // namespace trainerd::cuda
+// In NHWC each token already lies as a sample of one pixel does.
+std::unique_ptr<Kernel> make_kernel(const TokenDense& op, const KernelSpec& spec, Queue queue,
+                                    cublasLtHandle_t blas) {
+  const Dense dense{.units = op.units, .bias = op.bias};
+  const Index tokens = Nhwc{spec.output}.rows();
+  return make_kernel(dense, {dense, {{tokens, spec.inputs[0].c}}, {tokens, op.units}}, queue, blas);
+}
+
+}  // namespace trainerd::inline kernels::cuda

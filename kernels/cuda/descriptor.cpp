@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 std::vector<cudnnBackendDescriptor_t> handles_of(const std::vector<Descriptor>& descriptors) {
@@ -84,4 +84,4 @@ std::vector<cudnnBackendNumericalNote_t> Descriptor::numerical_notes() const {
   return notes;
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

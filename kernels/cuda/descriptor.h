@@ -1,3 +1,4 @@
+// A Descriptor owns an object of cuDNN's graph API, and keeps alive those that it refers to.
 #pragma once
 
 #include <cudnn.h>
@@ -7,12 +8,11 @@
 
 #include "base/index.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
-// Throws Failure. `action` completes "cuDNN could not".
+// On an error this throws Failure. `action` completes "cuDNN could not".
 void check(cudnnStatus_t status, const char* action);
 
-// An object of cuDNN's graph API: a bag of attributes. It keeps those that it refers to alive.
 class Descriptor {
  public:
   using Attribute = cudnnBackendAttributeName_t;
@@ -31,13 +31,13 @@ class Descriptor {
   Descriptor& set_parts(Attribute name, const std::vector<Descriptor>& parts);
   Descriptor& set_part(Attribute name, const Descriptor& part) { return set_parts(name, {part}); }
 
-  // False where cuDNN does not support what was described, which is a normal answer.
+  // This returns false if cuDNN does not support what was described, which is not an error.
   [[nodiscard]] bool try_finalize();
   Descriptor& finalize();
 
   Index number(Attribute name) const;
   std::vector<Descriptor> parts(Attribute name, cudnnBackendDescriptorType_t type) const;
-  // Of an engine.
+  // Only an engine has these.
   std::vector<cudnnBackendNumericalNote_t> numerical_notes() const;
 
  private:
@@ -56,4 +56,4 @@ class Descriptor {
   std::shared_ptr<Node> node_;
 };
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

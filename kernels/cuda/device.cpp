@@ -2,16 +2,14 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
-#include "kernels/cuda/conv.h"
-#include "kernels/cuda/dense.h"
-#include "kernels/cuda/host_copy.h"
-#include "kernels/cuda/jpeg_decoder.h"
+#include "kernels/cuda/library_kernels.h"
 #include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/with_type.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
-class Graph final : public Recording {
+class Graph final : public CudaGraph {
  public:
   Graph(cudaStream_t stream, const std::function<void()>& work) : stream_(stream) {
     // Other threads, such as MPI's, must stay free to call CUDA.
@@ -23,10 +21,10 @@ class Graph final : public Recording {
       if (cudaStreamEndCapture(stream, &raw) == cudaSuccess) cudaGraphDestroy(raw);
       throw;
     }
-    check(cudaStreamEndCapture(stream, &raw), "record a graph (--nocuda_graphs does without)");
+    check(cudaStreamEndCapture(stream, &raw), "capture a CUDA graph (try --nocuda_graphs)");
     const Owned<cudaGraph_t, cudaGraphDestroy> graph(raw);
     cudaGraphExec_t executable = nullptr;
-    // Without the flag, sums would lose their stream's priority.
+    // Without this flag, the all-reduces would lose their stream's priority.
     check(cudaGraphInstantiate(&executable, raw, cudaGraphInstantiateFlagUseNodePriority),
           "prepare a graph");
     executable_.reset(executable);
@@ -41,11 +39,19 @@ class Graph final : public Recording {
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };
 
+// This calls visit(NCHW index, the GPU's index) for every element.
+template <class Visit>
+void for_each_element(Shape shape, const Visit& visit) {
+  for (Index i = 0; i < shape.size(); ++i) {
+    const Index row = i / shape.sample_size() * shape.pixels() + i % shape.pixels();
+    visit(i, row * Nhwc{shape}.channels() + i / shape.pixels() % shape.c);
+  }
+}
+
 Stream first_stream_on(int ordinal) {
   if (const cudaError_t status = cudaSetDevice(ordinal); status != cudaSuccess) {
     throw Failure(
-        "cannot open the GPU: {}. nvidia-smi shows who else has it, and --device=cpu "
-        "trains without it",
+        "cannot open the GPU: {}. See nvidia-smi for who is using it, or use --device=cpu",
         cudaGetErrorString(status));
   }
   return make_stream();
@@ -66,32 +72,27 @@ class Gpu final : public CudaDevice {
   }
 
   std::optional<std::string> why_unsupported(const Op& op) const override {
-    const auto* pool = std::get_if<Pool>(&op);
-    if (pool != nullptr && pool->kind == Pool::Kind::max &&
-        pool->window.cells() > kMostMaxPoolCells) {
-      return fmt::format("a max pool's window may have {} cells at most", kMostMaxPoolCells);
-    }
-    return std::nullopt;
+    return why_pool_is_too_large(op);
   }
 
   Index tensor_bytes(Shape shape) const override { return Nhwc{shape}.bytes(options_.precision); }
 
   std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const override {
-    return std::visit(
-        Overloaded{
-            [&](const Conv& op) {
-              return make_kernel(op, spec, queue_, tuner_, options_.deterministic);
-            },
-            [&](const Dense& op) { return make_kernel(op, spec, queue_, blas_.get()); },
-            [&](const auto& op) { return make_kernel(op, spec, queue_); },
+    const Overloaded make{
+        [&](const Conv& op) {
+          if (is_depthwise(op, spec.inputs[0])) return make_depthwise(op, spec, queue_);
+          return make_kernel(op, spec, queue_, tuner_, options_.deterministic);
         },
-        spec.op);
+        [&](const Dense& op) { return make_kernel(op, spec, queue_, blas_.get()); },
+        [&](const TokenDense& op) { return make_kernel(op, spec, queue_, blas_.get()); },
+        [&](const auto& op) { return make_kernel(op, spec, queue_); }};
+    return std::visit(make, spec.op);
   }
 
   Index free_bytes() const override {
     std::size_t free = 0;
     std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "tell its free memory");
+    check(cudaMemGetInfo(&free, &total), "report its free memory");
     return static_cast<Index>(free);
   }
 
@@ -131,20 +132,25 @@ class Gpu final : public CudaDevice {
     return status == cudaSuccess;
   }
 
-  std::unique_ptr<Recording> record(const std::function<void()>& work) const override {
+  std::unique_ptr<CudaGraph> capture(const std::function<void()>& work) const override {
     return std::make_unique<Graph>(stream(), work);
   }
 
   void import_tensor(Shape shape, const float* plain, float* tensor) const override {
-    const std::vector<std::byte> bytes = to_gpu_form({shape}, options_.precision, plain);
-    copy_bytes(bytes.data(), tensor, bytes.size());
-    finish();
+    with_type(options_.precision, [&]<class T>(T /*type*/) {
+      std::vector<T> values(Nhwc{shape}.padded().size(), T(0.0F));
+      for_each_element(shape, [&](Index from, Index to) { values[to] = T(plain[from]); });
+      copy_bytes(values.data(), tensor, tensor_bytes(shape));
+      finish();
+    });
   }
   void export_tensor(Shape shape, const float* tensor, float* plain) const override {
-    std::vector<std::byte> bytes(tensor_bytes(shape));
-    copy_bytes(tensor, bytes.data(), bytes.size());
-    finish();
-    from_gpu_form({shape}, options_.precision, bytes, plain);
+    with_type(options_.precision, [&]<class T>(T /*type*/) {
+      std::vector<T> values(Nhwc{shape}.padded().size());
+      copy_bytes(tensor, values.data(), tensor_bytes(shape));
+      finish();
+      for_each_element(shape, [&](Index to, Index from) { plain[to] = values[from]; });
+    });
   }
   void import_images(const ImageImport& import, const std::uint8_t* pixels,
                      float* tensor) const override {
@@ -166,8 +172,8 @@ class Gpu final : public CudaDevice {
     add({stream(), Precision::fp32}, values, totals);
   }
   void add_as_fixed_point(std::span<const float> values, float limit,
-                          std::span<std::int64_t> totals, Alarm* misfit) const override {
-    cuda::add_as_fixed_point(queue_, values, limit, totals, misfit);
+                          std::span<std::int64_t> totals, ErrorFlag* out_of_range) const override {
+    cuda::add_as_fixed_point(queue_, values, limit, totals, out_of_range);
   }
   void take_from_fixed_point(std::span<std::int64_t> totals,
                              std::span<float> values) const override {
@@ -181,7 +187,7 @@ class Gpu final : public CudaDevice {
                          std::span<double> sums) const override {
     cuda::sum_piece_squares(queue_, pieces, values, sums);
   }
-  void find_non_finite(std::span<const float> values, Alarm* found) const override {
+  void find_non_finite(std::span<const float> values, ErrorFlag* found) const override {
     cuda::find_non_finite(queue_, values, found);
   }
   void commit(const Commit* commit, const StateView& state,
@@ -217,4 +223,4 @@ std::unique_ptr<CudaDevice> make_device(const DeviceOptions& options) {
   return std::make_unique<Gpu>(options);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,17 +1,17 @@
+// The CUDA back end implements Device. Use it only from the thread that made it.
 #pragma once
 
 #include "kernels/cuda/runtime.h"
 #include "kernels/device.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
 class CudaDevice : public Device {
  public:
-  // The one that all work goes to.
+  // All kernels run on this stream.
   virtual cudaStream_t stream() const = 0;
 };
 
-// Use it from the thread that made it.
 std::unique_ptr<CudaDevice> make_device(const DeviceOptions& options);
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,20 +1,19 @@
-#include "kernels/cuda/jpeg_decoder.h"
-
 #include <dlfcn.h>
 
 #include <array>
 
 #include "base/error.h"
 #include "base/late_function.h"
+#include "kernels/cuda/library_kernels.h"
 #include "kernels/cuda/nvjpeg_api.h"
 #include "kernels/cuda/own/kernels.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 constexpr Index kChannels = 3;
-// A thread of the resizing loops over its taps, and only the processor shrinks while it decodes.
-constexpr Index kMostPixels = Index{1} << 22;
+// The CPU takes larger images: it can shrink them while it decodes, and a GPU thread cannot.
+constexpr Index kMaxPixels = Index{1} << 22;
 
 void* find_function(const char* name) {
   const std::string library = fmt::format("libnvjpeg.so.{}", CUDART_VERSION / 1000);
@@ -36,11 +35,11 @@ struct Library {
 
 void require(nvjpegStatus_t status, const char* action) {
   if (status == NVJPEG_STATUS_SUCCESS) return;
-  throw Failure("nvJPEG could not {} (status {}). --decode=cpu does without it", action,
+  throw Failure("nvJPEG could not {} (status {}). Use --decode=cpu", action,
                 static_cast<int>(status));
 }
 
-bool blames_an_image(nvjpegStatus_t status) {
+bool is_bad_image(nvjpegStatus_t status) {
   return status == NVJPEG_STATUS_BAD_JPEG || status == NVJPEG_STATUS_JPEG_NOT_SUPPORTED ||
          status == NVJPEG_STATUS_IMPLEMENTATION_NOT_SUPPORTED ||
          status == NVJPEG_STATUS_INCOMPLETE_BITSTREAM;
@@ -55,17 +54,17 @@ class Decoder final : public JpegDecoder {
   Decoder(const Device& device, Shape target)
       : target_(target),
         scratch_(device.allocate(kScratchBytes)),
-        sources_(device.allocate(target.n * Index{sizeof(CutSource)})),
+        sources_(device.allocate(target.n * Index{sizeof(CropSource)})),
         pixels_(device.allocate(target.size())),
-        host_sources_(device.allocate_pinned(target.n * Index{sizeof(CutSource)})),
+        host_sources_(device.allocate_pinned(target.n * Index{sizeof(CropSource)})),
         host_pixels_(device.allocate_pinned(target.size())) {
-    device.finish();  // Our stream does not wait for the clearing.
+    device.finish();  // Our stream does not wait for the buffers to be cleared.
     nvjpegHandle_t handle = nullptr;
     const auto create = [&](nvjpegBackend_t backend) {
       return nvjpeg_.nvjpegCreateEx(backend, nullptr, nullptr,
                                     NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION, &handle);
     };
-    // Only some cards have engines for JPEG.
+    // Only some GPUs have hardware JPEG decoders.
     if (create(NVJPEG_BACKEND_HARDWARE) != NVJPEG_STATUS_SUCCESS) {
       require(create(NVJPEG_BACKEND_GPU_HYBRID), "start");
     }
@@ -83,9 +82,9 @@ class Decoder final : public JpegDecoder {
       if (!is_supported(task)) continue;
       const Index bytes = round_up(task.height * task.width * kChannels, kAlignmentBytes);
       if (batch.scratch_bytes + bytes > kScratchBytes) run(std::exchange(batch, {}), tasks);
-      host_sources_.as<CutSource>()[batch.data.size()] = {
+      host_sources_.as<CropSource>()[batch.data.size()] = {
           batch.scratch_bytes, static_cast<int>(task.height), static_cast<int>(task.width),
-          task.cutout, static_cast<int>(n)};
+          task.crop, static_cast<int>(n)};
       batch.data.push_back(data_of(task));
       batch.lengths.push_back(task.bytes.size());
       batch.images.push_back({{&scratch_.as<unsigned char>()[batch.scratch_bytes]},
@@ -108,7 +107,7 @@ class Decoder final : public JpegDecoder {
     Index scratch_bytes = 0;
   };
 
-  // Only what every back end of nvJPEG takes.
+  // This accepts only what every back end of nvJPEG can decode.
   bool is_supported(const JpegTask& task) const {
     int components = 0;
     nvjpegChromaSubsampling_t sampling = NVJPEG_CSS_UNKNOWN;
@@ -118,12 +117,12 @@ class Decoder final : public JpegDecoder {
         nvjpeg_.nvjpegGetImageInfo(handle_.get(), data_of(task), task.bytes.size(), &components,
                                    &sampling, widths.data(), heights.data());
     return status == NVJPEG_STATUS_SUCCESS && widths[0] == task.width &&
-           heights[0] == task.height && task.height * task.width <= kMostPixels &&
+           heights[0] == task.height && task.height * task.width <= kMaxPixels &&
            (sampling == NVJPEG_CSS_444 || sampling == NVJPEG_CSS_422 ||
             sampling == NVJPEG_CSS_420 || sampling == NVJPEG_CSS_GRAY);
   }
 
-  // One bad image fails its whole batch, which the processor then decodes.
+  // One bad image fails its whole batch, which the CPU then decodes.
   void run(Batch batch, std::span<JpegTask> tasks) {
     const Index count = std::ssize(batch.data);
     if (count == 0) return;
@@ -135,16 +134,16 @@ class Decoder final : public JpegDecoder {
     const nvjpegStatus_t status =
         nvjpeg_.nvjpegDecodeBatched(handle_.get(), state_.get(), batch.data.data(),
                                     batch.lengths.data(), batch.images.data(), stream_.get());
-    if (blames_an_image(status)) {
+    if (is_bad_image(status)) {
       batch_size_ = 0;
       return finish();
     }
     require(status, "decode");
-    copy(host_sources_, sources_, count * Index{sizeof(CutSource)});
-    cut_images({stream_.get()}, sources_.as<CutSource>().first(count), scratch_.as<std::uint8_t>(),
-               target_, pixels_.as<std::uint8_t>().data());
+    copy(host_sources_, sources_, count * Index{sizeof(CropSource)});
+    crop_and_resize({stream_.get()}, sources_.as<CropSource>().first(count),
+                    scratch_.as<std::uint8_t>(), target_, pixels_.as<std::uint8_t>().data());
     finish();
-    for (const CutSource& source : host_sources_.as<CutSource>().first(count)) {
+    for (const CropSource& source : host_sources_.as<CropSource>().first(count)) {
       tasks[source.place].is_done = true;
     }
   }
@@ -178,4 +177,4 @@ std::unique_ptr<JpegDecoder> make_jpeg_decoder(const Device& device, Shape targe
   return std::make_unique<Decoder>(device, target);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

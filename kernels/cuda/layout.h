@@ -1,15 +1,16 @@
+// This file defines how activations and weights lie in a GPU's memory.
 #pragma once
 
 #include "kernels/op.h"
 #include "kernels/precision.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
 // A thread works on a *pack* of this many channels: 16 bytes of a half type, and a byte of a mask.
 constexpr int kLanes = 8;
 
-// The GPU's layout: NHWC, with the channels padded to whole packs, as Tensor Cores want them too.
-// The padding holds zeros, and every kernel must leave it so. A pixel of a sample is a *row*.
+// Activations are NHWC, with the channels padded to whole packs, which Tensor Cores want too. The
+// padding holds zeros, and every kernel must keep it zero. A pixel of a sample is a *row*.
 struct Nhwc {
   Shape shape;
 
@@ -23,16 +24,28 @@ struct Nhwc {
   constexpr Shape padded() const { return {shape.n, channels(), shape.h, shape.w}; }
 };
 
-// A convolution's or dense layer's weights. Their working copy is [filter][cell][channel], padded
-// in filters and channels. Groups lie along its diagonal, with zeros around them.
+// cuDNN and cuBLASLt read a *working copy* of a layer's weights, as [filter][cell][channel] with
+// filters and channels padded.
 struct Filters {
   Index count = 0;
-  Index channels = 0;  // Of all groups.
+  Index channels = 0;  // It counts the channels of all groups.
   Index cells = 1;
   Index groups = 1;
 
+  // A group of cuDNN's must fill whole packs, so it may hold this many neighbouring groups of the
+  // layer's. They lie along its diagonal, with zeros around them.
+  constexpr Index merged_groups() const {
+    for (Index merged = 1; merged <= kLanes; merged *= 2) {
+      const bool fills_packs =
+          merged * channels / groups % kLanes == 0 && merged * count / groups % kLanes == 0;
+      if (fills_packs && groups % merged == 0) return merged;
+    }
+    return groups;
+  }
   constexpr Index canonical_size() const { return count * channels / groups * cells; }
-  constexpr Nhwc working_copy() const { return {{round_up(count, kLanes), channels, cells, 1}}; }
+  constexpr Nhwc working_copy() const {
+    return {{round_up(count, kLanes), channels / groups * merged_groups(), cells, 1}};
+  }
 };
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,10 +1,10 @@
-// cuBLASLt goes by columns, so it sees each matrix transposed, and the factors change places.
+// cuBLASLt is column-major, so it sees each matrix transposed, and the operands change places.
 
 #include "kernels/cuda/matmul.h"
 
 #include "base/error.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 void check(cublasStatus_t status, const char* action) {
@@ -29,7 +29,7 @@ auto make_preference() {
   // A split product is added up in fp32, in a pass of its own and so in a fixed order.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  // It would assume 256 bytes, which a tensor within the step's sum does not have.
+  // cuBLASLt would assume 256-byte alignment, which a gradient in the flat buffer does not have.
   for (const auto name :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
@@ -85,4 +85,4 @@ void Matmul::run(cudaStream_t stream, const void* left, const void* right, void*
         "multiply");
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,28 +1,29 @@
+// Matmul computes product = left * right with cuBLASLt, and sums in fp32. The algorithm follows
+// from the shapes alone, so that results repeat.
 #pragma once
 
 #include <cublasLt.h>
 
 #include "kernels/cuda/runtime.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
 using Blas = Owned<cublasLtHandle_t, cublasLtDestroy>;
 Blas make_blas();
 
-// A packed matrix, by rows.
+// A matrix is row-major and contiguous.
 struct Matrix {
   Index rows = 0;
   Index columns = 0;
   Precision precision = Precision::fp32;
-  bool transposed = false;  // As a factor.
+  bool transposed = false;  // It applies only to `left` and `right`.
 
-  Matrix turned() const { return {rows, columns, precision, true}; }
+  Matrix as_transposed() const { return {rows, columns, precision, true}; }
 };
 
-// product = left * right, summed in fp32. The algorithm follows from the shapes alone.
 class Matmul {
  public:
-  static constexpr Index kWorkspaceBytes = Index{32} << 20;  // What Hopper's kernels ask for.
+  static constexpr Index kWorkspaceBytes = Index{32} << 20;  // Hopper's kernels ask for this much.
 
   Matmul(cublasLtHandle_t blas, Matrix left, Matrix right, Matrix product);
 
@@ -41,4 +42,4 @@ class Matmul {
   cublasLtMatmulAlgo_t algorithm_{};
 };
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

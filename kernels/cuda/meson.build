@@ -1,14 +1,22 @@
 own_kernels = files(
+  'own/activation.cu',
+  'own/attention.cu',
   'own/batch_norm.cu',
+  'own/broadcast.cu',
   'own/concat.cu',
+  'own/depthwise.cu',
   'own/elementwise.cu',
   'own/epilogue.cu',
   'own/factors.cu',
   'own/filters.cu',
   'own/flat.cu',
   'own/images.cu',
+  'own/layer_norm.cu',
+  'own/learned.cu',
   'own/loss.cu',
   'own/pool.cu',
+  'own/rearrange.cu',
+  'own/resize.cu',
   'own/wire.cu',
 )
 
@@ -24,11 +32,16 @@ nvcc_flags = [
   '-Xptxas=--warn-on-spills,--warn-on-local-memory-usage',
   '-Xfatbin=-compress-all',
   '-Wno-deprecated-gpu-targets',
-  '-I' + meson.project_source_root(),
+  '-I@SOURCE_ROOT@',
 ]
+files_flags = ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
 if get_option('werror')
   nvcc_flags += ['-Werror=all-warnings']
 endif
+
+# Meson puts ccache before the C++ compiler by itself, but not before a command of ours.
+ccache = find_program('ccache', required: false)
+launcher = ccache.found() ? [ccache] : []
 
 # By CUDA's major version: its headers, NVIDIA's libraries, our host code and our kernels.
 cuda_builds = {}
@@ -91,7 +104,7 @@ foreach home : get_option('toolkits')
       input: source,
       output: '@BASENAME@.cuda' + major + '.o',
       depfile: '@BASENAME@.cuda' + major + '.d',
-      command: [nvcc, nvcc_flags, targets, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+      command: [launcher, nvcc, nvcc_flags, targets, files_flags],
     )
   endforeach
   headers = declare_dependency(compile_args: header_flags)
@@ -103,12 +116,12 @@ foreach home : get_option('toolkits')
     'dense.cpp',
     'descriptor.cpp',
     'device.cpp',
-    'host_copy.cpp',
     'jpeg_decoder.cpp',
     'matmul.cpp',
     'runtime.cpp',
     dependencies: [kernels, headers],
     build_by_default: false,
+    kwargs: at_level[levels[0]],
   )
   cuda_builds += {
     major: {

@@ -1,7 +1,6 @@
-#pragma once
-
-// nvJPEG is loaded only for --decode=gpu, and many toolkits come without it. For those, this
+// nvJPEG is loaded only for --decode=gpu, and many toolkits come without it. For those, this file
 // declares what we call, as CUDA 12 and 13 have it.
+#pragma once
 
 #if __has_include(<nvjpeg.h>)
 #include <nvjpeg.h>

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
@@ -24,4 +24,4 @@ Event make_event(unsigned flags) {
   return Event(event);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,3 +1,4 @@
+// These helpers check the CUDA runtime's errors and own its handles.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -7,12 +8,11 @@
 
 #include "kernels/precision.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
-// Throws Failure. `action` completes "the GPU could not".
+// On an error this throws Failure. `action` completes "the GPU could not".
 void check(cudaError_t status, const char* action);
 
-// Owns one of NVIDIA's opaque handles.
 template <auto Destroy>
 struct Destroyer {
   template <class Handle>
@@ -29,10 +29,10 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 Stream make_stream();
 Event make_event(unsigned flags = cudaEventDisableTiming);
 
-// Where kernels are launched, and the precision of the tensors that they work on.
+// A queue is the stream on which kernels are launched, and the precision of their tensors.
 struct Queue {
   cudaStream_t stream = nullptr;
   Precision precision = Precision::fp32;
 };
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,3 +1,4 @@
+// with_type picks a template's C++ type at run time: it calls `body` with a value of that type.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -5,9 +6,8 @@
 
 #include "kernels/precision.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
-// Calls body with a value of the precision's type.
 template <class Body>
 void with_type(Precision precision, const Body& body) {
   if (precision == Precision::bf16) return body(__nv_bfloat16());
@@ -15,4 +15,4 @@ void with_type(Precision precision, const Body& body) {
   return body(float());
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

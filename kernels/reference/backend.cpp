@@ -5,45 +5,53 @@
 
 #include "kernels/reference/ops.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 namespace {
+
+// This returns what the rule subtracts from weight i.
+float step_of(const Update& u, Index i) {
+  const float g = u.gradients[i] + u.weight_decay * u.weights[i];
+  if (u.rule == UpdateRule::sgd) return u.learning_rate * g;
+  float& m = u.moments[i];
+  if (u.rule == UpdateRule::momentum || u.rule == UpdateRule::nesterov) {
+    m = u.momentum * m + g;
+    return u.learning_rate * (u.rule == UpdateRule::nesterov ? g + u.momentum * m : m);
+  }
+  float& s = u.squares[i];
+  s = u.decay * s + (1 - u.decay) * g * g;
+  if (u.rule == UpdateRule::rmsprop) {
+    m = u.momentum * m + u.learning_rate * g / std::sqrt(s + u.epsilon);
+    return m;
+  }
+  m = u.momentum * m + (1 - u.momentum) * g;
+  return u.learning_rate * m / (std::sqrt(s) + u.epsilon);
+}
 
 class ReferenceKernel final : public Kernel {
  public:
   explicit ReferenceKernel(KernelSpec spec) : spec_(std::move(spec)) {}
 
   Needs needs() const override {
-    return {.backward_reads_input = true, .backward_reads_output = true};
+    return {.backward_reads_inputs = kAllInputs, .backward_reads_output = true};
   }
-  void forward(const Operands& at, const SliceContext& slice) override {
-    std::visit([&](const auto& op) { reference::forward(op, {spec_, at, slice}); }, spec_.op);
+  void forward(const Operands& io, const SliceContext& slice) override {
+    std::visit(
+        [&](const auto& op) {
+          reference::forward(op, reference::Call{spec_, io, slice});
+        },
+        spec_.op);
   }
-  void backward(const Operands& at, const SliceContext& slice) override {
-    std::visit([&](const auto& op) { reference::backward(op, {spec_, at, slice}); }, spec_.op);
+  void backward(const Operands& io, const SliceContext& slice) override {
+    std::visit(
+        [&](const auto& op) {
+          reference::backward(op, reference::Call{spec_, io, slice});
+        },
+        spec_.op);
   }
 
  private:
   KernelSpec spec_;
 };
-
-// What the rule subtracts from weight i.
-float step_of(const Update& u, Index i) {
-  const float g = u.gradients[i] + u.weight_decay * u.weights[i];
-  if (u.rule == UpdateRule::sgd) return u.rate * g;
-  float& m = u.moments[i];
-  if (u.rule == UpdateRule::momentum || u.rule == UpdateRule::nesterov) {
-    m = u.momentum * m + g;
-    return u.rate * (u.rule == UpdateRule::nesterov ? g + u.momentum * m : m);
-  }
-  float& s = u.squares[i];
-  s = u.decay * s + (1 - u.decay) * g * g;
-  if (u.rule == UpdateRule::rmsprop) {
-    m = u.momentum * m + u.rate * g / std::sqrt(s + u.epsilon);
-    return m;
-  }
-  m = u.momentum * m + (1 - u.momentum) * g;
-  return u.rate * m / (std::sqrt(s) + u.epsilon);
-}
 
 class ReferenceBackend final : public HostBackend {
  public:
@@ -52,7 +60,7 @@ class ReferenceBackend final : public HostBackend {
   Index tensor_bytes(Shape shape) const override { return shape.size() * kFloatBytes; }
 
   std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const override {
-    return std::make_unique<ReferenceKernel>(spec);
+    return make_reference_kernel(spec);
   }
   void import_tensor(Shape shape, const float* plain, float* tensor) const override {
     std::copy_n(plain, shape.size(), tensor);
@@ -90,8 +98,12 @@ class ReferenceBackend final : public HostBackend {
 
 }  // namespace
 
+std::unique_ptr<Kernel> make_reference_kernel(const KernelSpec& spec) {
+  return std::make_unique<ReferenceKernel>(spec);
+}
+
 std::unique_ptr<HostBackend> make_reference_backend() {
   return std::make_unique<ReferenceBackend>();
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

@@ -1,10 +1,12 @@
+// The reference back end uses plain NCHW loops that sum in double precision. It is slow, and every
+// other back end is checked against it.
 #pragma once
 
 #include "kernels/host_backend.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 
-// Plain NCHW loops that sum in double precision: the oracle for every other back end.
 std::unique_ptr<HostBackend> make_reference_backend();
+std::unique_ptr<Kernel> make_reference_kernel(const KernelSpec& spec);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

@@ -1,8 +1,12 @@
-#include <algorithm>
+// These reference kernels work element by element: activations, dropout, sums and products.
+
+#include <cmath>
+#include <numbers>
+#include <stdexcept>
 
 #include "kernels/reference/ops.h"
 
-namespace trainerd::reference {
+namespace trainerd::inline kernels::reference {
 namespace {
 
 void apply_mask(const Call& call, const float* from, float* to) {
@@ -15,76 +19,127 @@ void apply_mask(const Call& call, const float* from, float* to) {
   });
 }
 
-// Calls visit(which input, offset in it, offset in the output) for every element of a concat.
-template <class Visit>
-void for_each_joined(const Call& call, const Visit& visit) {
-  Index first_channel = 0;
-  for (std::size_t which = 0; which < call.spec.inputs.size(); ++which) {
-    const Shape input = call.spec.inputs[which];
-    for_each_element(input, [&](Index n, Index c, Index y, Index x) {
-      visit(which, offset(input, n, c, y, x), offset(call.output(), n, first_channel + c, y, x));
-    });
-    first_channel += input.c;
+void apply_drop_path(const DropPath& op, const Call& call, const float* from, float* to) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    const Index n = i / call.output().sample_size();
+    to[i] = from[i] * drop_path_factor(op, call.spec.training, call.spec.layer, call.slice, n);
   }
+}
+
+// This finds the second input's element for element i of the first, which it may be broadcast over.
+Index partner_of(const Call& call, Index i) {
+  return call.spec.inputs[1] == call.output() ? i : i / call.output().pixels();
 }
 
 }  // namespace
 
-void rectify(const Call& call) {
-  for (Index i = 0; i < call.output().size(); ++i) {
-    if (call.at.output[i] < 0) call.at.output[i] = 0;
+Tangent tangent_of(Activation::Kind kind, double x) {
+  const double logistic = 1 / (1 + std::exp(-x));
+  const Tangent sigmoid{logistic, logistic * (1 - logistic)};
+  const Tangent hard{std::clamp(x / 6 + 0.5, 0.0, 1.0), std::abs(x) < 3 ? 1.0 / 6 : 0};
+  const Tangent normal{std::erfc(-x / std::numbers::sqrt2) / 2,
+                       std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi)};
+  const auto times_x = [&](Tangent gate) {
+    return Tangent{x * gate.value, gate.value + x * gate.slope};
+  };
+  switch (kind) {
+    case Activation::Kind::gelu:
+      return times_x(normal);
+    case Activation::Kind::silu:
+      return times_x(sigmoid);
+    case Activation::Kind::sigmoid:
+      return sigmoid;
+    case Activation::Kind::hard_sigmoid:
+      return hard;
+    case Activation::Kind::hard_swish:
+      return times_x(hard);
   }
-}
-
-void rectify_gradient(const Call& call) {
-  for (Index i = 0; i < call.output().size(); ++i) {
-    if (call.at.output[i] <= 0) call.at.output_gradient[i] = 0;
-  }
+  throw std::logic_error("an activation has no kind");
 }
 
 void forward(const Relu& op, const Call& call) {
   for (Index i = 0; i < call.output().size(); ++i) {
-    call.at.output[i] = std::clamp(call.at.inputs[0][i], 0.0F, op.ceiling);
+    call.io.output[i] = std::clamp(call.io.inputs[0][i], 0.0F, op.ceiling);
   }
 }
 
 void backward(const Relu& op, const Call& call) {
   for (Index i = 0; i < call.output().size(); ++i) {
-    const bool is_flat = call.at.output[i] <= 0 || call.at.output[i] >= op.ceiling;
-    call.at.input_gradients[0][i] = is_flat ? 0 : call.at.output_gradient[i];
+    const bool is_flat = call.io.output[i] <= 0 || call.io.output[i] >= op.ceiling;
+    call.io.input_gradients[0][i] = is_flat ? 0 : call.io.output_gradient[i];
+  }
+}
+
+void forward(const Activation& op, const Call& call) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    call.io.output[i] = static_cast<float>(tangent_of(op.kind, call.io.inputs[0][i]).value);
+  }
+}
+
+void backward(const Activation& op, const Call& call) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    const double slope = tangent_of(op.kind, call.io.inputs[0][i]).slope;
+    call.io.input_gradients[0][i] = static_cast<float>(slope * call.io.output_gradient[i]);
+  }
+}
+
+void forward(const Scale& op, const Call& call) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    call.io.output[i] = call.io.inputs[0][i] * op.factor + op.offset;
+  }
+}
+
+void backward(const Scale& op, const Call& call) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    call.io.input_gradients[0][i] = call.io.output_gradient[i] * op.factor;
   }
 }
 
 void forward(const Add& /*op*/, const Call& call) {
   for (Index i = 0; i < call.output().size(); ++i) {
-    call.at.output[i] = call.at.inputs[0][i] + call.at.inputs[1][i];
+    call.io.output[i] = call.io.inputs[0][i] + call.io.inputs[1][partner_of(call, i)];
   }
 }
 
 void backward(const Add& /*op*/, const Call& call) {
-  for (float* gradient : call.at.input_gradients) {
-    std::copy_n(call.at.output_gradient, call.output().size(), gradient);
+  std::vector<double> sums(call.spec.inputs[1].size());
+  for (Index i = 0; i < call.output().size(); ++i) {
+    call.io.input_gradients[0][i] = call.io.output_gradient[i];
+    sums[partner_of(call, i)] += call.io.output_gradient[i];
+  }
+  store(sums, call.io.input_gradients[1]);
+}
+
+void forward(const Multiply& /*op*/, const Call& call) {
+  for (Index i = 0; i < call.output().size(); ++i) {
+    call.io.output[i] = call.io.inputs[0][i] * call.io.inputs[1][partner_of(call, i)];
   }
 }
 
+void backward(const Multiply& /*op*/, const Call& call) {
+  const Operands& io = call.io;
+  std::vector<double> sums(call.spec.inputs[1].size());
+  for (Index i = 0; i < call.output().size(); ++i) {
+    io.input_gradients[0][i] = io.output_gradient[i] * io.inputs[1][partner_of(call, i)];
+    sums[partner_of(call, i)] += double{io.output_gradient[i]} * io.inputs[0][i];
+  }
+  store(sums, io.input_gradients[1]);
+}
+
 void forward(const Dropout& /*op*/, const Call& call) {
-  apply_mask(call, call.at.inputs[0], call.at.output);
+  apply_mask(call, call.io.inputs[0], call.io.output);
 }
 
 void backward(const Dropout& /*op*/, const Call& call) {
-  apply_mask(call, call.at.output_gradient, call.at.input_gradients[0]);
+  apply_mask(call, call.io.output_gradient, call.io.input_gradients[0]);
 }
 
-void forward(const Concat& /*op*/, const Call& call) {
-  for_each_joined(call, [&](std::size_t which, Index input, Index output) {
-    call.at.output[output] = call.at.inputs[which][input];
-  });
+void forward(const DropPath& op, const Call& call) {
+  apply_drop_path(op, call, call.io.inputs[0], call.io.output);
 }
 
-void backward(const Concat& /*op*/, const Call& call) {
-  for_each_joined(call, [&](std::size_t which, Index input, Index output) {
-    call.at.input_gradients[which][input] = call.at.output_gradient[output];
-  });
+void backward(const DropPath& op, const Call& call) {
+  apply_drop_path(op, call, call.io.output_gradient, call.io.input_gradients[0]);
 }
 
-}  // namespace trainerd::reference
+}  // namespace trainerd::inline kernels::reference

@@ -4,15 +4,16 @@
 #include "base/parallel.h"
 #include "kernels/cpu/conv/method.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 namespace {
 
 // The choice follows from the shapes alone, never from a timing.
-OwnedPass make_pass(const Conv& op, Direction direction, const Setup& setup) {
-  for (const auto make : {make_first_layer_pass, make_pointwise_pass, make_winograd_pass}) {
-    if (OwnedPass pass = make(op, direction, setup)) return pass;
+ConvPassPtr make_pass(const Conv& op, Direction direction, const Setup& setup) {
+  for (const auto make :
+       {make_first_layer_pass, make_depthwise_pass, make_pointwise_pass, make_winograd_pass}) {
+    if (ConvPassPtr pass = make(op, direction, setup)) return pass;
   }
-  return make_library_pass(op, direction, setup);
+  return make_onednn_pass(op, direction, setup);
 }
 
 class ConvKernel final : public Kernel {
@@ -29,26 +30,26 @@ class ConvKernel final : public Kernel {
 
   Needs needs() const override {
     Index backward_bytes = epilogue_.backward_workspace_bytes();
-    for (const OwnedPass& pass : backward_)
+    for (const ConvPassPtr& pass : backward_)
       backward_bytes = std::max(backward_bytes, pass->workspace_bytes());
     return {.saved_bytes = epilogue_.saved_bytes() + copy_bytes_,
             .forward_workspace_bytes = forward_->workspace_bytes(),
             .backward_workspace_bytes = backward_bytes,
-            .backward_reads_input = copy_bytes_ == 0};
+            .backward_reads_inputs = copy_bytes_ == 0 ? kFirstInput : kNoInput};
   }
 
-  void forward(const Operands& at, const SliceContext& /*slice*/) override { forward_->run(at); }
+  void forward(const Operands& io, const SliceContext& /*slice*/) override { forward_->run(io); }
 
-  void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    epilogue_.backward(at);
-    for (const OwnedPass& pass : backward_) pass->run(at);
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    epilogue_.backward(io);
+    for (const ConvPassPtr& pass : backward_) pass->run(io);
   }
 
  private:
   Epilogue epilogue_;
   Index copy_bytes_;
-  OwnedPass forward_;
-  std::vector<OwnedPass> backward_;
+  ConvPassPtr forward_;
+  std::vector<ConvPassPtr> backward_;
 };
 
 }  // namespace
@@ -74,7 +75,14 @@ void PartialSums::add_up(const Simd& simd, float* total, std::byte* workspace) c
 }
 
 std::unique_ptr<Kernel> make_kernel(const Conv& op, const Setup& setup) {
+  // On vectors, as in squeeze-excitation, the weights cost more to rearrange than to multiply.
+  if (setup.spec.inputs[0].pixels() == 1 && op.window.is_pointwise() && op.groups == 1)
+    return make_kernel(Dense{op.filters, op.relu, op.bias}, setup);
   return std::make_unique<ConvKernel>(op, setup);
 }
 
-}  // namespace trainerd::cpu
+std::unique_ptr<Kernel> make_kernel(const TokenDense& op, const Setup& setup) {
+  return make_kernel(op.as_conv(), setup);
+}
+
+}  // namespace trainerd::inline kernels::cpu

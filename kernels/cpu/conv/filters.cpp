@@ -1,13 +1,13 @@
 #include "kernels/cpu/conv/filters.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 namespace {
 
-constexpr Index kMostTaps = 7;
+constexpr Index kMaxTaps = 7;
 
-// Room for a square at any stage between its taps and its points.
+// A Square holds a block of filters by a block of channels, at any stage of its transform.
 struct alignas(64) Square {
-  std::array<float, kMostLanes * kMostTaps * kMostTerms * kMostLanes> values;
+  std::array<float, kMaxLanes * kMaxTaps * kMaxTerms * kMaxLanes> values;
 };
 
 }  // namespace
@@ -47,7 +47,7 @@ void Filters::store(const float* square, Index filter_block, Index channel_block
   }
 }
 
-void Filters::to_points(const float* weights, Sense sense, Range blocks,
+void Filters::to_points(const float* weights, Direction direction, Range blocks,
                         const Points& points) const {
   const Index lanes = simd_.lanes;
   const Index taps = down_.reads * across_.reads;
@@ -73,8 +73,8 @@ void Filters::to_points(const float* weights, Sense sense, Range blocks,
         terms_at(points.at(0, block - blocks.begin, row_block * lanes), points.point_stride());
     across_.run(rows);
   };
-  // Both ways read along the weights' rows.
-  if (sense == Sense::forward) {
+  // In both directions the loops read along the weights' rows.
+  if (direction == Direction::forward) {
     for (Index block = blocks.begin; block < blocks.end; ++block) {
       for (Index channel_block = 0; channel_block * lanes < channels_; ++channel_block) {
         load(weights, block, channel_block, taps, square);
@@ -113,4 +113,4 @@ void Filters::from_points(const Points& points, Index channel_block, Range filte
   }
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

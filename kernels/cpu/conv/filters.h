@@ -1,25 +1,26 @@
+// Filters transforms a convolution's weights to Winograd's points, and their gradient back. It
+// works on one *square* at a time: a block of filters by a block of channels.
 #pragma once
 
 #include "kernels/cpu/conv/tiles.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
-// Between a convolution's canonical weights and their points, one square of a block of filters by a
-// block of channels at a time.
 class Filters {
  public:
   Filters(const Simd& simd, Index filters, Index channels, Transform down, Transform across)
       : simd_(simd), filters_(filters), channels_(channels), down_(down), across_(across) {}
 
-  // Forward, the points' rows are all channels, and their blocks are these `blocks` of filters.
-  // Backward it is the other way round.
-  void to_points(const float* weights, Sense sense, Range blocks, const Points& points) const;
-  // The points' first rows are that block of channels, and their blocks are those of filters.
+  // In the forward pass the rows of `points` are all channels, and its blocks are these `blocks` of
+  // filters. In the backward pass, filters and channels change places.
+  void to_points(const float* weights, Direction direction, Range blocks,
+                 const Points& points) const;
+  // The first rows of `points` are that block of channels, and its blocks are those of filters.
   void from_points(const Points& points, Index channel_block, Range filter_blocks,
                    float* weights) const;
 
  private:
-  // Between the weights and a square, as [channel][tap][filter].
+  // These copy between the weights and a square, which is [channel][tap][filter].
   void load(const float* weights, Index filter_block, Index channel_block, Index taps,
             float* square) const;
   void store(const float* square, Index filter_block, Index channel_block, Index taps,
@@ -32,4 +33,4 @@ class Filters {
   Transform across_;
 };
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

@@ -1,16 +1,17 @@
-// A layer of one to three channels, whose blocks would be mostly padding. It works on a copy of the
-// images with the channels side by side, in which each row of a window is one run of floats.
+// With one to three input channels, a block would be mostly padding. So this convolution works on a
+// padded NHWC copy of the images, in which each row of a window is one run of floats.
 
 #include "base/parallel.h"
 #include "kernels/cpu/conv/method.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 namespace {
 
-constexpr Index kMostChannels = 3;
+constexpr Index kMaxChannels = 3;
 
 bool is_first_layer(const Conv& op, const Setup& setup) {
-  return op.groups == 1 && setup.spec.inputs[0].c <= std::min(kMostChannels, setup.simd.lanes);
+  return op.groups == 1 && !op.window.is_dilated() &&
+         setup.spec.inputs[0].c <= std::min(kMaxChannels, setup.simd.lanes);
 }
 
 struct Layout {
@@ -25,7 +26,7 @@ struct Layout {
         bands(output.shape.h, ceil_div(output.shape.pixels(), 256)),
         copy_offset(Epilogue(setup, op.relu).saved_bytes()) {}
 
-  // Calls visit(place in the canonical weights, place in [block][row][column][channel][lanes]).
+  // This calls visit(index in PyTorch's layout, index in [block][row][column][channel][lanes]).
   template <class Visit>
   void for_each_weight(const Visit& visit) const {
     Index canonical = 0;
@@ -46,30 +47,30 @@ struct Layout {
   Window window;
   Blocked input;
   Blocked output;
-  Index row;  // These two are of the copy, with its padding.
+  Index row;  // A row and an image of the padded copy have this many floats.
   Index image;
-  Index run;  // Of a window.
+  Index run;  // A row of a window has this many floats.
   Index depth;
-  EvenCut bands;      // Of the output's rows.
-  Index copy_offset;  // In the saved bytes.
+  EvenSplit bands;    // The output's rows are split into bands.
+  Index copy_offset;  // The copy starts here in the saved bytes.
 };
 
 class FirstLayer final : public ConvPass {
  public:
   FirstLayer(const Conv& op, const Setup& setup)
-      : simd_(setup.simd), layout_(op, setup), epilogue_(setup, op.relu) {}
+      : simd_(setup.simd), layout_(op, setup), epilogue_(setup, op.relu) {
+    workspace_.add(layout_.weights() * kFloatBytes);
+  }
 
-  Index workspace_bytes() const override { return layout_.weights() * kFloatBytes; }
-
-  void run(const Operands& at) override {
+  void run(const Operands& io) override {
     const Layout& l = layout_;
     const Index lanes = simd_.lanes;
-    float* images = floats_at(at.saved, l.copy_offset);
-    float* weights = floats_at(at.workspace);
+    float* images = floats_at(io.saved, l.copy_offset);
+    float* weights = floats_at(io.workspace);
     std::fill_n(weights, l.weights(), 0.0F);
-    l.for_each_weight([&](Index canonical, Index own) { weights[own] = at.weight[canonical]; });
+    l.for_each_weight([&](Index canonical, Index own) { weights[own] = io.weight()[canonical]; });
     parallel_for(l.input.shape.n, [&](Index n) {
-      copy(at.inputs[0] + l.input.plane_at(n, 0), images + n * l.image);
+      copy(io.inputs[0] + l.input.plane_at(n, 0), images + n * l.image);
     });
     parallel_for(l.output.shape.n * l.output.shape.h, [&](Index item) {
       const Index n = item / l.output.shape.h;
@@ -81,9 +82,9 @@ class FirstLayer final : public ConvPass {
            l.run,
            {images + l.window_at(n, y), l.window.columns.stride * l.input.shape.c, 1, l.row},
            {weights, l.depth * lanes, lanes, l.run * lanes},
-           {at.output + l.output_at(n, 0, y), lanes, l.output.plane_size()}});
+           {io.output + l.output_at(n, 0, y), lanes, l.output.plane_size()}});
       for (Index block = 0; block < l.output.blocks(); ++block) {
-        epilogue_.apply(at, n, block, {y * l.output.shape.w, (y + 1) * l.output.shape.w});
+        epilogue_.apply(io, n, block, {y * l.output.shape.w, (y + 1) * l.output.shape.w});
       }
     });
   }
@@ -117,22 +118,20 @@ class FirstLayerGradient final : public ConvPass {
                                         layout_.output.shape.n * layout_.bands.count())),
         partials_(chunks_.count(), layout_.weights(), workspace_) {}
 
-  Index workspace_bytes() const override { return workspace_.bytes(); }
-
-  void run(const Operands& at) override {
-    float* total = floats_at(at.workspace, total_);
+  void run(const Operands& io) override {
+    float* total = floats_at(io.workspace, total_);
     parallel_for(chunks_.count(), [&](Index chunk) {
       for (Index band = chunks_[chunk].begin; band < chunks_[chunk].end; ++band) {
-        sum(at, band, partials_.of(chunk, total, at.workspace), band > chunks_[chunk].begin);
+        sum(io, band, partials_.of(chunk, total, io.workspace), band > chunks_[chunk].begin);
       }
     });
-    partials_.add_up(simd_, total, at.workspace);
+    partials_.add_up(simd_, total, io.workspace);
     layout_.for_each_weight(
-        [&](Index canonical, Index own) { at.weight_gradient[canonical] = total[own]; });
+        [&](Index canonical, Index own) { io.weight_gradient()[canonical] = total[own]; });
   }
 
  private:
-  void sum(const Operands& at, Index band, float* gradient, bool adds) const {
+  void sum(const Operands& io, Index band, float* gradient, bool adds) const {
     const Layout& l = layout_;
     const Index lanes = simd_.lanes;
     const Index n = band / l.bands.count();
@@ -142,9 +141,9 @@ class FirstLayerGradient final : public ConvPass {
                       l.output.blocks(),
                       rows.size(),
                       l.output.shape.w,
-                      {floats_at(at.saved, l.copy_offset) + l.window_at(n, rows.begin) + r * l.row,
+                      {floats_at(io.saved, l.copy_offset) + l.window_at(n, rows.begin) + r * l.row,
                        1, l.window.columns.stride * l.input.shape.c, l.window.rows.stride * l.row},
-                      {at.output_gradient + l.output_at(n, 0, rows.begin), l.output.plane_size(),
+                      {io.output_gradient + l.output_at(n, 0, rows.begin), l.output.plane_size(),
                        lanes, l.output.shape.w * lanes},
                       {gradient + r * l.run * lanes, lanes, l.depth * lanes},
                       adds});
@@ -153,9 +152,8 @@ class FirstLayerGradient final : public ConvPass {
 
   const Simd& simd_;
   Layout layout_;
-  Regions workspace_;
   Index total_;
-  EvenCut chunks_;  // Of all samples' bands.
+  EvenSplit chunks_;  // The bands of all samples are split into chunks.
   PartialSums partials_;
 };
 
@@ -166,10 +164,10 @@ Index first_layer_saved_bytes(const Conv& op, const Setup& setup) {
                                    : 0;
 }
 
-OwnedPass make_first_layer_pass(const Conv& op, Direction direction, const Setup& setup) {
+ConvPassPtr make_first_layer_pass(const Conv& op, Direction direction, const Setup& setup) {
   if (!is_first_layer(op, setup) || direction == Direction::backward_data) return nullptr;
   if (direction == Direction::forward) return std::make_unique<FirstLayer>(op, setup);
   return std::make_unique<FirstLayerGradient>(op, setup);
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

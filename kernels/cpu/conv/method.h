@@ -1,43 +1,43 @@
+// The CPU has five methods for a convolution, and chooses one by shape for each direction.
 #pragma once
-
-#include <optional>
 
 #include "kernels/cpu/conv/tiles.h"
 #include "kernels/cpu/kernels.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
-enum class Direction { forward, backward_data, backward_weights };
-
-// One direction of a convolution, by one method.
 class ConvPass {
  public:
   virtual ~ConvPass() = default;
-  virtual Index workspace_bytes() const = 0;
-  // Forward, that includes the bias and the ReLU. Backward, the ReLU's mask has been applied.
-  virtual void run(const Operands& at) = 0;
+  Index workspace_bytes() const { return workspace_.bytes(); }
+  // A forward pass includes the bias and the ReLU. A backward pass gets a masked gradient.
+  virtual void run(const Operands& io) = 0;
+
+ protected:
+  WorkspaceLayout workspace_;
 };
 
-using OwnedPass = std::unique_ptr<ConvPass>;
+using ConvPassPtr = std::unique_ptr<ConvPass>;
 
 // Each of these is null for a layer that its method does not suit.
-OwnedPass make_first_layer_pass(const Conv& op, Direction direction, const Setup& setup);
-OwnedPass make_pointwise_pass(const Conv& op, Direction direction, const Setup& setup);
-OwnedPass make_winograd_pass(const Conv& op, Direction direction, const Setup& setup);
+ConvPassPtr make_first_layer_pass(const Conv& op, Direction direction, const Setup& setup);
+ConvPassPtr make_depthwise_pass(const Conv& op, Direction direction, const Setup& setup);
+ConvPassPtr make_pointwise_pass(const Conv& op, Direction direction, const Setup& setup);
+ConvPassPtr make_winograd_pass(const Conv& op, Direction direction, const Setup& setup);
 // oneDNN takes any layer.
-OwnedPass make_library_pass(const Conv& op, Direction direction, const Setup& setup);
+ConvPassPtr make_onednn_pass(const Conv& op, Direction direction, const Setup& setup);
 
-// What the first layer's method keeps between its passes, instead of the input.
+// The first layer's method saves this much for its backward pass, instead of the input.
 Index first_layer_saved_bytes(const Conv& op, const Setup& setup);
 
-// A weight gradient that is summed in chunks of its samples or pixels. The first chunk writes the
-// gradient itself, and the others copies, which are then added in order.
+// Threads sum a weight gradient in chunks of samples or pixels. The first chunk writes the gradient
+// itself. The others write partial sums, which are then added in order.
 class PartialSums {
  public:
   // `other_items` is how many threads one chunk keeps busy.
   static Index chunks_for(const CpuOptions& options, Index other_items, Index most);
 
-  PartialSums(Index chunks, Index length, Regions& workspace)
+  PartialSums(Index chunks, Index length, WorkspaceLayout& workspace)
       : chunks_(chunks),
         length_(length),
         offset_(workspace.add((chunks - 1) * length * kFloatBytes)) {}
@@ -53,4 +53,4 @@ class PartialSums {
   Index offset_;
 };
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

@@ -1,13 +1,13 @@
 #include "kernels/cpu/conv/tiles.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 namespace {
 
 // A strip is transformed down its columns and then along its rows. In between it fits the L1 cache.
 constexpr Index kStripColumns = 35;
-using StripRow = std::array<float, kStripColumns * kMostLanes>;
+using StripRow = std::array<float, kStripColumns * kMaxLanes>;
 struct alignas(64) StripBuffer {
-  std::array<float, kMostTerms * kStripColumns * kMostLanes> values;
+  std::array<float, kMaxTerms * kStripColumns * kMaxLanes> values;
 };
 constexpr Index kStripRowLength = std::tuple_size_v<StripRow>;
 
@@ -15,14 +15,14 @@ alignas(64) constexpr StripRow kPadding{};
 
 }  // namespace
 
-// Some tiles side by side.
+// A strip is some tiles side by side.
 struct Tiles::Strip {
   Index n;
   Index tiles;
   Index top;
   Index left;
   Index width;
-  Range inside;  // Its columns that the tensor has, counted from `left`.
+  Range inside;  // These columns, counted from `left`, lie inside the tensor.
 };
 
 Tiles::Strip Tiles::strip_at(Index tile, Index end, Index span) const {
@@ -41,7 +41,7 @@ Tiles::Strip Tiles::strip_at(Index tile, Index end, Index span) const {
       {std::clamp<Index>(-left, 0, width), std::clamp<Index>(tensor_.shape.w - left, 0, width)}};
 }
 
-// To the next block of a strip, or from its last to the first of the strip beside it.
+// Prefetching looks ahead to a strip's next block, or after its last to the next strip's first.
 Index Tiles::distance_after(const Strip& strip, Index block, Range blocks) const {
   if (block + 1 < blocks.end) return tensor_.plane_size();
   return strip.tiles * across_.step * tensor_.lanes - (blocks.size() - 1) * tensor_.plane_size();
@@ -91,7 +91,7 @@ void Tiles::to_points(const float* tensor, Range tiles, Range blocks, const Poin
 }
 
 void Tiles::from_points(const Points& points, Range tiles, Range blocks, float* tensor,
-                        const Epilogue* epilogue, const Operands& at) const {
+                        const Epilogue* epilogue, const Operands& io) const {
   const Index lanes = tensor_.lanes;
   StripBuffer buffer;          // NOLINT(cppcoreguidelines-pro-type-member-init)
   alignas(64) StripRow spare;  // NOLINT(cppcoreguidelines-pro-type-member-init)
@@ -127,11 +127,11 @@ void Tiles::from_points(const Points& points, Range tiles, Range blocks, float* 
       const Index end = std::min(strip.top + down_.transform.writes, tensor_.shape.h);
       for (Index y = strip.top; epilogue != nullptr && y < end; ++y) {
         const Index first = y * tensor_.shape.w + strip.left;
-        epilogue->apply(at, strip.n, block, {first, first + strip.inside.end});
+        epilogue->apply(io, strip.n, block, {first, first + strip.inside.end});
       }
     }
     tile += strip.tiles;
   }
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

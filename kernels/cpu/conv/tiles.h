@@ -1,10 +1,11 @@
+// Tiles transforms an activation tensor to Winograd's points and back, tile by tile.
 #pragma once
 
 #include "kernels/cpu/epilogue.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 
-// For each point a matrix, as [point][block][row][lanes]. A row is a tile, or a filter's channel.
+// Each point has a matrix, as [point][block][row][lanes]. A row is a tile, or a filter's channel.
 struct Points {
   Index points;
   Index blocks;
@@ -25,7 +26,7 @@ struct Points {
   }
 };
 
-// How tiles lie along one axis of a tensor. They may overlap, and overhang its edges.
+// Along one axis of a tensor, tiles may overlap and may overhang the edges.
 struct TileAxis {
   Transform transform;
   Index tiles;
@@ -33,7 +34,7 @@ struct TileAxis {
   Index origin;
 };
 
-// A tensor as tiles, counted along the rows of one sample after another.
+// Tiles are numbered row by row, one sample after another.
 class Tiles {
  public:
   Tiles(const Blocked& tensor, TileAxis down, TileAxis across)
@@ -44,9 +45,9 @@ class Tiles {
 
   // The first of `tiles` and of `blocks` is at the first row and block of the points.
   void to_points(const float* tensor, Range tiles, Range blocks, const Points& points) const;
-  // With an epilogue, `tensor` is the output of `at`.
+  // With an epilogue, `tensor` is the output of `io`.
   void from_points(const Points& points, Range tiles, Range blocks, float* tensor,
-                   const Epilogue* epilogue, const Operands& at) const;
+                   const Epilogue* epilogue, const Operands& io) const;
 
  private:
   struct Strip;
@@ -58,4 +59,4 @@ class Tiles {
   TileAxis across_;
 };
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

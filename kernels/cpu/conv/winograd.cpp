@@ -1,41 +1,42 @@
+// Winograd's method transforms tiles and filters, multiplies them, and transforms the products
+// back. It multiplies less often than a direct convolution. schemes.h has the mathematics.
 #include "base/parallel.h"
 #include "kernels/cpu/conv/filters.h"
 #include "kernels/cpu/conv/method.h"
-#include "kernels/cpu/isa.h"
-#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/onednn.h"
 
-namespace trainerd::cpu {
+namespace trainerd::inline kernels::cpu {
 namespace {
 
-// These size a thread's pieces for an L2 cache of half a MiB to two.
+// These size a thread's pieces for an L2 cache of 0.5 to 2 MiB.
 constexpr Index kGroupTiles = 48;
-constexpr Index kMostWaveTiles = 200;
+constexpr Index kMaxWaveTiles = 200;
 constexpr Index kShareChannels = 128;
 // A chunk costs a pass over the weights' points, which fewer tiles would not repay.
 constexpr Index kFewestChunkTiles = 128;
 
-// A scheme, laid along one axis of a layer.
+// An Axis applies a scheme along the rows or the columns of a layer.
 struct Axis {
   Index scheme;
-  Slide slide;
+  WindowAxis axis;
   Index inputs;
   Index outputs;
 
   Index tile_outputs() const { return kSchemes[scheme].outputs; }
-  Index tile_inputs() const { return tile_outputs() * slide.stride; }
-  Index points() const { return algorithm_of(kSchemes[scheme], Sense::forward).input.rows; }
+  Index tile_inputs() const { return tile_outputs() * axis.stride; }
+  Index points() const { return algorithm_of(kSchemes[scheme], Direction::forward).input.rows; }
   Index tiles() const { return ceil_div(outputs, tile_outputs()); }
 
-  TileAxis lay(const Simd& simd, Stage stage) const {
+  TileAxis tile_axis(const Simd& simd, Stage stage) const {
     const Transform transform(simd.sweeps, scheme, stage);
-    if (stage == Stage::input) return {transform, tiles(), tile_inputs(), -slide.pad_before};
+    if (stage == Stage::input) return {transform, tiles(), tile_inputs(), -axis.pad_before};
     if (stage == Stage::output || stage == Stage::output_gradient)
       return {transform, tiles(), tile_outputs(), 0};
     // Backward, tiles start at the last window that starts in the padding or right after it.
-    const Index first = slide.pad_before / slide.stride;
-    const Index count = ceil_div(inputs - slide.start(first), tile_inputs());
+    const Index first = axis.pad_before / axis.stride;
+    const Index count = ceil_div(inputs - axis.start(first), tile_inputs());
     if (stage == Stage::backward_output)
-      return {transform, count, tile_inputs(), slide.start(first)};
+      return {transform, count, tile_inputs(), axis.start(first)};
     return {transform, count, tile_outputs(), first + 1 - reach_of(kSchemes[scheme])};
   }
 };
@@ -47,7 +48,7 @@ struct Layer {
 
   Index points() const { return down.points() * across.points(); }
   Tiles tiles(const Blocked& tensor, Stage stage) const {
-    return {tensor, down.lay(setup.simd, stage), across.lay(setup.simd, stage)};
+    return {tensor, down.tile_axis(setup.simd, stage), across.tile_axis(setup.simd, stage)};
   }
   Filters filters(Stage stage) const {
     return {setup.simd,
@@ -58,13 +59,13 @@ struct Layer {
   }
 };
 
-// The forward pass and the data gradient. Of the tiles and the filters, the smaller set is
+// This is the forward pass or the input gradient. Of the tiles and the filters, the smaller set is
 // transformed whole. The other passes through a thread's cache piece by piece, as do the products.
-class Correlation final : public ConvPass {
+class WinogradPass final : public ConvPass {
  public:
-  Correlation(const Layer& layer, Sense sense, bool relu)
+  WinogradPass(const Layer& layer, Direction direction, bool relu)
       : simd_(layer.setup.simd),
-        sense_(sense),
+        direction_(direction),
         epilogue_(layer.setup, relu),
         from_(is_forward() ? layer.tiles(layer.setup.input(), Stage::input)
                            : layer.tiles(layer.setup.output(), Stage::backward_input)),
@@ -89,60 +90,58 @@ class Correlation final : public ConvPass {
     products_ = {layer.points(), panels_.longest(), groups_.longest(), lanes};
     workspace_.add(streams_tiles_ ? panels_.count() * filter_points_.bytes()
                                   : tile_points_.bytes());
-    Regions each;
+    WorkspaceLayout each;
     each.add(streams_tiles_ ? tile_points_.bytes() : filter_points_.bytes());
     products_offset_ = each.add(products_.bytes());
     scratch_ = {threads, streams_tiles_ ? groups_.count() : panels_.count() * parts_.count(), each,
                 workspace_};
   }
 
-  Index workspace_bytes() const override { return workspace_.bytes(); }
-
-  void run(const Operands& at) override { streams_tiles_ ? stream_tiles(at) : stream_filters(at); }
+  void run(const Operands& io) override { streams_tiles_ ? stream_tiles(io) : stream_filters(io); }
 
  private:
-  bool is_forward() const { return sense_ == Sense::forward; }
-  const float* source(const Operands& at) const {
-    return is_forward() ? at.inputs[0] : at.output_gradient;
+  bool is_forward() const { return direction_ == Direction::forward; }
+  const float* source(const Operands& io) const {
+    return is_forward() ? io.inputs[0] : io.output_gradient;
   }
 
-  void stream_tiles(const Operands& at) const {
+  void stream_tiles(const Operands& io) const {
     const auto filters_of = [&](Index panel) {
-      return filter_points_.placed(at.workspace + panel * filter_points_.bytes());
+      return filter_points_.placed(io.workspace + panel * filter_points_.bytes());
     };
     parallel_for(panels_.count(), [&](Index panel) {
-      filters_.to_points(at.weight, sense_, panels_[panel], filters_of(panel));
+      filters_.to_points(io.weight(), direction_, panels_[panel], filters_of(panel));
     });
-    scratch_.for_each_item(at.workspace, [&](Index group, std::byte* own) {
+    scratch_.for_each_item(io.workspace, [&](Index group, std::byte* own) {
       const Points tiles = tile_points_.placed(own);
-      from_.to_points(source(at), groups_[group], {0, from_.blocks()}, tiles);
+      from_.to_points(source(io), groups_[group], {0, from_.blocks()}, tiles);
       for (Index panel = 0; panel < panels_.count(); ++panel) {
-        finish(at, tiles, groups_[group], filters_of(panel), panels_[panel], own);
+        finish(io, tiles, groups_[group], filters_of(panel), panels_[panel], own);
       }
     });
   }
 
-  void stream_filters(const Operands& at) const {
+  void stream_filters(const Operands& io) const {
     const auto tiles_from = [&](Index block, Index tile) {
-      Points tiles = tile_points_.placed(at.workspace);
+      Points tiles = tile_points_.placed(io.workspace);
       tiles.data = tiles.at(0, block, tile);
       return tiles;
     };
     parallel_for(from_.blocks(), [&](Index block) {
-      from_.to_points(source(at), {0, from_.count()}, {block, block + 1}, tiles_from(block, 0));
+      from_.to_points(source(io), {0, from_.count()}, {block, block + 1}, tiles_from(block, 0));
     });
-    scratch_.for_each_item(at.workspace, [&](Index item, std::byte* own) {
+    scratch_.for_each_item(io.workspace, [&](Index item, std::byte* own) {
       const Range blocks = panels_[item / parts_.count()];
       const Range part = parts_[item % parts_.count()];
       const Points filters = filter_points_.placed(own);
-      filters_.to_points(at.weight, sense_, blocks, filters);
+      filters_.to_points(io.weight(), direction_, blocks, filters);
       for (Index group = part.begin; group < part.end; ++group) {
-        finish(at, tiles_from(0, groups_[group].begin), groups_[group], filters, blocks, own);
+        finish(io, tiles_from(0, groups_[group].begin), groups_[group], filters, blocks, own);
       }
     });
   }
 
-  void finish(const Operands& at, const Points& tiles, Range group, const Points& filters,
+  void finish(const Operands& io, const Points& tiles, Range group, const Points& filters,
               Range blocks, std::byte* own) const {
     const Index lanes = simd_.lanes;
     const Points products = products_.placed(own + products_offset_);
@@ -158,31 +157,30 @@ class Correlation final : public ConvPass {
                       tiles.point_stride(),
                       filters.point_stride()});
     }
-    to_.from_points(products, group, blocks, is_forward() ? at.output : at.input_gradients[0],
-                    is_forward() ? &epilogue_ : nullptr, at);
+    to_.from_points(products, group, blocks, is_forward() ? io.output : io.input_gradients[0],
+                    is_forward() ? &epilogue_ : nullptr, io);
   }
 
   const Simd& simd_;
-  Sense sense_;
+  Direction direction_;
   Epilogue epilogue_;
   Tiles from_;
   Tiles to_;
   Filters filters_;
   bool streams_tiles_;
 
-  EvenCut groups_;  // Of the tiles.
-  EvenCut panels_;  // Of the result's blocks.
-  EvenCut parts_;   // Of the groups, where there are more threads than panels.
+  EvenSplit groups_;  // These split the tiles.
+  EvenSplit panels_;  // These split the result's blocks.
+  EvenSplit parts_;   // These split the groups, if there are more threads than panels.
   Points tile_points_{};
   Points filter_points_{};
   Points products_{};
-  Regions workspace_;
   Index products_offset_ = 0;
-  Scratch scratch_;
+  ThreadScratch scratch_;
 };
 
-// For each point, the product of the input's tiles and the output gradient's, summed over the
-// tiles. A thread takes some channels and a chunk of the tiles, which it transforms in waves.
+// For each point, the weight gradient sums the products of the input's tiles and the output
+// gradient's. A thread takes some channels and a chunk of the tiles, and transforms them in waves.
 class WeightGradient final : public ConvPass {
  public:
   WeightGradient(const Conv& op, const Layer& layer)
@@ -194,45 +192,43 @@ class WeightGradient final : public ConvPass {
         panels_(outputs_.blocks(), ceil_div(outputs_.blocks(), simd_.panel_vectors)),
         chunks_(inputs_.count(), PartialSums::chunks_for(layer.setup.options, shares_.count(),
                                                          inputs_.count() / kFewestChunkTiles)),
-        partials_(chunks_.count(), parameter_sizes(op, layer.setup.spec.inputs[0]).weight,
+        partials_(chunks_.count(), op.describe(layer.setup.spec.inputs).parameters[0].size(),
                   workspace_) {
     const Index lanes = simd_.lanes;
     // With few channels the sums stay in the L2 cache between short waves.
     waves_ = ceil_div(chunks_.longest(),
-                      inputs_.blocks() * lanes <= kShareChannels ? kGroupTiles : kMostWaveTiles);
+                      inputs_.blocks() * lanes <= kShareChannels ? kGroupTiles : kMaxWaveTiles);
     const Index tiles = ceil_div(chunks_.longest(), waves_);
     input_points_ = {layer.points(), shares_.longest(), tiles, lanes};
     output_points_ = {layer.points(), panels_.longest(), tiles, lanes};
     sums_ = {layer.points(), panels_.longest(), lanes, lanes};
-    Regions each;
+    WorkspaceLayout each;
     each.add(input_points_.bytes());
     outputs_offset_ = each.add(output_points_.bytes());
     sums_offset_ = each.add((waves_ > 1 ? shares_.longest() * panels_.count() : 1) * sums_.bytes());
     scratch_ = {layer.setup.options.threads, chunks_.count() * shares_.count(), each, workspace_};
   }
 
-  Index workspace_bytes() const override { return workspace_.bytes(); }
-
-  void run(const Operands& at) override {
-    scratch_.for_each_item(at.workspace, [&](Index item, std::byte* own) {
+  void run(const Operands& io) override {
+    scratch_.for_each_item(io.workspace, [&](Index item, std::byte* own) {
       const Index chunk = item / shares_.count();
-      sum(at, chunks_[chunk], shares_[item % shares_.count()], own,
-          partials_.of(chunk, at.weight_gradient, at.workspace));
+      sum(io, chunks_[chunk], shares_[item % shares_.count()], own,
+          partials_.of(chunk, io.weight_gradient(), io.workspace));
     });
-    partials_.add_up(simd_, at.weight_gradient, at.workspace);
+    partials_.add_up(simd_, io.weight_gradient(), io.workspace);
   }
 
  private:
-  void sum(const Operands& at, Range chunk, Range share, std::byte* own, float* gradient) const {
+  void sum(const Operands& io, Range chunk, Range share, std::byte* own, float* gradient) const {
     const Index lanes = simd_.lanes;
     const Points inputs = input_points_.placed(own);
     const Points outputs = output_points_.placed(own + outputs_offset_);
-    const EvenCut waves(chunk.size(), waves_);
+    const EvenSplit waves(chunk.size(), waves_);
     for (Index wave = 0; wave < waves.count(); ++wave) {
       const Range tiles{chunk.begin + waves[wave].begin, chunk.begin + waves[wave].end};
-      inputs_.to_points(at.inputs[0], tiles, share, inputs);
+      inputs_.to_points(io.inputs[0], tiles, share, inputs);
       for (Index panel = 0; panel < panels_.count(); ++panel) {
-        outputs_.to_points(at.output_gradient, tiles, panels_[panel], outputs);
+        outputs_.to_points(io.output_gradient, tiles, panels_[panel], outputs);
         for (Index block = 0; block < share.size(); ++block) {
           const Index place = waves_ > 1 ? panel * share.size() + block : 0;
           const Points sums = sums_.placed(own + sums_offset_ + place * sums_.bytes());
@@ -259,10 +255,9 @@ class WeightGradient final : public ConvPass {
   Tiles inputs_;
   Tiles outputs_;
   Filters filters_;
-  EvenCut shares_;  // Of the input's blocks.
-  EvenCut panels_;  // Of the output's blocks.
-  EvenCut chunks_;  // Of the tiles.
-  Regions workspace_;
+  EvenSplit shares_;  // These split the input's blocks.
+  EvenSplit panels_;  // These split the output's blocks.
+  EvenSplit chunks_;  // These split the tiles.
   PartialSums partials_;
   Index waves_ = 1;
   Points input_points_{};
@@ -270,10 +265,10 @@ class WeightGradient final : public ConvPass {
   Points sums_{};
   Index outputs_offset_ = 0;
   Index sums_offset_ = 0;
-  Scratch scratch_;
+  ThreadScratch scratch_;
 };
 
-// In multiply-adds of vectors, with what a transform or a copy of one takes in those.
+// The cost counts vector multiply-adds. Transforming or copying a vector counts as six.
 double cost_of(const Setup& setup, Index points, Index tiles) {
   constexpr double kTransformCost = 6;
   const auto in = static_cast<double>(setup.input().blocks());
@@ -284,23 +279,23 @@ double cost_of(const Setup& setup, Index points, Index tiles) {
           kTransformCost * weights);
 }
 
-std::vector<Axis> axes_for(Slide slide, Index inputs, Index outputs) {
+std::vector<Axis> axes_for(WindowAxis axis, Index inputs, Index outputs) {
   std::vector<Axis> axes;
   for (Index i = 0; i < std::ssize(kSchemes); ++i) {
-    if (kSchemes[i].taps == slide.size && kSchemes[i].stride == slide.stride)
-      axes.push_back({i, slide, inputs, outputs});
+    if (kSchemes[i].taps == axis.size && kSchemes[i].stride == axis.stride)
+      axes.push_back({i, axis, inputs, outputs});
   }
   return axes;
 }
 
-// How many times as fast as in fp32 the direct form multiplies. In bf16 the transforms would round
-// too much, so tiles stay in fp32.
+// This is a direct convolution's speed relative to fp32. Winograd always runs in fp32, because its
+// transforms would round too much in bf16.
 double direct_speed(Precision precision) {
   return precision == Precision::fp32 ? 0.99 : has_amx() ? 8 : 1.5;
 }
 
-// The cheapest tiles, unless the direct form is cheaper still.
-std::optional<Layer> choose_tiles(const Conv& op, const Setup& setup) {
+// This returns the cheapest tiles, or nothing if a direct convolution is cheaper still.
+std::optional<Layer> choose_schemes(const Conv& op, const Setup& setup) {
   const Shape input = setup.spec.inputs[0];
   const Shape output = setup.spec.output;
   double least = cost_of(setup, op.window.cells(), output.n * output.pixels()) /
@@ -320,14 +315,13 @@ std::optional<Layer> choose_tiles(const Conv& op, const Setup& setup) {
 
 }  // namespace
 
-OwnedPass make_winograd_pass(const Conv& op, Direction direction, const Setup& setup) {
-  constexpr Index kMostCells = 25;  // The transforms of a larger window round too much.
-  if (op.groups > 1 || op.window.cells() > kMostCells) return nullptr;
-  const std::optional<Layer> layer = choose_tiles(op, setup);
+ConvPassPtr make_winograd_pass(const Conv& op, Direction direction, const Setup& setup) {
+  constexpr Index kMaxCells = 25;  // The transforms of a larger window round too much.
+  if (op.groups > 1 || op.window.is_dilated() || op.window.cells() > kMaxCells) return nullptr;
+  const std::optional<Layer> layer = choose_schemes(op, setup);
   if (!layer) return nullptr;
   if (direction == Direction::backward_weights) return std::make_unique<WeightGradient>(op, *layer);
-  return std::make_unique<Correlation>(
-      *layer, direction == Direction::forward ? Sense::forward : Sense::backward, op.relu);
+  return std::make_unique<WinogradPass>(*layer, direction, op.relu);
 }
 
-}  // namespace trainerd::cpu
+}  // namespace trainerd::inline kernels::cpu

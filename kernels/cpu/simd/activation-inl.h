@@ -1,4 +1,4 @@
-// Part of simd.cpp: bias and ReLU, dropout, and the exponential of the softmax.
+// simd.cpp includes this file for bias, ReLU, dropout and the softmax's exponential.
 
 void bias_relu(const LaneValues& bias, bool relu, float* y, Index pixels, LaneMask* mask) {
   const Vector offset = load(bias);
@@ -41,7 +41,7 @@ void relu_backward(float ceiling, const float* y, const float* dy, Index pixels,
 
 using Words = hn::RebindToUnsigned<Floats>;
 
-// ElementBits::mix, in every lane.
+// This is ElementBits::mix in every lane.
 HWY_INLINE hn::Vec<Words> mix(hn::Vec<Words> bits) {
   bits = hn::Xor(bits, hn::ShiftRight<16>(bits));
   bits = hn::Mul(bits, hn::Set(Words(), ElementBits::kFirstMultiplier));

@@ -1,6 +1,6 @@
-// Part of simd.cpp: loops over flat buffers of any length.
+// simd.cpp includes this file for the loops over flat buffers of any length.
 
-// Calls body(tag, offset) for whole vectors, then for the last floats one by one.
+// This calls body(tag, offset) for whole vectors, and then for the last floats one by one.
 template <class Body>
 HWY_INLINE void for_each_vector(Index count, const Body& body) {
   Index i = 0;
@@ -22,7 +22,7 @@ bool all_finite(const float* x, Index count) {
   return finite;
 }
 
-// No fused multiply-add here: not every instruction set has one, and all must give the same bits.
+// This avoids fused multiply-adds: not every CPU has them, and all must give the same bits.
 template <UpdateRule Rule>
 void update_with(const Update u) {
   for_each_vector(u.count, [&](auto d, Index i) HWY_ATTR {
@@ -35,11 +35,11 @@ void update_with(const Update u) {
     };
     const auto w = hn::LoadU(d, u.weights + i);
     const auto g = hn::Add(hn::LoadU(d, u.gradients + i), times(u.weight_decay, w));
-    auto step = times(u.rate, g);
+    auto step = times(u.learning_rate, g);
     if constexpr (Rule == UpdateRule::momentum) {
-      step = times(u.rate, blend(u.moments, u.momentum, g));
+      step = times(u.learning_rate, blend(u.moments, u.momentum, g));
     } else if constexpr (Rule == UpdateRule::nesterov) {
-      step = times(u.rate, hn::Add(g, times(u.momentum, blend(u.moments, u.momentum, g))));
+      step = times(u.learning_rate, hn::Add(g, times(u.momentum, blend(u.moments, u.momentum, g))));
     } else if constexpr (Rule != UpdateRule::sgd) {
       const auto s = blend(u.squares, u.decay, hn::Mul(times(1 - u.decay, g), g));
       const auto epsilon = hn::Set(d, u.epsilon);
@@ -47,7 +47,7 @@ void update_with(const Update u) {
         step = blend(u.moments, u.momentum, hn::Div(step, hn::Sqrt(hn::Add(s, epsilon))));
       } else {
         const auto m = blend(u.moments, u.momentum, times(1 - u.momentum, g));
-        step = hn::Div(times(u.rate, m), hn::Add(hn::Sqrt(s), epsilon));
+        step = hn::Div(times(u.learning_rate, m), hn::Add(hn::Sqrt(s), epsilon));
       }
     }
     hn::StoreU(hn::Sub(w, step), d, u.weights + i);

@@ -1,9 +1,9 @@
-// Part of simd.cpp: pooling.
+// simd.cpp includes this file for pooling.
 
 using Cells = hn::RebindToSigned<Floats>;
 using CellBytes = hn::Rebind<std::uint8_t, Floats>;
 
-// The part of one output's window that lies inside the input.
+// A patch is the part of one output's window that lies inside the input.
 struct Patch {
   Range rows;
   Range columns;
@@ -11,7 +11,7 @@ struct Patch {
   Index window_width;
   Index first_cell;
 
-  // Calls visit(input pixel, cell of the window).
+  // This calls visit(input pixel, position in the window).
   template <class Visit>
   HWY_INLINE void for_each_cell(const Visit& visit) const {
     for (Index y = 0; y < rows.size(); ++y) {
@@ -26,11 +26,11 @@ struct Patch {
   }
 };
 
-// Calls visit(output pixel, patch). `pool` is a copy so that stores cannot alias it.
+// This calls visit(output pixel, patch). `pool` is a copy so that stores cannot alias it.
 template <class Visit>
 HWY_INLINE void for_each_patch(const PoolPlane pool, const Visit& visit) {
-  const Slide& down = pool.window.rows;
-  const Slide& across = pool.window.columns;
+  const WindowAxis& down = pool.window.rows;
+  const WindowAxis& across = pool.window.columns;
   for (Index y = 0; y < pool.output.h; ++y) {
     const Range rows = down.inside(y, pool.input.h);
     for (Index x = 0; x < pool.output.w; ++x) {
@@ -42,10 +42,10 @@ HWY_INLINE void for_each_patch(const PoolPlane pool, const Visit& visit) {
   }
 }
 
-// The commonest pool, whose windows neither overlap nor leave a pixel out.
-HWY_INLINE bool halves(const PoolPlane& pool) {
-  const auto does = [](Slide slide, Index from, Index to) {
-    return slide.size == 2 && slide.stride == 2 && slide.pad_before == 0 && from == 2 * to;
+// The 2x2 pool with stride 2 is the commonest, so it has its own loop, over Quads.
+HWY_INLINE bool is_2x2_stride_2(const PoolPlane& pool) {
+  const auto does = [](WindowAxis axis, Index from, Index to) {
+    return axis.size == 2 && axis.stride == 2 && axis.pad_before == 0 && from == 2 * to;
   };
   return does(pool.window.rows, pool.input.h, pool.output.h) &&
          does(pool.window.columns, pool.input.w, pool.output.w);
@@ -70,7 +70,7 @@ HWY_INLINE void for_each_quad(const Shape output, const Visit& visit) {
   }
 }
 
-void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* winners) {
+void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* argmax) {
   const auto take = [=](Index output, const auto& patch, Index first, Index first_cell) HWY_ATTR {
     Vector best = load(x, first);
     auto winner = hn::Set(Cells(), static_cast<std::int32_t>(first_cell));
@@ -81,11 +81,11 @@ void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* win
       winner = hn::IfThenElse(hn::RebindMask(Cells(), wins), hn::Set(Cells(), cell), winner);
     });
     store(best, y, output);
-    if (winners != nullptr) {
-      hn::StoreU(hn::DemoteTo(CellBytes(), winner), CellBytes(), winners + output * lanes());
+    if (argmax != nullptr) {
+      hn::StoreU(hn::DemoteTo(CellBytes(), winner), CellBytes(), argmax + output * lanes());
     }
   };
-  if (halves(pool)) {
+  if (is_2x2_stride_2(pool)) {
     return for_each_quad(
         pool.output, [=](Index output, Quad quad) HWY_ATTR { take(output, quad, quad.corner, 0); });
   }
@@ -95,18 +95,18 @@ void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* win
   });
 }
 
-void max_pool_backward(const PoolPlane& pool, const float* dy, const std::uint8_t* winners,
+void max_pool_backward(const PoolPlane& pool, const float* dy, const std::uint8_t* argmax,
                        float* dx) {
   const auto give = [=](Index output, const auto& patch, bool adds) HWY_ATTR {
     const Vector gradient = load(dy, output);
-    const auto winner = hn::PromoteTo(Cells(), hn::LoadU(CellBytes(), winners + output * lanes()));
+    const auto winner = hn::PromoteTo(Cells(), hn::LoadU(CellBytes(), argmax + output * lanes()));
     patch.for_each_cell([&](Index input, std::int32_t cell) HWY_ATTR {
       const auto won = hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(Cells(), cell)));
       const Vector share = hn::IfThenElseZero(won, gradient);
       store(adds ? hn::Add(load(dx, input), share) : share, dx, input);
     });
   };
-  if (halves(pool)) {
+  if (is_2x2_stride_2(pool)) {
     return for_each_quad(pool.output,
                          [=](Index output, Quad quad) HWY_ATTR { give(output, quad, false); });
   }

@@ -1,14 +1,14 @@
-// Part of simd.cpp: Winograd's transforms, each unrolled from its matrix.
+// simd.cpp includes this file for Winograd's transforms, each unrolled from its matrix.
 
-// A row's terms that are not zero. One with a factor of 1 comes first, and needs no multiplication.
+// These are a row's nonzero terms. A factor of 1 comes first, since it needs no multiplication.
 struct Terms {
   int count = 0;
-  std::array<int, kMostTerms> columns{};
-  std::array<float, kMostTerms> factors{};
+  std::array<int, kMaxTerms> columns{};
+  std::array<float, kMaxTerms> factors{};
 };
 
-constexpr std::array<Terms, kMostTerms> terms_of(const SmallMatrix& matrix) {
-  std::array<Terms, kMostTerms> rows{};
+constexpr std::array<Terms, kMaxTerms> terms_of(const SmallMatrix& matrix) {
+  std::array<Terms, kMaxTerms> rows{};
   for (int i = 0; i < matrix.rows; ++i) {
     for (const bool is_one : {true, false}) {
       for (int j = 0; j < matrix.columns; ++j) {
@@ -26,8 +26,8 @@ template <std::size_t Number>
 void sweep(const Sweep& given) {
   static constexpr SmallMatrix kMatrix =
       matrix_of(kSchemes[Number / kStages], Stage(Number % kStages));
-  static constexpr std::array<Terms, kMostTerms> kRows = terms_of(kMatrix);
-  const Sweep s = given;  // So that stores cannot alias it.
+  static constexpr std::array<Terms, kMaxTerms> kRows = terms_of(kMatrix);
+  const Sweep s = given;  // Stores cannot alias a copy.
   for (Index line = 0; line < s.lines; ++line) {
     Index from = line * s.from_line;
     Index to = line * s.to_line;

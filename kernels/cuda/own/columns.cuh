@@ -1,22 +1,29 @@
+// Columns serves kernels that work channel by channel. A thread stays in one *column* of packs, so
+// its channels' constants stay in registers. Sums take two launches and no atomics, and the grids
+// follow from the shape alone, so their bits are the same on every run.
 #pragma once
-
-// For kernels that work channel by channel. A thread stays in one *column* of packs, so that it
-// keeps its channels' numbers in registers as it goes down the rows. Sums take two launches and no
-// atomics, and the grids follow from the shape alone, so their bits are the same on every run.
 
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
 struct Columns {
   unsigned rows;
   unsigned count;
+  unsigned row_packs;
 
-  explicit Columns(Nhwc tensor) : rows(tensor.rows()), count(tensor.row_packs()) {}
+  Columns(Index row_count, Index packs) : rows(row_count), count(packs), row_packs(packs) {}
+  explicit Columns(Nhwc tensor) : Columns(tensor.rows(), tensor.row_packs()) {}
+  // Here each sample has columns of its own, whose rows are its pixels.
+  static Columns of_each_sample(Nhwc tensor) {
+    Columns columns(tensor.shape.pixels(), tensor.row_packs());
+    columns.count *= tensor.shape.n;
+    return columns;
+  }
 
-  // For a kernel that only maps.
+  // This grid is for a kernel that only maps.
   Grid grid() const { return grid(8, 65'535); }
-  // For one that also sums. Each row of blocks leaves one *partial* sum, so it has few of them.
+  // A kernel that also sums has few rows of blocks, since each row leaves a *partial* sum.
   Grid summing_grid(int sums) const {
     Grid summing = grid(16, 1024);
     summing.shared_floats = Index{sums} * kLanes * kBlockThreads;
@@ -25,7 +32,7 @@ struct Columns {
   Index partial_floats(int sums) const {
     return Index{summing_grid(sums).blocks.y} * sums * count * kLanes;
   }
-  // For a kernel that adds up the partials: a block for each column.
+  // A kernel that adds up the partial sums has a block for each column.
   Grid totalling_grid(int sums) const {
     return {dim3(count), dim3(kLanes, kBlockThreads / kLanes), Index{sums} * kBlockThreads};
   }
@@ -33,16 +40,17 @@ struct Columns {
   __device__ static unsigned own() { return thread_index(); }
   __device__ bool has_own() const { return own() < count; }
 
-  // Calls use(index, fetch(index)) for this thread's packs. It fetches several before it uses any,
-  // since memory is only kept busy by many loads at a time.
-  template <class Fetch, class Use>
+  // This calls use(index, fetch(index)) for this thread's packs. It fetches several before it uses
+  // any, since only many loads at a time keep the memory busy.
+  template <int MostAtOnce = 4, class Fetch, class Use>
   __device__ void for_each_own(const Fetch& fetch, const Use& use) const {
     using Fetched = decltype(fetch(0U));
-    constexpr int kAtOnce = std::clamp<int>(kBytesInFlight / sizeof(Fetched), 1, 4);
+    constexpr int kAtOnce = std::clamp<int>(kBytesInFlight / sizeof(Fetched), 1, MostAtOnce);
     if (!has_own()) return;
-    const unsigned stride = gridDim.y * blockDim.y * count;
-    const unsigned end = rows * count;
-    unsigned i = (blockIdx.y * blockDim.y + threadIdx.y) * count + own();
+    const unsigned top = own() / row_packs * rows * row_packs + own() % row_packs;
+    const unsigned stride = gridDim.y * blockDim.y * row_packs;
+    const unsigned end = top + rows * row_packs;
+    unsigned i = top + first_row() * row_packs;
     for (; i + (kAtOnce - 1) * stride < end; i += kAtOnce * stride) {
       Fetched fetched[kAtOnce];
       UNROLLED for (int k = 0; k < kAtOnce; ++k) fetched[k] = fetch(i + k * stride);
@@ -51,7 +59,14 @@ struct Columns {
     for (; i < end; i += stride) use(i, fetch(i));
   }
 
-  // Adds up the block's sums. Partials are [row of blocks][sum][channel].
+  // This serves a kernel that finds its own packs from the row.
+  template <class Visit>
+  __device__ void for_each_own_row(const Visit& visit) const {
+    if (!has_own()) return;
+    for (unsigned row = first_row(); row < rows; row += gridDim.y * blockDim.y) visit(row);
+  }
+
+  // This adds up the block's sums. Partials are [row of blocks][sum][channel].
   template <int Sums>
   __device__ void write_partials(const Lanes (&sums)[Sums], Out<float> partials) const {
     const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
@@ -71,7 +86,9 @@ struct Columns {
   }
 
  private:
-  static constexpr int kBytesInFlight = 192;  // For each thread. More would cost occupancy.
+  static constexpr int kBytesInFlight = 192;  // More for each thread would cost occupancy.
+
+  __device__ static unsigned first_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
 
   Grid grid(Index rows_per_thread, Index most_blocks) const {
     const Index across = ceil_div(count, kWarpThreads);
@@ -81,8 +98,8 @@ struct Columns {
   }
 };
 
-// In a totalling grid: the totals of the channel thread_index(). True in the one thread that has
-// them.
+// In a totalling grid, this sums channel thread_index(). It returns true in the one thread that has
+// the totals.
 template <int Sums>
 __device__ bool add_partials(In<float> partials, float (&totals)[Sums]) {
   const unsigned channels = gridDim.x * kLanes;
@@ -106,4 +123,4 @@ __device__ bool add_partials(In<float> partials, float (&totals)[Sums]) {
   return true;
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,17 +1,17 @@
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
-// Where a part lies in the rows of the whole, in units of packs or, if it is not aligned, of
-// values.
+// A Part places one input in the output's rows. It counts packs or, if not aligned, single values.
+// A concat along the rows joins whole samples, so there each sample counts as one row.
 struct Part {
   unsigned first;
   unsigned length;
-  unsigned row;  // The part's own, with its padding.
+  unsigned row;  // The input's own row has this length, with its padding.
   unsigned whole_row;
-  unsigned reach;  // What it fills in the whole. The last part fills the padding too.
+  unsigned reach;  // It fills this much of the output. The last part fills the padding too.
 };
 
 template <class Unit>
@@ -35,51 +35,55 @@ __global__ void extract_part(Part part, In<Unit> whole, Out<Unit> to) {
 template <class T>
 class ConcatKernel final : public Kernel {
  public:
-  ConcatKernel(const Concat& /*op*/, const KernelSpec& spec, Queue queue)
-      : queue_(queue), rows_(Nhwc{spec.output}.rows()) {
-    for (const Shape& input : spec.inputs) is_aligned_ &= input.c % kLanes == 0;
+  ConcatKernel(const Concat& op, const KernelSpec& spec, Queue queue) : queue_(queue) {
+    const auto flattened = [&](Shape shape) {
+      if (op.axis == SampleAxis::channels) return Nhwc{shape};
+      return Nhwc{{shape.n, Nhwc{shape}.padded().sample_size()}};
+    };
+    rows_ = flattened(spec.output).rows();
+    for (const Shape& input : spec.inputs) is_aligned_ &= flattened(input).shape.c % kLanes == 0;
     const auto units = [&](Index channels) {
       return static_cast<unsigned>(channels / (is_aligned_ ? kLanes : 1));
     };
-    const unsigned whole_row = units(Nhwc{spec.output}.channels());
+    const unsigned whole_row = units(flattened(spec.output).channels());
     unsigned first = 0;
-    for (const Shape& input : spec.inputs) {
-      const unsigned length = units(input.c);
-      parts_.push_back({first, length, units(Nhwc{input}.channels()), whole_row, length});
+    for (const Shape& shape : spec.inputs) {
+      const Nhwc input = flattened(shape);
+      const unsigned length = units(input.shape.c);
+      parts_.push_back({first, length, units(input.channels()), whole_row, length});
       first += length;
     }
     parts_.back().reach = whole_row - parts_.back().first;
   }
 
-  Needs needs() const override { return {}; }
-  void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    is_aligned_ ? insert<Pack<T>>(at) : insert<T>(at);
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
+    is_aligned_ ? insert<Pack<T>>(io) : insert<T>(io);
   }
-  void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    is_aligned_ ? extract<Pack<T>>(at) : extract<T>(at);
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    is_aligned_ ? extract<Pack<T>>(io) : extract<T>(io);
   }
 
  private:
   template <class Unit>
-  void insert(const Operands& at) const {
+  void insert(const Operands& io) const {
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       const Part& part = parts_[i];
       launch(queue_, insert_part<Unit>, Grid::of(rows_ * part.reach), part,
-             {at.inputs[i], rows_ * part.row}, {at.output, rows_ * part.whole_row});
+             {io.inputs[i], rows_ * part.row}, {io.output, rows_ * part.whole_row});
     }
   }
   template <class Unit>
-  void extract(const Operands& at) const {
+  void extract(const Operands& io) const {
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       const Part& part = parts_[i];
       launch(queue_, extract_part<Unit>, Grid::of(rows_ * part.row), part,
-             {at.output_gradient, rows_ * part.whole_row},
-             {at.input_gradients[i], rows_ * part.row});
+             {io.output_gradient, rows_ * part.whole_row},
+             {io.input_gradients[i], rows_ * part.row});
     }
   }
 
   Queue queue_;
-  Index rows_;
+  Index rows_ = 0;
   bool is_aligned_ = true;
   std::vector<Part> parts_;
 };
@@ -90,4 +94,4 @@ std::unique_ptr<Kernel> make_kernel(const Concat& op, const KernelSpec& spec, Qu
   return make_typed<ConcatKernel>(op, spec, queue);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,9 +1,9 @@
-// ReLU, add and dropout: a thread for each pack.
+// ReLU, add, multiply and dropout each use a thread for each pack.
 
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 template <class T>
@@ -15,10 +15,10 @@ __global__ void clamp(In<Pack<T>> values, float ceiling, Out<Pack<T>> output) {
   store(x, output[i]);
 }
 
-// The values, where the gate is between zero and the ceiling.
+// The values pass where the gate is between zero and the ceiling.
 template <class T>
-__global__ void pass_between(In<Pack<T>> values, In<Pack<T>> gate, float ceiling,
-                             Out<Pack<T>> output) {
+__global__ void clamp_backward(In<Pack<T>> values, In<Pack<T>> gate, float ceiling,
+                               Out<Pack<T>> output) {
   const unsigned i = thread_index();
   if (i >= output.size) return;
   Lanes x = load(values[i]);
@@ -44,6 +44,16 @@ __global__ void duplicate(In<Pack<T>> values, Out<Pack<T>> first, Out<Pack<T>> s
   const Pack<T> pack = values[i];
   first[i] = pack;
   second[i] = pack;
+}
+
+template <class T>
+__global__ void multiply(In<Pack<T>> first, In<Pack<T>> second, Out<Pack<T>> product) {
+  const unsigned i = thread_index();
+  if (i >= product.size) return;
+  Lanes x = load(first[i]);
+  const Lanes y = load(second[i]);
+  FOR_EACH_LANE x[lane] *= y[lane];
+  store(x, product[i]);
 }
 
 struct DropoutLayer {
@@ -76,19 +86,19 @@ class ReluKernel final : public Kernel {
         ceiling_(static_cast<float>(static_cast<T>(op.ceiling))) {}
 
   Needs needs() const override { return {.backward_reads_output = true}; }
-  void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    launch(queue_, clamp<T>, Grid::of(packs_), {at.inputs[0], packs_}, ceiling_,
-           {at.output, packs_});
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
+    launch(queue_, clamp<T>, Grid::of(packs_), {io.inputs[0], packs_}, ceiling_,
+           {io.output, packs_});
   }
-  void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    launch(queue_, pass_between<T>, Grid::of(packs_), {at.output_gradient, packs_},
-           {at.output, packs_}, ceiling_, {at.input_gradients[0], packs_});
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    launch(queue_, clamp_backward<T>, Grid::of(packs_), {io.output_gradient, packs_},
+           {io.output, packs_}, ceiling_, {io.input_gradients[0], packs_});
   }
 
  private:
   Queue queue_;
   Index packs_;
-  float ceiling_;  // As the output holds it.
+  float ceiling_;  // It is rounded to the output's precision.
 };
 
 template <class T>
@@ -97,16 +107,40 @@ class AddKernel final : public Kernel {
   AddKernel(const Add& /*op*/, const KernelSpec& spec, Queue queue)
       : queue_(queue), packs_(Nhwc{spec.output}.packs()) {}
 
-  Needs needs() const override { return {}; }
-  void forward(const Operands& at, const SliceContext& /*slice*/) override {
-    add_tensors(queue_, packs_, at.inputs[0], at.inputs[1], at.output);
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
+    add_tensors(queue_, packs_, io.inputs[0], io.inputs[1], io.output);
   }
-  void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    launch(queue_, duplicate<T>, Grid::of(packs_), {at.output_gradient, packs_},
-           {at.input_gradients[0], packs_}, {at.input_gradients[1], packs_});
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    launch(queue_, duplicate<T>, Grid::of(packs_), {io.output_gradient, packs_},
+           {io.input_gradients[0], packs_}, {io.input_gradients[1], packs_});
   }
 
  private:
+  Queue queue_;
+  Index packs_;
+};
+
+template <class T>
+class MultiplyKernel final : public Kernel {
+ public:
+  MultiplyKernel(const Multiply& /*op*/, const KernelSpec& spec, Queue queue)
+      : queue_(queue), packs_(Nhwc{spec.output}.packs()) {}
+
+  Needs needs() const override { return {.backward_reads_inputs = kAllInputs}; }
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
+    apply(io.inputs[0], io.inputs[1], io.output);
+  }
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    apply(io.output_gradient, io.inputs[1], io.input_gradients[0]);
+    apply(io.output_gradient, io.inputs[0], io.input_gradients[1]);
+  }
+
+ private:
+  void apply(const float* first, const float* second, float* product) const {
+    launch(queue_, multiply<T>, Grid::of(packs_), {first, packs_}, {second, packs_},
+           {product, packs_});
+  }
+
   Queue queue_;
   Index packs_;
 };
@@ -120,12 +154,11 @@ class DropoutKernel final : public Kernel {
         layer_{op, spec.training, spec.layer, static_cast<int>(spec.output.c),
                Extent({spec.output})} {}
 
-  Needs needs() const override { return {}; }
-  void forward(const Operands& at, const SliceContext& slice) override {
-    apply(slice, at.inputs[0], at.output);
+  void forward(const Operands& io, const SliceContext& slice) override {
+    apply(slice, io.inputs[0], io.output);
   }
-  void backward(const Operands& at, const SliceContext& slice) override {
-    apply(slice, at.output_gradient, at.input_gradients[0]);
+  void backward(const Operands& io, const SliceContext& slice) override {
+    apply(slice, io.output_gradient, io.input_gradients[0]);
   }
 
  private:
@@ -151,10 +184,15 @@ std::unique_ptr<Kernel> make_kernel(const Relu& op, const KernelSpec& spec, Queu
   return make_typed<ReluKernel>(op, spec, queue);
 }
 std::unique_ptr<Kernel> make_kernel(const Add& op, const KernelSpec& spec, Queue queue) {
+  if (spec.inputs[1] != spec.output) return make_broadcast(op, spec, queue);
   return make_typed<AddKernel>(op, spec, queue);
+}
+std::unique_ptr<Kernel> make_kernel(const Multiply& op, const KernelSpec& spec, Queue queue) {
+  if (spec.inputs[1] != spec.output) return make_broadcast(op, spec, queue);
+  return make_typed<MultiplyKernel>(op, spec, queue);
 }
 std::unique_ptr<Kernel> make_kernel(const Dropout& op, const KernelSpec& spec, Queue queue) {
   return make_typed<DropoutKernel>(op, spec, queue);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,16 +1,12 @@
 #include "kernels/cuda/own/columns.cuh"
 #include "kernels/cuda/own/kernels.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 template <class T>
 __global__ void add_bias(Columns columns, In<float> bias, bool relu, InOut<Pack<T>> output) {
-  Lanes offset;
-  FOR_EACH_LANE {
-    const unsigned channel = Columns::own() * kLanes + lane;
-    offset[lane] = channel < bias.size ? bias[channel] : 0;
-  }
+  const Lanes offset = load_channels(bias, Columns::own());
   const auto fetch = [&](unsigned i) { return output[i]; };
   columns.for_each_own(fetch, [&](unsigned i, const Pack<T>& pack) {
     Lanes y = load(pack);
@@ -77,4 +73,4 @@ void Epilogue::backward(Queue queue, const void* output, void* gradient, float* 
          {bias_gradient, tensor.shape.c});
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -4,7 +4,7 @@
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 struct Sizes {
@@ -56,4 +56,4 @@ void multiply_factors(Queue queue, const Factors& factors, float* gradient) {
   });
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

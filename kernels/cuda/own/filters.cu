@@ -1,20 +1,21 @@
-// Between the canonical fp32 weights and their working copy.
+// These kernels convert between the fp32 weights, in PyTorch's layout, and their working copy.
 
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 // Threads go through filters, packs and then cells. So neighbours touch neighbouring canonical
 // floats, and each moves a whole pack of the copy.
-struct Walk {
-  unsigned filters, group_filters, group_channels, cells, row_packs;
+struct WeightIndexer {
+  unsigned filters, group_filters, group_channels, merged_groups, cells, row_packs;
 
-  explicit Walk(const Filters& all)
+  explicit WeightIndexer(const Filters& all)
       : filters(all.count),
         group_filters(all.count / all.groups),
         group_channels(all.channels / all.groups),
+        merged_groups(all.merged_groups()),
         cells(all.cells),
         row_packs(all.working_copy().row_packs()) {}
 
@@ -23,13 +24,14 @@ struct Walk {
   __device__ unsigned filter() const { return thread_index() / cells / row_packs; }
   __device__ unsigned in_copy() const { return (filter() * cells + cell()) * row_packs + pack(); }
 
-  // Calls visit(lane, canonical index) for the lanes that are neither padding nor another group's.
+  // This calls visit(lane, canonical index) for each lane that is not padding or another group's.
   template <class Visit>
   __device__ void for_each_weight(const Visit& visit) const {
     if (filter() >= filters) return;
-    const unsigned first = pack() * kLanes - filter() / group_filters * group_channels;
+    const unsigned first =
+        pack() * kLanes - filter() / group_filters % merged_groups * group_channels;
     FOR_EACH_LANE {
-      const unsigned channel = first + lane;  // Wraps around before the group.
+      const unsigned channel = first + lane;  // It wraps around before the group.
       if (channel >= group_channels) continue;
       visit(lane, (Index{filter()} * group_channels + channel) * cells + cell());
     }
@@ -37,18 +39,18 @@ struct Walk {
 };
 
 template <class T>
-__global__ void to_working_copy(Walk walk, In<float> canonical, Out<Pack<T>> copy) {
+__global__ void to_working_copy(WeightIndexer indexer, In<float> canonical, Out<Pack<T>> copy) {
   if (thread_index() >= copy.size) return;
   Lanes weights{};
-  walk.for_each_weight([&](int lane, Index i) { weights[lane] = canonical[i]; });
-  store(weights, copy[walk.in_copy()]);
+  indexer.for_each_weight([&](int lane, Index i) { weights[lane] = canonical[i]; });
+  store(weights, copy[indexer.in_copy()]);
 }
 
 template <class T>
-__global__ void to_canonical(Walk walk, In<Pack<T>> copy, Out<float> canonical) {
+__global__ void to_canonical(WeightIndexer indexer, In<Pack<T>> copy, Out<float> canonical) {
   if (thread_index() >= copy.size) return;
-  const Lanes weights = load(copy[walk.in_copy()]);
-  walk.for_each_weight([&](int lane, Index i) { canonical[i] = weights[lane]; });
+  const Lanes weights = load(copy[indexer.in_copy()]);
+  indexer.for_each_weight([&](int lane, Index i) { canonical[i] = weights[lane]; });
 }
 
 }  // namespace
@@ -56,7 +58,7 @@ __global__ void to_canonical(Walk walk, In<Pack<T>> copy, Out<float> canonical) 
 void make_working_copy(Queue queue, const Filters& filters, const float* canonical, void* copy) {
   const Index packs = filters.working_copy().packs();
   with_type(queue.precision, [&](auto type) {
-    launch(queue, to_working_copy<decltype(type)>, Grid::of(packs), Walk(filters),
+    launch(queue, to_working_copy<decltype(type)>, Grid::of(packs), WeightIndexer(filters),
            {canonical, filters.canonical_size()}, {copy, packs});
   });
 }
@@ -64,9 +66,9 @@ void make_working_copy(Queue queue, const Filters& filters, const float* canonic
 void make_canonical(Queue queue, const Filters& filters, const void* copy, float* canonical) {
   const Index packs = filters.working_copy().packs();
   with_type(queue.precision, [&](auto type) {
-    launch(queue, to_canonical<decltype(type)>, Grid::of(packs), Walk(filters), {copy, packs},
-           {canonical, filters.canonical_size()});
+    launch(queue, to_canonical<decltype(type)>, Grid::of(packs), WeightIndexer(filters),
+           {copy, packs}, {canonical, filters.canonical_size()});
   });
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

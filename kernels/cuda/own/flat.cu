@@ -1,10 +1,10 @@
-// Kernels on a step's sum and on the state. A thread takes a pack of floats.
+// These kernels work on the flat gradients and state. A thread takes a pack of floats.
 
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 #include "kernels/fixed_point.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 using Floats = Pack<float>;
@@ -12,7 +12,7 @@ struct alignas(16) Integers {
   std::int64_t values[kLanes];
 };
 
-constexpr unsigned kGrainPacks = kGrainLength / kLanes;
+constexpr unsigned kAlignmentPacks = kParameterAlignment / kLanes;
 
 template <class T>
 Index packs_in(std::span<T> values) {
@@ -20,7 +20,7 @@ Index packs_in(std::span<T> values) {
 }
 
 __global__ void add_to_integers(In<Floats> values, float limit, InOut<Integers> totals,
-                                Alarm* misfit) {
+                                ErrorFlag* out_of_range) {
   const unsigned i = thread_index();
   if (i >= values.size) return;
   const Lanes x = load(values[i]);
@@ -29,7 +29,7 @@ __global__ void add_to_integers(In<Floats> values, float limit, InOut<Integers> 
     if (fabsf(x[lane]) <= limit) {
       total.values[lane] += static_cast<std::int64_t>(x[lane] * (1 / kFixedPointUnit));
     } else {
-      atomicExch(misfit, 1);
+      atomicExch(out_of_range, 1);
     }
   }
   totals[i] = total;
@@ -45,7 +45,7 @@ __global__ void take_from_integers(InOut<Integers> totals, Out<Floats> values) {
   totals[i] = {};
 }
 
-__global__ void raise_if_not_finite(In<Floats> values, Alarm* found) {
+__global__ void raise_if_not_finite(In<Floats> values, ErrorFlag* found) {
   if (thread_index() >= values.size) return;
   const Lanes x = load(values[thread_index()]);
   bool is_finite = true;
@@ -53,42 +53,44 @@ __global__ void raise_if_not_finite(In<Floats> values, Alarm* found) {
   if (!is_finite) atomicExch(found, 1);
 }
 
-// As kernels/update.h has it, operation by operation. Returns what to subtract from the weight.
+// This follows kernels/update.h operation by operation, and returns what to subtract from w.
 __device__ float step_of(const Update& u, float g, float& m, float& s) {
-  if (u.rule == UpdateRule::sgd) return u.rate * g;
+  if (u.rule == UpdateRule::sgd) return u.learning_rate * g;
   if (u.rule == UpdateRule::momentum || u.rule == UpdateRule::nesterov) {
     m = u.momentum * m + g;
-    return u.rate * (u.rule == UpdateRule::nesterov ? g + u.momentum * m : m);
+    return u.learning_rate * (u.rule == UpdateRule::nesterov ? g + u.momentum * m : m);
   }
   s = u.decay * s + (1 - u.decay) * g * g;
   if (u.rule == UpdateRule::rmsprop) {
-    m = u.momentum * m + u.rate * g / sqrtf(s + u.epsilon);
+    m = u.momentum * m + u.learning_rate * g / sqrtf(s + u.epsilon);
     return m;
   }
   m = u.momentum * m + (1 - u.momentum) * g;
-  return u.rate * m / (sqrtf(s) + u.epsilon);
+  return u.learning_rate * m / (sqrtf(s) + u.epsilon);
 }
 
-__global__ void commit_step(const Commit* numbers, In<Treatment> treatments, In<Floats> sum,
-                            InOut<Floats> tensors, InOut<Floats> moments, InOut<Floats> squares) {
+__global__ void commit_step(const Commit* numbers, In<ParameterKind> parameter_kinds,
+                            In<float> rate_scales, In<Floats> sum, InOut<Floats> tensors,
+                            InOut<Floats> moments, InOut<Floats> squares) {
   const unsigned i = thread_index();
   if (i >= sum.size) return;
-  const Commit commit = *numbers;
-  const Treatment treatment = treatments[i / kGrainPacks];
+  Commit commit = *numbers;
+  commit.update.learning_rate *= rate_scales.at_or(i / kAlignmentPacks, 1);
+  const ParameterKind parameter_kind = parameter_kinds[i / kAlignmentPacks];
   const Lanes summed = load(sum[i]);
   Lanes w = load(tensors[i]);
-  if (is_learning(treatment)) {
+  if (is_learning(parameter_kind)) {
     Lanes m = moments ? load(moments[i]) : Lanes{};
     Lanes s = squares ? load(squares[i]) : Lanes{};
     FOR_EACH_LANE {
       const float g =
-          summed[lane] * commit.gradient_factor + commit.weight_decay(treatment) * w[lane];
+          summed[lane] * commit.gradient_factor + commit.weight_decay(parameter_kind) * w[lane];
       w[lane] -= step_of(commit.update, g, m[lane], s[lane]);
     }
     if (moments) store(m, moments[i]);
     if (squares) store(s, squares[i]);
   } else {
-    FOR_EACH_LANE w[lane] = commit.averaged(treatment, w[lane], summed[lane]);
+    FOR_EACH_LANE w[lane] = commit.updated_statistic(parameter_kind, w[lane], summed[lane]);
   }
   store(w, tensors[i]);
 }
@@ -102,12 +104,12 @@ __device__ void sum_over_block(float own, Out<double> sums) {
   sums[blockIdx.x] = total;
 }
 
-// A block for each sum.
-__global__ void sum_decaying_squares(In<Treatment> treatments, In<Floats> tensors,
+// Each sum has a block.
+__global__ void sum_decaying_squares(In<ParameterKind> parameter_kinds, In<Floats> tensors,
                                      Out<double> sums) {
   float own = 0;
   for (unsigned i = thread_index(); i < tensors.size; i += gridDim.x * blockDim.x) {
-    if (treatments[i / kGrainPacks] != Treatment::learn_with_decay) continue;
+    if (parameter_kinds[i / kAlignmentPacks] != ParameterKind::learn_with_decay) continue;
     const Lanes w = load(tensors[i]);
     FOR_EACH_LANE own = fmaf(w[lane], w[lane], own);
   }
@@ -133,10 +135,10 @@ __global__ void sum_squares_of_pieces(In<Blend> pieces, In<float> values, Out<do
 }  // namespace
 
 void add_as_fixed_point(Queue queue, std::span<const float> values, float limit,
-                        std::span<std::int64_t> totals, Alarm* misfit) {
+                        std::span<std::int64_t> totals, ErrorFlag* out_of_range) {
   const Index packs = packs_in(values);
   launch(queue, add_to_integers, Grid::of(packs), {values.data(), packs}, limit,
-         {totals.data(), packs}, misfit);
+         {totals.data(), packs}, out_of_range);
 }
 
 void take_from_fixed_point(Queue queue, std::span<std::int64_t> totals, std::span<float> values) {
@@ -145,7 +147,7 @@ void take_from_fixed_point(Queue queue, std::span<std::int64_t> totals, std::spa
          {values.data(), packs});
 }
 
-void find_non_finite(Queue queue, std::span<const float> values, Alarm* found) {
+void find_non_finite(Queue queue, std::span<const float> values, ErrorFlag* found) {
   const Index packs = packs_in(values);
   launch(queue, raise_if_not_finite, Grid::of(packs), {values.data(), packs}, found);
 }
@@ -153,14 +155,15 @@ void find_non_finite(Queue queue, std::span<const float> values, Alarm* found) {
 void commit(Queue queue, const Commit* commit, const StateView& state, std::span<const float> sum) {
   const Index packs = packs_in(sum);
   launch(queue, commit_step, Grid::of(packs), commit,
-         {state.treatments.data(), std::ssize(state.treatments)}, {sum.data(), packs},
+         {state.parameter_kinds.data(), std::ssize(state.parameter_kinds)},
+         {state.rate_scales.data(), std::ssize(state.rate_scales)}, {sum.data(), packs},
          {state.tensors.data(), packs}, {state.moments.data(), packs_in(state.moments)},
          {state.squares.data(), packs_in(state.squares)});
 }
 
 void sum_squares(Queue queue, const StateView& state, std::span<double> sums) {
   launch(queue, sum_decaying_squares, {dim3(sums.size()), dim3(kBlockThreads), kBlockThreads},
-         {state.treatments.data(), std::ssize(state.treatments)},
+         {state.parameter_kinds.data(), std::ssize(state.parameter_kinds)},
          {state.tensors.data(), packs_in(state.tensors)}, {sums.data(), std::ssize(sums)});
 }
 
@@ -178,4 +181,4 @@ void sum_piece_squares(Queue queue, std::span<const Blend> pieces, std::span<con
          {sums.data(), std::ssize(sums)});
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,26 +1,34 @@
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
-// The triangle filter of one target position, widened when shrinking. At equal lengths it has one
-// tap, of weight 1.
+// Each target position has a triangle or a cubic filter, which widens when shrinking. At equal
+// lengths only one tap has any weight.
 struct Taps {
-  float centre, radius;
+  float centre, scale;
   int begin, end;
+  bool is_cubic;
 
   __device__ Taps(int position, int source, int target)
-      : Taps(position, source, target, 0, static_cast<float>(source)) {}
-  __device__ Taps(int position, int source, int target, float start, float extent) {
+      : Taps(position, source, target, 0, static_cast<float>(source), false) {}
+  __device__ Taps(int position, int source, int target, float start, float extent, bool cubic)
+      : is_cubic(cubic) {
     const float stride = extent / static_cast<float>(target);
     centre = start + (static_cast<float>(position) + 0.5F) * stride - 0.5F;
-    radius = fmaxf(stride, 1);
+    // A letterbox's region reaches past the image, whose edge is then repeated.
+    centre = fminf(fmaxf(centre, -0.5F), static_cast<float>(source) - 0.5F);
+    scale = fmaxf(stride, 1);
+    const float radius = is_cubic ? 2 * scale : scale;
     begin = std::max(static_cast<int>(floorf(centre - radius)) + 1, 0);
     end = std::min(static_cast<int>(ceilf(centre + radius)), source);
   }
   __device__ float weight(int i) const {
-    return 1 - fabsf(static_cast<float>(i) - centre) / radius;
+    const float x = fabsf(static_cast<float>(i) - centre) / scale;
+    if (!is_cubic) return 1 - x;
+    // This is Keys's cubic with a = -0.5, as in data/image/resampling.h.
+    return x < 1 ? (1.5F * x - 2.5F) * x * x + 1 : -0.5F * (((x - 5) * x + 8) * x - 4);
   }
 };
 
@@ -63,17 +71,17 @@ __global__ void import_pixels(Source source, In<std::uint8_t> pixels, Extent tar
   store(sum, tensor[thread_index()]);
 }
 
-// A thread for each target pixel.
-__global__ void cut(In<CutSource> sources, In<std::uint8_t> images, int height, int width,
-                    Out<std::uint8_t> pixels) {
+// Each target pixel has a thread.
+__global__ void crop_pixels(In<CropSource> sources, In<std::uint8_t> images, int height, int width,
+                            Out<std::uint8_t> pixels) {
   const unsigned n = thread_index() / (height * width);
   if (n >= sources.size) return;
   const int pixel = static_cast<int>(thread_index() % (height * width));
-  const CutSource source = sources[n];
-  const Cutout& cutout = source.cutout;
-  const int column = cutout.mirror ? width - 1 - pixel % width : pixel % width;
-  const Taps rows(pixel / width, source.height, height, cutout.top, cutout.height);
-  const Taps columns(column, source.width, width, cutout.left, cutout.width);
+  const CropSource source = sources[n];
+  const CropBox& crop = source.crop;
+  const int column = crop.mirror ? width - 1 - pixel % width : pixel % width;
+  const Taps rows(pixel / width, source.height, height, crop.top, crop.height, crop.is_bicubic);
+  const Taps columns(column, source.width, width, crop.left, crop.width, crop.is_bicubic);
   float sums[3] = {};
   float total_weight = 0;
   for (int y = rows.begin; y < rows.end; ++y) {
@@ -87,7 +95,9 @@ __global__ void cut(In<CutSource> sources, In<std::uint8_t> images, int height, 
   }
   const Index first = 3 * (Index{source.place} * height * width + pixel);
   UNROLLED for (int c = 0; c < 3; ++c) {
-    pixels[first + c] = static_cast<std::uint8_t>(lroundf(sums[c] / total_weight));
+    // A cubic overshoots at edges.
+    const float value = fminf(fmaxf(sums[c] / total_weight, 0), 255);
+    pixels[first + c] = static_cast<std::uint8_t>(lroundf(value));
   }
 }
 
@@ -117,9 +127,9 @@ void import_images(Queue queue, const ImageImport& import, const std::uint8_t* p
   });
 }
 
-void cut_images(Queue queue, std::span<const CutSource> sources,
-                std::span<const std::uint8_t> images, Shape target, std::uint8_t* pixels) {
-  launch(queue, cut, Grid::of(std::ssize(sources) * target.pixels()),
+void crop_and_resize(Queue queue, std::span<const CropSource> sources,
+                     std::span<const std::uint8_t> images, Shape target, std::uint8_t* pixels) {
+  launch(queue, crop_pixels, Grid::of(std::ssize(sources) * target.pixels()),
          {sources.data(), std::ssize(sources)}, {images.data(), std::ssize(images)},
          static_cast<int>(target.h), static_cast<int>(target.w), {pixels, target.size()});
 }
@@ -132,4 +142,4 @@ void shift_images(Queue queue, Nhwc from_layout, const void* from, Nhwc to_layou
   });
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

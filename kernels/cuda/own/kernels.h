@@ -1,33 +1,53 @@
+// This declares the CUDA kernels that we write ourselves. Tensors are Nhwc, in a queue's precision.
 #pragma once
-
-// Our own CUDA kernels. Tensors are Nhwc, in the queue's precision.
 
 #include "kernels/cuda/layout.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/device.h"
 
-namespace trainerd::cuda {
-
-// A maximum's place in its window is kept in a byte.
-constexpr Index kMostMaxPoolCells = 256;
+namespace trainerd::inline kernels::cuda {
 
 std::unique_ptr<Kernel> make_kernel(const BatchNorm& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const LayerNorm& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const Attention& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const Pool& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const Mean& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const Resize& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const Dropout& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const DropPath& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const Relu& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const Activation& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const Scale& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const Add& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const Multiply& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const Concat& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const Learned& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& op, const KernelSpec& spec,
                                     Queue queue);
+std::unique_ptr<Kernel> make_kernel(const StridedView& view, const KernelSpec& spec, Queue queue);
+template <Rearrangement AnOp>
+std::unique_ptr<Kernel> make_kernel(const AnOp& op, const KernelSpec& spec, Queue queue) {
+  return make_kernel(op.view(spec.inputs[0]), spec, queue);
+}
 
-// What follows a convolution or a matrix product. The bias and its gradient may be null.
+// These serve an op whose second input is a vector.
+std::unique_ptr<Kernel> make_broadcast(const Add& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_broadcast(const Multiply& op, const KernelSpec& spec, Queue queue);
+
+// A depthwise convolution has one filter for each channel.
+inline bool is_depthwise(const Conv& op, Shape input) {
+  return op.groups > 1 && op.groups == input.c && op.groups == op.filters;
+}
+std::unique_ptr<Kernel> make_depthwise(const Conv& op, const KernelSpec& spec, Queue queue);
+
+// The epilogue applies a convolution's or dense layer's bias, which may be null, and its ReLU.
 struct Epilogue {
   Nhwc tensor;
   bool relu = false;
 
   Index backward_workspace_bytes() const;
   void forward(Queue queue, const float* bias, void* output) const;
-  // Masks the gradient in place.
+  // This masks the gradient in place.
   void backward(Queue queue, const void* output, void* gradient, float* bias_gradient,
                 void* workspace) const;
 };
@@ -35,26 +55,26 @@ struct Epilogue {
 void make_working_copy(Queue queue, const Filters& filters, const float* canonical, void* copy);
 void make_canonical(Queue queue, const Filters& filters, const void* copy, float* canonical);
 
-// Moves each image down and right, onto zeros. That pads it or, with negative steps, crops it.
+// This moves each image down and right onto zeros, which pads it or, with negative steps, crops it.
 void shift_images(Queue queue, Nhwc from_layout, const void* from, Nhwc to_layout, void* to,
                   Index down, Index right);
 // `sum` may be one of the others.
 void add_tensors(Queue queue, Index packs, const void* first, const void* second, void* sum);
 
-// A decoded RGB image, and which of the targets it becomes.
-struct CutSource {
+// This locates a decoded RGB image, and says which image of the batch it becomes.
+struct CropSource {
   Index offset;
   int height;
   int width;
-  Cutout cutout;
+  CropBox crop;
   int place;
 };
-// Scales each cutout to the target's size, with antialiasing.
-void cut_images(Queue queue, std::span<const CutSource> sources,
-                std::span<const std::uint8_t> images, Shape target, std::uint8_t* pixels);
+// This scales each crop to the target's size, with antialiasing.
+void crop_and_resize(Queue queue, std::span<const CropSource> sources,
+                     std::span<const std::uint8_t> images, Shape target, std::uint8_t* pixels);
 
-// For sums that travel as bf16. `narrow` may be longer than the values, and is padded with zeros.
-// `terms` holds rows as long as `sums`, which are added in fp32. All lengths are whole packs.
+// These serve all-reduces in bf16. `narrow` may be longer than the values, and is padded with
+// zeros. `terms` holds rows as long as `sums`, which are added in fp32. Lengths are whole packs.
 void narrow_to_bf16(cudaStream_t stream, std::span<const float> values,
                     std::span<std::uint16_t> narrow);
 void add_bf16(cudaStream_t stream, std::span<const std::uint16_t> terms,
@@ -62,14 +82,15 @@ void add_bf16(cudaStream_t stream, std::span<const std::uint16_t> terms,
 void widen_from_bf16(cudaStream_t stream, std::span<const std::uint16_t> narrow,
                      std::span<float> values);
 
-// As in Backend and Device. Flat buffers start on a grain, and hold whole ones.
+// These implement Device's methods. Flat buffers start and end on a multiple of
+// kParameterAlignment.
 void import_images(Queue queue, const ImageImport& import, const std::uint8_t* pixels,
                    void* tensor);
 void multiply_factors(Queue queue, const Factors& factors, float* gradient);
 void add_as_fixed_point(Queue queue, std::span<const float> values, float limit,
-                        std::span<std::int64_t> totals, Alarm* misfit);
+                        std::span<std::int64_t> totals, ErrorFlag* out_of_range);
 void take_from_fixed_point(Queue queue, std::span<std::int64_t> totals, std::span<float> values);
-void find_non_finite(Queue queue, std::span<const float> values, Alarm* found);
+void find_non_finite(Queue queue, std::span<const float> values, ErrorFlag* found);
 void commit(Queue queue, const Commit* commit, const StateView& state, std::span<const float> sum);
 void sum_squares(Queue queue, const StateView& state, std::span<double> sums);
 void blend(Queue queue, std::span<const Blend> pieces, std::span<const float> source,
@@ -77,4 +98,4 @@ void blend(Queue queue, std::span<const Blend> pieces, std::span<const float> so
 void sum_piece_squares(Queue queue, std::span<const Blend> pieces, std::span<const float> values,
                        std::span<double> sums);
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

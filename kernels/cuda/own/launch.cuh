@@ -1,7 +1,6 @@
+// All our CUDA kernels share these helpers. They avoid <<<>>> and static shared memory, so that the
+// same source also compiles as plain C++ for the emulator in tests/gpu.
 #pragma once
-
-// What all our kernels share. It avoids <<<>>> and static shared memory, so that the same source
-// also compiles as plain C++ for the emulator in tests/gpu.
 
 #include <cuda_runtime.h>
 
@@ -13,14 +12,14 @@
 #include "kernels/cuda/with_type.h"
 #include "kernels/kernel.h"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 
 constexpr int kBlockThreads = 256;
 constexpr int kWarpThreads = 32;
 
-extern __shared__ float shared_floats[];
+extern __shared__ __align__(16) float shared_floats[];
 
-// An array in the GPU's memory, which a kernel passes over `kPasses` times. It may be absent.
+// A View is an array in the GPU's memory, or is empty. A kernel passes over it `kPasses` times.
 template <class T, int Passes = 1>
 struct View {
   static constexpr int kPasses = Passes;
@@ -48,7 +47,7 @@ using Out = View<T>;
 template <class T>
 using InOut = View<T, 2>;
 
-// A pack in memory, as words that move 16 bytes at a time, and in registers.
+// A Pack lies in memory, as words that move 16 bytes at a time. Lanes is a pack in registers.
 template <class T>
 struct Pack {
   uint4 words[kLanes * sizeof(T) / sizeof(uint4)];
@@ -56,6 +55,7 @@ struct Pack {
 struct Lanes {
   float values[kLanes];
 
+  __device__ static Lanes all(float x) { return {{x, x, x, x, x, x, x, x}}; }
   __device__ float& operator[](int lane) { return values[lane]; }
   __device__ float operator[](int lane) const { return values[lane]; }
 };
@@ -63,9 +63,11 @@ struct Lanes {
 #ifdef __CUDACC__
 #define UNROLLED _Pragma("unroll")
 #define UNROLLED_BY_4 _Pragma("unroll 4")
+#define NOT_UNROLLED _Pragma("unroll 1")
 #else
 #define UNROLLED
 #define UNROLLED_BY_4
+#define NOT_UNROLLED
 #endif
 #define FOR_EACH_LANE UNROLLED for (int lane = 0; lane < kLanes; ++lane)
 
@@ -88,12 +90,38 @@ __device__ void store(const Lanes& lanes, Pack<T>& to) {
   to = pack;
 }
 
-// Unlike fmaxf, it keeps a NaN, which the step's check must get to see.
+// This reads a pack of a canonical vector, such as a bias, with zeros beyond its end.
+__device__ inline Lanes load_channels(In<float> vector, unsigned pack) {
+  const Index first = Index{pack} * kLanes;
+  if (first + kLanes <= vector.size)
+    return load(reinterpret_cast<const Pack<float>&>(vector[first]));
+  Lanes lanes;
+  FOR_EACH_LANE lanes[lane] = first + lane < vector.size ? vector[first + lane] : 0;
+  return lanes;
+}
+
+// Unlike fmaxf, this lets a NaN through, so that a diverged run is noticed.
 __device__ inline float rectified(float value) { return value < 0 ? 0 : value; }
 
 __device__ inline unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// A tensor's packs as a kernel sees them.
+// These combine the values of each run of `threads` neighbours, and give all of them the result.
+// `threads` divides a warp, and the whole warp must take part.
+template <class Combine>
+__device__ float combine_across(unsigned threads, float value, const Combine& combine) {
+  for (int distance = static_cast<int>(threads) / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  }
+  return value;
+}
+__device__ inline float sum_across(unsigned threads, float value) {
+  return combine_across(threads, value, [](float a, float b) { return a + b; });
+}
+__device__ inline float max_across(unsigned threads, float value) {
+  return combine_across(threads, value, [](float a, float b) { return fmaxf(a, b); });
+}
+
+// An Extent converts between a pack's index and its coordinates.
 struct Extent {
   struct Place {
     int n, y, x, pack;
@@ -120,7 +148,7 @@ struct Grid {
   dim3 threads;
   Index shared_floats = 0;
 
-  // One thread for each item, and some to spare.
+  // Each item gets a thread, and the last block may have some to spare.
   static Grid of(Index items) {
     return {dim3(ceil_div(items, kBlockThreads)), dim3(kBlockThreads)};
   }
@@ -137,6 +165,10 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), const Grid& grid,
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }
 
+inline void clear_tensor(const Queue& queue, Nhwc layout, void* tensor) {
+  check(cudaMemsetAsync(tensor, 0, layout.bytes(queue.precision), queue.stream), "clear memory");
+}
+
 template <template <class> class Typed, class AnOp>
 std::unique_ptr<Kernel> make_typed(const AnOp& op, const KernelSpec& spec, Queue queue) {
   std::unique_ptr<Kernel> kernel;
@@ -145,4 +177,4 @@ std::unique_ptr<Kernel> make_typed(const AnOp& op, const KernelSpec& spec, Queue
   return kernel;
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

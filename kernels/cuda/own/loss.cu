@@ -1,9 +1,9 @@
-// Softmax cross-entropy, and the label's rank, from which top-1 and top-5 follow.
+// This computes softmax cross-entropy, and the label's rank, from which top-1 and top-5 follow.
 
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 struct Logits {
@@ -11,21 +11,13 @@ struct Logits {
   int row_packs;
 };
 
-// probability = exp(logit - largest) / sum
+// A class's probability is exp(logit - largest) / sum.
 struct Normalizer {
   float largest;
   float sum;
 };
 
-template <class Combine>
-__device__ float across_warp(float value, const Combine& combine) {
-  UNROLLED for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(~0U, value, distance));
-  }
-  return value;
-}
-
-// A warp for each sample.
+// Each sample has a warp.
 template <class T>
 __global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<Target> targets,
                               Out<float> losses, Out<std::int32_t> label_ranks,
@@ -38,7 +30,6 @@ __global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<Target> targe
       FOR_EACH_LANE if (pack * kLanes + lane < shape.classes) visit(pack * kLanes + lane, x[lane]);
     }
   };
-  const auto plus = [](float a, float b) { return a + b; };
   const Target target = targets[n];
   const int label = target.label;
   float largest = -INFINITY;
@@ -47,22 +38,22 @@ __global__ void cross_entropy(Logits shape, In<Pack<T>> logits, In<Target> targe
     largest = fmaxf(largest, logit);
     if (c == label) own = logit;
   });
-  largest = across_warp(largest, [](float a, float b) { return fmaxf(a, b); });
-  own = across_warp(own, plus);
+  largest = max_across(kWarpThreads, largest);
+  own = sum_across(kWarpThreads, own);
 
   float sum = 0;
   float rank = 0;
-  float shortfall = 0;
+  float gap_to_max = 0;
   for_each_own([&](int c, float logit) {
     sum += expf(logit - largest);
-    shortfall += target.amount_of(c, shape.classes) * (largest - logit);
+    gap_to_max += target.amount_of(c, shape.classes) * (largest - logit);
     if (logit > own || (logit == own && c < label)) ++rank;
   });
-  sum = across_warp(sum, plus);
-  rank = across_warp(rank, plus);
-  shortfall = across_warp(shortfall, plus);
+  sum = sum_across(kWarpThreads, sum);
+  rank = sum_across(kWarpThreads, rank);
+  gap_to_max = sum_across(kWarpThreads, gap_to_max);
   if (threadIdx.x % kWarpThreads > 0) return;
-  losses[n] = target.total() * logf(sum) + shortfall;
+  losses[n] = target.total() * logf(sum) + gap_to_max;
   label_ranks[n] = static_cast<std::int32_t>(rank);
   normalizers[n] = {largest, sum};
 }
@@ -96,17 +87,18 @@ class LossKernel final : public Kernel {
         shape_{static_cast<int>(spec.inputs[0].c), static_cast<int>(packs_ / samples_)} {}
 
   Needs needs() const override {
-    return {.saved_bytes = samples_ * Index{sizeof(Normalizer)}, .backward_reads_input = true};
+    return {.saved_bytes = samples_ * Index{sizeof(Normalizer)},
+            .backward_reads_inputs = kFirstInput};
   }
-  void forward(const Operands& at, const SliceContext& slice) override {
+  void forward(const Operands& io, const SliceContext& slice) override {
     launch(queue_, cross_entropy<T>, Grid::of(samples_ * kWarpThreads), shape_,
-           {at.inputs[0], packs_}, {slice.targets, samples_}, {at.output, samples_},
-           {slice.label_ranks, samples_}, {at.saved, samples_});
+           {io.inputs[0], packs_}, {slice.targets, samples_}, {io.output, samples_},
+           {slice.label_ranks, samples_}, {io.saved, samples_});
   }
-  void backward(const Operands& at, const SliceContext& slice) override {
-    launch(queue_, cross_entropy_gradient<T>, Grid::of(packs_), shape_, {at.inputs[0], packs_},
-           {slice.targets, samples_}, {at.saved, samples_}, {at.output_gradient, samples_},
-           {at.input_gradients[0], packs_});
+  void backward(const Operands& io, const SliceContext& slice) override {
+    launch(queue_, cross_entropy_gradient<T>, Grid::of(packs_), shape_, {io.inputs[0], packs_},
+           {slice.targets, samples_}, {io.saved, samples_}, {io.output_gradient, samples_},
+           {io.input_gradients[0], packs_});
   }
 
  private:
@@ -123,4 +115,4 @@ std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& op, const KernelS
   return make_typed<LossKernel>(op, spec, queue);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

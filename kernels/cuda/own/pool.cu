@@ -3,21 +3,21 @@
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 struct Span {
   int begin, end;
 };
 
-// A Slide along an axis of known lengths.
+// This is a WindowAxis together with the lengths of its input and output.
 struct Axis {
   int size, stride, padding, inputs, outputs;
 
-  Axis(const Slide& slide, Index input_length, Index output_length)
-      : size(slide.size),
-        stride(slide.stride),
-        padding(slide.pad_before),
+  Axis(const WindowAxis& axis, Index input_length, Index output_length)
+      : size(axis.size),
+        stride(axis.stride),
+        padding(axis.pad_before),
         inputs(input_length),
         outputs(output_length) {}
 
@@ -46,8 +46,8 @@ struct Geometry {
   }
 };
 
-// Which cell of the window won, in a byte for each lane.
-using Winners = unsigned long long;
+// Each lane has a byte, which holds the maximum's position in its window.
+using Argmax = unsigned long long;
 
 template <class Visit>
 __device__ void for_each_place(Extent::Place at, Span rows, Span columns, const Visit& visit) {
@@ -58,38 +58,38 @@ __device__ void for_each_place(Extent::Place at, Span rows, Span columns, const 
 
 template <class T, bool IsMax>
 __global__ void pool(Geometry geometry, In<Pack<T>> input, Out<Pack<T>> output,
-                     Out<Winners> winners) {
+                     Out<Argmax> argmax) {
   const unsigned i = thread_index();
   if (i >= output.size) return;
   const Extent::Place out = geometry.output.place_of(i);
   Lanes result{};
   unsigned cells[kLanes]{};
   bool is_first = true;
-  for_each_place(out, geometry.rows.inputs_of(out.y), geometry.columns.inputs_of(out.x),
-                 [&](Extent::Place in) {
-                   const Lanes x = load(input[geometry.input.index_of(in)]);
-                   FOR_EACH_LANE {
-                     if (!IsMax) {
-                       result[lane] += x[lane];
-                     } else if (is_first || x[lane] > result[lane] || std::isnan(x[lane])) {
-                       result[lane] = x[lane];
-                       cells[lane] = geometry.cell(out, in);
-                     }
-                   }
-                   is_first = false;
-                 });
-  Winners all = 0;
+  const auto take = [&](Extent::Place in) {
+    const Lanes x = load(input[geometry.input.index_of(in)]);
+    FOR_EACH_LANE {
+      if (!IsMax) {
+        result[lane] += x[lane];
+      } else if (is_first || x[lane] > result[lane] || std::isnan(x[lane])) {
+        result[lane] = x[lane];
+        cells[lane] = geometry.cell(out, in);
+      }
+    }
+    is_first = false;
+  };
+  for_each_place(out, geometry.rows.inputs_of(out.y), geometry.columns.inputs_of(out.x), take);
+  Argmax all = 0;
   FOR_EACH_LANE {
     if (!IsMax) result[lane] *= geometry.share(out);
-    all |= Winners{cells[lane]} << 8 * lane;
+    all |= Argmax{cells[lane]} << 8 * lane;
   }
   store(result, output[i]);
-  if (winners) winners[i] = all;
+  if (argmax) argmax[i] = all;
 }
 
 template <class T, bool IsMax>
-__global__ void unpool(Geometry geometry, In<Pack<T>> gradient, In<Winners> winners,
-                       Out<Pack<T>> input_gradient) {
+__global__ void pool_backward(Geometry geometry, In<Pack<T>> gradient, In<Argmax> argmax,
+                              Out<Pack<T>> input_gradient) {
   const unsigned i = thread_index();
   if (i >= input_gradient.size) return;
   const Extent::Place in = geometry.input.place_of(i);
@@ -98,7 +98,7 @@ __global__ void unpool(Geometry geometry, In<Pack<T>> gradient, In<Winners> winn
                  [&](Extent::Place out) {
                    const unsigned index = geometry.output.index_of(out);
                    const Lanes g = load(gradient[index]);
-                   const Winners all = IsMax ? winners[index] : 0;
+                   const Argmax all = IsMax ? argmax[index] : 0;
                    FOR_EACH_LANE {
                      if (!IsMax) {
                        result[lane] = fmaf(g[lane], geometry.share(out), result[lane]);
@@ -118,21 +118,22 @@ class PoolKernel final : public Kernel {
         is_max_(op.kind == Pool::Kind::max),
         inputs_(Nhwc{spec.inputs[0]}.packs()),
         outputs_(Nhwc{spec.output}.packs()),
-        winners_(is_max_ && spec.training ? outputs_ : 0),
+        argmax_(is_max_ && spec.training ? outputs_ : 0),
         geometry_{Extent({spec.inputs[0]}),
                   Extent({spec.output}),
                   {op.window.rows, spec.inputs[0].h, spec.output.h},
                   {op.window.columns, spec.inputs[0].w, spec.output.w}} {}
 
-  Needs needs() const override { return {.saved_bytes = winners_ * Index{sizeof(Winners)}}; }
+  Needs needs() const override { return {.saved_bytes = argmax_ * Index{sizeof(Argmax)}}; }
 
-  void forward(const Operands& at, const SliceContext& /*slice*/) override {
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
     launch(queue_, is_max_ ? pool<T, true> : pool<T, false>, Grid::of(outputs_), geometry_,
-           {at.inputs[0], inputs_}, {at.output, outputs_}, {at.saved, winners_});
+           {io.inputs[0], inputs_}, {io.output, outputs_}, {io.saved, argmax_});
   }
-  void backward(const Operands& at, const SliceContext& /*slice*/) override {
-    launch(queue_, is_max_ ? unpool<T, true> : unpool<T, false>, Grid::of(inputs_), geometry_,
-           {at.output_gradient, outputs_}, {at.saved, winners_}, {at.input_gradients[0], inputs_});
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    launch(queue_, is_max_ ? pool_backward<T, true> : pool_backward<T, false>, Grid::of(inputs_),
+           geometry_, {io.output_gradient, outputs_}, {io.saved, argmax_},
+           {io.input_gradients[0], inputs_});
   }
 
  private:
@@ -140,7 +141,7 @@ class PoolKernel final : public Kernel {
   bool is_max_;
   Index inputs_;
   Index outputs_;
-  Index winners_;
+  Index argmax_;
   Geometry geometry_;
 };
 
@@ -150,4 +151,4 @@ std::unique_ptr<Kernel> make_kernel(const Pool& op, const KernelSpec& spec, Queu
   return make_typed<PoolKernel>(op, spec, queue);
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,9 +1,9 @@
-// Between a bucket of floats and its bf16 form on the wire.
+// These kernels convert a bucket of gradients to bf16 for its all-reduce, and back.
 
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 namespace {
 
 using Narrow = Pack<__nv_bfloat16>;
@@ -50,4 +50,4 @@ void widen_from_bf16(cudaStream_t stream, std::span<const std::uint16_t> narrow,
          {values.data(), packs});
 }
 
-}  // namespace trainerd::cuda
+}  // namespace trainerd::inline kernels::cuda

@@ -1,21 +1,20 @@
-// Part of simd.cpp: matrix products, and the transposition that feeds them.
+// simd.cpp includes this file for matrix products and the transposition that feeds them.
 
 // A block of C fills three quarters of the registers.
 constexpr int kBlockRows = HWY_TARGET <= HWY_AVX3 ? 6 : 4;
 constexpr int kBlockVectors = HWY_TARGET <= HWY_AVX3 ? 4 : 3;
 
-// What a block prefetches, as distances from what it reads: of A in each run, and of B in each
-// step.
-struct Ahead {
+// A block prefetches at these distances from what it reads: A in each run, and B in each step.
+struct Prefetch {
   Index a;
   Index first;
   Index second;
 };
 
 template <bool Fused, int Rows, int Vectors>
-void multiply_block(const Product& p, const float* a, const float* b, float* c,
-                    const Ahead& given) {
-  const Ahead ahead = given;
+void multiply_block(const Gemm& p, const float* a, const float* b, float* c,
+                    const Prefetch& given) {
+  const Prefetch ahead = given;
   const Index a_row = p.a.row;
   const Index a_step = p.a.step;
   const Index b_vector = p.b.vector;
@@ -45,7 +44,7 @@ void multiply_block(const Product& p, const float* a, const float* b, float* c,
       }
     }
   }
-  const Product::Result result = p.c;
+  const Gemm::Result result = p.c;
   const bool adds = p.adds;
   UNROLLED for (int i = 0; i < Rows; ++i) {
     UNROLLED for (int v = 0; v < Vectors; ++v) {
@@ -63,25 +62,25 @@ constexpr auto block_table(std::index_sequence<Shapes...> /*shapes*/) {
 
 // Blocks are cut evenly, since a thin last one could not keep the multipliers busy.
 template <bool Fused>
-void multiply(const Product& p) {
+void multiply(const Gemm& p) {
   static constexpr auto kBlocks =
       block_table<Fused>(std::make_index_sequence<std::size_t{kBlockRows} * kBlockVectors>());
-  const EvenCut down(p.rows, ceil_div(p.rows, kBlockRows));
-  const EvenCut across(p.vectors, ceil_div(p.vectors, kBlockVectors));
+  const EvenSplit down(p.rows, ceil_div(p.rows, kBlockRows));
+  const EvenSplit across(p.vectors, ceil_div(p.vectors, kBlockVectors));
   for (Index j = 0; j < across.count(); ++j) {
     const Range vectors = across[j];
     for (Index i = 0; i < down.count(); ++i) {
       const Range rows = down[i];
       const float* a = p.a.data + rows.begin * p.a.row;
       const float* b = p.b.data + vectors.begin * p.b.vector;
-      // The first blocks fetch two vectors each of the next B, and any others an A that steps
-      // alike.
+      // The first blocks each prefetch two vectors of the next B. Later ones prefetch the next A,
+      // if it has B's step.
       const Index next_b = j + 1 < across.count() ? vectors.size() * p.b.vector : p.next_b;
       const auto fetched = [&](Index vector) {
         if (vector < vectors.size()) return next_b + vector * p.b.vector;
         return p.a.step == p.b.step ? p.a.data + p.next_a - b : 0;
       };
-      const Ahead ahead{
+      const Prefetch ahead{
           i + 1 < down.count() ? rows.size() * p.a.row : p.next_a - rows.begin * p.a.row,
           fetched(2 * i), fetched(2 * i + 1)};
       kBlocks[(rows.size() - 1) * kBlockVectors + vectors.size() - 1](
@@ -90,7 +89,7 @@ void multiply(const Product& p) {
   }
 }
 
-// Rows past the last are taken as the last again, which only writes the same products twice.
+// Rows past the end repeat the last row, which only writes the same products twice.
 void dot_rows(const float* a, Index a_rows, const float* b, Index b_rows, Index length,
               float* products, Index row) {
   constexpr Index kSide = kBlockVectors;
@@ -116,7 +115,7 @@ void dot_rows(const float* a, Index a_rows, const float* b, Index b_rows, Index 
   }
 }
 
-// Each round deals the even lanes to the first half of the vectors, and the odd ones to the second.
+// Each round moves the even lanes to the first half of the vectors, and the odd ones to the second.
 void transpose(const float* from, Index from_row, float* to, Index to_row) {
   constexpr int kLanes = hn::MaxLanes(Floats());
   Vector rows[2][kLanes];  // NOLINT(modernize-avoid-c-arrays)
