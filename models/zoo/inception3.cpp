@@ -1,6 +1,6 @@
 #include "models/zoo/inception_block.h"
 
-namespace trainerd {
+namespace trainerd::inline models {
 namespace {
 
 using namespace inception;
@@ -12,17 +12,17 @@ Value block_35(const Block& b, Index pool_filters) {
       b.branch({{"branch3x3dbl_1", 64, k1x1},
                 {"branch3x3dbl_2", 96, k3x3},
                 {"branch3x3dbl_3", 96, k3x3}}),
-      b.averaged(pool_filters),
+      b.average_pool_branch(pool_filters),
   });
 }
 
 Value reduce_to_17(const Block& b) {
   return b.net.concat({
-      b.branch({{"branch3x3", 384, kReducing}}),
+      b.branch({{"branch3x3", 384, k3x3Stride2}}),
       b.branch({{"branch3x3dbl_1", 64, k1x1},
                 {"branch3x3dbl_2", 96, k3x3},
-                {"branch3x3dbl_3", 96, kReducing}}),
-      b.reduced(),
+                {"branch3x3dbl_3", 96, k3x3Stride2}}),
+      b.max_pool_branch(),
   });
 }
 
@@ -36,18 +36,18 @@ Value block_17(const Block& b, Index width) {
                 {"branch7x7dbl_3", width, k1x7},
                 {"branch7x7dbl_4", width, k7x1},
                 {"branch7x7dbl_5", 192, k1x7}}),
-      b.averaged(192),
+      b.average_pool_branch(192),
   });
 }
 
 Value reduce_to_8(const Block& b) {
   return b.net.concat({
-      b.branch({{"branch3x3_1", 192, k1x1}, {"branch3x3_2", 320, kReducing}}),
+      b.branch({{"branch3x3_1", 192, k1x1}, {"branch3x3_2", 320, k3x3Stride2}}),
       b.branch({{"branch7x7x3_1", 192, k1x1},
                 {"branch7x7x3_2", 192, k1x7},
                 {"branch7x7x3_3", 192, k7x1},
-                {"branch7x7x3_4", 192, kReducing}}),
-      b.reduced(),
+                {"branch7x7x3_4", 192, k3x3Stride2}}),
+      b.max_pool_branch(),
   });
 }
 
@@ -62,23 +62,22 @@ Value block_8(const Block& b, Pool::Kind pool) {
       b.chain(deep, {{"branch3x3dbl_3a", 384, k1x3}}),
       b.chain(deep, {{"branch3x3dbl_3b", 384, k3x1}}),
       pool == Pool::Kind::average
-          ? b.averaged(192)
+          ? b.average_pool_branch(192)
           : b.chain(b.net.max_pool(b.input, k3x3), {{"branch_pool", 192, k1x1}}),
   });
 }
 
 }  // namespace
 
-// As in tf_cnn_benchmarks: no auxiliary head, no dropout, and a max pool in the last block.
-Model build_inception3(const std::string& name, const ModelOptions& options) {
-  ModelBuilder net(name, options);
+// As in tf_cnn_benchmarks, it has no auxiliary head, no dropout, and a max pool in its last block.
+Value build_inception3(ModelBuilder& net) {
   const Block stem{net, "", kImages};
-  Value x = stem.branch({{"Conv2d_1a_3x3", 32, kReducing},
-                         {"Conv2d_2a_3x3", 32, kTrimming},
+  Value x = stem.branch({{"Conv2d_1a_3x3", 32, k3x3Stride2},
+                         {"Conv2d_2a_3x3", 32, k3x3Valid},
                          {"Conv2d_2b_3x3", 64, k3x3}});
-  x = stem.chain(net.max_pool(x, kReducing),
-                 {{"Conv2d_3b_1x1", 80, k1x1}, {"Conv2d_4a_3x3", 192, kTrimming}});
-  x = net.max_pool(x, kReducing);
+  x = stem.chain(net.max_pool(x, k3x3Stride2),
+                 {{"Conv2d_3b_1x1", 80, k1x1}, {"Conv2d_4a_3x3", 192, k3x3Valid}});
+  x = net.max_pool(x, k3x3Stride2);
   x = block_35({net, "Mixed_5b.", x}, 32);
   x = block_35({net, "Mixed_5c.", x}, 64);
   x = block_35({net, "Mixed_5d.", x}, 64);
@@ -90,9 +89,8 @@ Model build_inception3(const std::string& name, const ModelOptions& options) {
   x = reduce_to_8({net, "Mixed_7a.", x});
   x = block_8({net, "Mixed_7b.", x}, Pool::Kind::average);
   x = block_8({net, "Mixed_7c.", x}, Pool::Kind::max);
-  Model model = net.finish(net.dense("fc", net.global_average(x), options.classes, kUnitGain));
-  model.statistics_decay = 0.999F;
-  return model;
+  net.set_statistics_decay(0.999F);
+  return net.head("fc", net.global_average(x));
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline models

@@ -1,26 +1,26 @@
 #include "models/zoo/inception_block.h"
 
-namespace trainerd {
+namespace trainerd::inline models {
 namespace {
 
 using namespace inception;
 
 Value reduce_to_73(const Block& b) {
-  return b.net.concat({b.reduced(), b.branch({{"conv", 96, kReducing}})});
+  return b.net.concat({b.max_pool_branch(), b.branch({{"conv", 96, k3x3Stride2}})});
 }
 
 Value trim_to_71(const Block& b) {
   return b.net.concat({
-      b.branch({{"branch0.0", 64, k1x1}, {"branch0.1", 96, kTrimming}}),
+      b.branch({{"branch0.0", 64, k1x1}, {"branch0.1", 96, k3x3Valid}}),
       b.branch({{"branch1.0", 64, k1x1},
                 {"branch1.1", 64, k1x7},
                 {"branch1.2", 64, k7x1},
-                {"branch1.3", 96, kTrimming}}),
+                {"branch1.3", 96, k3x3Valid}}),
   });
 }
 
 Value reduce_to_35(const Block& b) {
-  return b.net.concat({b.branch({{"conv", 192, kReducing}}), b.reduced()});
+  return b.net.concat({b.branch({{"conv", 192, k3x3Stride2}}), b.max_pool_branch()});
 }
 
 Value block_35(const Block& b) {
@@ -28,15 +28,16 @@ Value block_35(const Block& b) {
       b.branch({{"branch0", 96, k1x1}}),
       b.branch({{"branch1.0", 64, k1x1}, {"branch1.1", 96, k3x3}}),
       b.branch({{"branch2.0", 64, k1x1}, {"branch2.1", 96, k3x3}, {"branch2.2", 96, k3x3}}),
-      b.averaged(96, "branch3.1"),
+      b.average_pool_branch(96, "branch3.1"),
   });
 }
 
 Value reduce_to_17(const Block& b) {
   return b.net.concat({
-      b.branch({{"branch0", 384, kReducing}}),
-      b.branch({{"branch1.0", 192, k1x1}, {"branch1.1", 224, k3x3}, {"branch1.2", 256, kReducing}}),
-      b.reduced(),
+      b.branch({{"branch0", 384, k3x3Stride2}}),
+      b.branch(
+          {{"branch1.0", 192, k1x1}, {"branch1.1", 224, k3x3}, {"branch1.2", 256, k3x3Stride2}}),
+      b.max_pool_branch(),
   });
 }
 
@@ -49,18 +50,18 @@ Value block_17(const Block& b) {
                 {"branch2.2", 224, k1x7},
                 {"branch2.3", 224, k7x1},
                 {"branch2.4", 256, k1x7}}),
-      b.averaged(128, "branch3.1"),
+      b.average_pool_branch(128, "branch3.1"),
   });
 }
 
 Value reduce_to_8(const Block& b) {
   return b.net.concat({
-      b.branch({{"branch0.0", 192, k1x1}, {"branch0.1", 192, kReducing}}),
+      b.branch({{"branch0.0", 192, k1x1}, {"branch0.1", 192, k3x3Stride2}}),
       b.branch({{"branch1.0", 256, k1x1},
                 {"branch1.1", 256, k1x7},
                 {"branch1.2", 320, k7x1},
-                {"branch1.3", 320, kReducing}}),
-      b.reduced(),
+                {"branch1.3", 320, k3x3Stride2}}),
+      b.max_pool_branch(),
   });
 }
 
@@ -75,16 +76,15 @@ Value block_8(const Block& b) {
       b.chain(shallow, {{"branch1_1b", 256, k3x1}}),
       b.chain(deep, {{"branch2_3a", 256, k1x3}}),
       b.chain(deep, {{"branch2_3b", 256, k3x1}}),
-      b.averaged(256, "branch3.1"),
+      b.average_pool_branch(256, "branch3.1"),
   });
 }
 
 }  // namespace
 
-Model build_inception4(const std::string& name, const ModelOptions& options) {
-  ModelBuilder net(name, options);
+Value build_inception4(ModelBuilder& net) {
   const Block stem{net, "features.", kImages, true};
-  Value x = stem.branch({{"0", 32, kReducing}, {"1", 32, kTrimming}, {"2", 64, k3x3}});
+  Value x = stem.branch({{"0", 32, k3x3Stride2}, {"1", 32, k3x3Valid}, {"2", 64, k3x3}});
   int module = 3;
   const auto add = [&](Value (*block)(const Block&), int count = 1) {
     for (int i = 0; i < count; ++i)
@@ -99,9 +99,8 @@ Model build_inception4(const std::string& name, const ModelOptions& options) {
   add(reduce_to_8);
   add(block_8, 3);
   x = net.dropout(net.global_average(x), {0.2F});
-  Model model = net.finish(net.dense("last_linear", x, options.classes, kUnitGain));
-  model.statistics_decay = 0.999F;
-  return model;
+  net.set_statistics_decay(0.999F);
+  return net.head("last_linear", x);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline models

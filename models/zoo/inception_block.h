@@ -1,8 +1,9 @@
+// Inception v3 and v4 are both built from these blocks.
 #pragma once
 
 #include "models/zoo/networks.h"
 
-namespace trainerd::inception {
+namespace trainerd::inline models::inception {
 
 constexpr WindowShape k1x1{1, 1};
 constexpr WindowShape k3x3{3, 3};
@@ -11,17 +12,17 @@ constexpr WindowShape k1x7{1, 7};
 constexpr WindowShape k7x1{7, 1};
 constexpr WindowShape k1x3{1, 3};
 constexpr WindowShape k3x1{3, 1};
-constexpr WindowShape kTrimming{3, 3, 1, Padding::valid};
-constexpr WindowShape kReducing{3, 3, 2, Padding::valid};
+constexpr WindowShape k3x3Valid{3, 3, 1, Padding::valid};
+constexpr WindowShape k3x3Stride2{3, 3, 2, Padding::valid};
 
-// A convolution, a batch norm and a ReLU.
+// A unit is a convolution, a batch norm and a ReLU.
 struct Unit {
   const char* name;
   Index filters;
   WindowShape window;
 };
 
-// Builds the branches of one block, which all start from its input.
+// All branches of a block start from its input.
 struct Block {
   ModelBuilder& net;
   std::string prefix;
@@ -38,10 +39,10 @@ struct Block {
     return x;
   }
   Value branch(std::initializer_list<Unit> units) const { return chain(input, units); }
-  Value averaged(Index filters, const char* name = "branch_pool") const {
+  Value average_pool_branch(Index filters, const char* name = "branch_pool") const {
     return chain(net.average_pool(input, k3x3), {{name, filters, k1x1}});
   }
-  Value reduced() const { return net.max_pool(input, kReducing); }
+  Value max_pool_branch() const { return net.max_pool(input, k3x3Stride2); }
 };
 
-}  // namespace trainerd::inception
+}  // namespace trainerd::inline models::inception

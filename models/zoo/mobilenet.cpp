@@ -1,6 +1,6 @@
 #include "models/zoo/networks.h"
 
-namespace trainerd {
+namespace trainerd::inline models {
 namespace {
 
 constexpr Relu kRelu6{6};
@@ -12,12 +12,13 @@ Value conv_norm(ModelBuilder& net, const std::string& name, int first, Value x, 
                         net.conv(fmt::format("{}.{}", name, first), x, op, kReluGain));
 }
 
-Value inverted_residual(ModelBuilder& net, const std::string& name, Value input, Index growth,
+Value inverted_residual(ModelBuilder& net, const std::string& name, Value input, Index expansion,
                         Index filters, Index stride) {
-  const Index width = growth * net.shape(input).c;
+  const Index width = expansion * net.shape(input).c;
   int part = 0;
   const auto next_name = [&] { return fmt::format("{}.{}", name, part++); };
-  Value x = growth == 1 ? input : net.relu(conv_norm(net, next_name(), 0, input, width, 1), kRelu6);
+  Value x =
+      expansion == 1 ? input : net.relu(conv_norm(net, next_name(), 0, input, width, 1), kRelu6);
   x = net.relu(conv_norm(net, next_name(), 0, x, width, 3, stride, width), kRelu6);
   x = conv_norm(net, name, part, x, filters, 1);
   return stride == 1 && net.shape(input).c == filters ? net.add(x, input) : x;
@@ -25,29 +26,24 @@ Value inverted_residual(ModelBuilder& net, const std::string& name, Value input,
 
 }  // namespace
 
-// Version 2, as in tf_cnn_benchmarks.
-Model build_mobilenet(const std::string& name, const ModelOptions& options) {
+// This is MobileNetV2, as in tf_cnn_benchmarks.
+Value build_mobilenet(ModelBuilder& net) {
   struct Stage {
-    Index growth, filters, blocks, stride;
+    Index expansion, filters, blocks, stride;
   };
-  ModelBuilder net(name, options);
   Value x = net.relu(conv_norm(net, "features.0", 0, kImages, 32, 3, 2), kRelu6);
   int module = 1;
-  for (const Stage stage : {Stage{1, 16, 1, 1},
-                            {6, 24, 2, 2},
-                            {6, 32, 3, 2},
-                            {6, 64, 4, 2},
-                            {6, 96, 3, 1},
-                            {6, 160, 3, 2},
-                            {6, 320, 1, 1}}) {
+  const std::vector<Stage> stages{{1, 16, 1, 1}, {6, 24, 2, 2},  {6, 32, 3, 2}, {6, 64, 4, 2},
+                                  {6, 96, 3, 1}, {6, 160, 3, 2}, {6, 320, 1, 1}};
+  for (const Stage stage : stages) {
     for (Index block = 0; block < stage.blocks; ++block, ++module) {
-      x = inverted_residual(net, fmt::format("features.{}.conv", module), x, stage.growth,
+      x = inverted_residual(net, fmt::format("features.{}.conv", module), x, stage.expansion,
                             stage.filters, block == 0 ? stage.stride : 1);
     }
   }
   x = net.relu(conv_norm(net, "features.18", 0, x, 1280, 1), kRelu6);
   x = net.dropout(net.global_average(x), {0.2F});
-  return net.finish(net.dense("classifier.1", x, options.classes, kUnitGain));
+  return net.head("classifier.1", x);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline models

@@ -1,0 +1,34 @@
+#include "models/plan/arena.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace trainerd::inline models {
+
+// The largest buffer goes first, and each takes the lowest offset that is free for its whole life.
+Index pack(std::span<Buffer> buffers) {
+  std::vector<Buffer*> waiting;
+  for (Buffer& buffer : buffers) {
+    if (buffer.bytes > 0) waiting.push_back(&buffer);
+  }
+  std::ranges::stable_sort(waiting, std::greater(), &Buffer::bytes);
+
+  const auto end_of = [](const Buffer* b) {
+    return b->offset + round_up(b->bytes, kAlignmentBytes);
+  };
+  Index arena_bytes = 0;
+  std::vector<const Buffer*> placed;  // They are sorted by offset.
+  for (Buffer* buffer : waiting) {
+    buffer->offset = 0;
+    for (const Buffer* other : placed) {
+      if (other->last_use < buffer->first_use || buffer->last_use < other->first_use) continue;
+      if (end_of(buffer) <= other->offset) break;
+      buffer->offset = std::max(buffer->offset, end_of(other));
+    }
+    placed.insert(std::ranges::upper_bound(placed, buffer->offset, {}, &Buffer::offset), buffer);
+    arena_bytes = std::max(arena_bytes, end_of(buffer));
+  }
+  return arena_bytes;
+}
+
+}  // namespace trainerd::inline models
