@@ -1,43 +1,46 @@
+// This header defines what the rest of trainerd sees of any data format: labeled images by index.
+
 #pragma once
 
 #include <memory>
 
-#include "data/classes.h"
+#include "data/discovery/account.h"
+#include "data/discovery/classes.h"
 #include "data/image/decode.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
 class Storage;
 
-// Labelled images, read by index from any thread.
+// A Dataset is one split. Like a map-style PyTorch dataset, it is read by index, from any thread.
 class Dataset {
  public:
   virtual ~Dataset() = default;
 
   virtual Index size() const = 0;
   virtual std::int32_t label(Index index) const = 0;
-  // Follows from the sample, not from the others or its place.
+  // This hash depends on the sample alone, so it survives when other samples are added.
   virtual std::uint32_t identity(Index index) const { return static_cast<std::uint32_t>(index); }
-  // For a message.
+  // Error messages use this name.
   virtual std::string name_of(Index index) const { return fmt::format("sample {}", index); }
 
-  // Each sample lies close behind the one before it, so that this is one read.
+  // Each of `samples` must have a gap() to the one before it, so that one read serves them all.
   virtual std::vector<StoredImage> read(std::span<const Index> samples) const = 0;
-  // The bytes between two samples, if they lie that close.
+  // This counts the bytes between two samples, if they are close enough to share a read.
   virtual std::optional<Index> gap(Index /*earlier*/, Index /*later*/) const { return {}; }
-  // 0 where it is not known.
+  // The result is 0 if the size is unknown.
   virtual Index stored_bytes(Index /*index*/) const { return 0; }
 
-  // Null for samples in memory.
+  // The result is null if the samples are in memory.
   virtual const Storage* storage() const { return nullptr; }
-  // How much is best read in one go. 0 where one sample is as quick to reach as another.
+  // This is the best size for one read, or 0 if random access costs nothing extra.
   virtual Index block_bytes() const { return 0; }
 };
 
 using SharedDataset = std::shared_ptr<const Dataset>;
 
-// Bare pixels of one shape, which need no disk.
-class HeldDataset : public Dataset {
+// An InMemoryDataset holds decoded images that all have the same shape.
+class InMemoryDataset : public Dataset {
  public:
   virtual ImageShape shape() const = 0;
   virtual void copy(Index index, Pixels pixels) const = 0;
@@ -53,22 +56,25 @@ class HeldDataset : public Dataset {
   }
 };
 
-// All the data of a job.
+// Data holds the splits and classes of one job.
 struct Data {
   std::string name;
   std::string format;
-  SharedDataset training;    // Null for a job that only validates.
-  SharedDataset validation;  // May be null.
+  SharedDataset training;    // It is null in a job that only validates.
+  SharedDataset validation;  // It may be null.
   ClassMap classes;
-  std::string fingerprint;  // Changes with the training samples, but not with where they lie.
+  std::string fingerprint;  // It changes with the training samples, but not with their location.
 
-  // Of images that are small and all alike, which then set a model's input.
+  // This is set if the images are small and of one size, which then becomes the model's input size.
   std::optional<ImageShape> common_shape{};
-  bool is_held = false;
-  // A message for each record that was left out while indexing.
-  std::vector<std::string> flaws{};
+  bool is_in_memory = false;
+  // Each message names a record that was skipped during indexing.
+  std::vector<std::string> index_errors{};
+  Account account{};
+  std::string validation_fingerprint{};  // It is empty if there is no validation split.
+  double typical_aspect_ratio = 1;       // This is the median width over height of a few images.
 
   const Dataset& main() const { return training ? *training : *validation; }
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

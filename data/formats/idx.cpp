@@ -8,28 +8,28 @@
 #include "base/text.h"
 #include "data/formats/idx_file.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 namespace {
 
-class IdxDataset final : public HeldDataset {
+class IdxDataset final : public InMemoryDataset {
  public:
-  IdxDataset(const IdxPair& paths, Index most_bytes, const Path& spill_folder)
-      : labels_(read_idx_file(paths.labels, most_bytes)),
-        images_(read_idx_file(paths.images, most_bytes, spill_folder)) {
+  IdxDataset(const IdxPair& paths, Index max_bytes, const Path& mmap_folder)
+      : labels_(read_idx_file(paths.labels, max_bytes)),
+        images_(read_idx_file(paths.images, max_bytes, mmap_folder)) {
     const std::vector<Index>& dims = images_.dims;
     const bool has_channels = dims.size() == 4 && dims[3] <= 4;
     if ((dims.size() != 3 && !has_channels) || images_.values().empty()) {
       throw BadInput(
-          "{} has the shape [{}], but images are [count, height, width] or [count, "
-          "height, width, channels], and none of those is 0",
+          "{} has the shape [{}], but images must be [count, height, width] or [count, height, "
+          "width, channels], with no dimension of 0",
           images_.path.string(), join(dims, ", "));
     }
     if (labels_.dims.size() != 1) {
-      throw BadInput("{} has the shape [{}], but labels are a plain list", labels_.path.string(),
-                     join(labels_.dims, ", "));
+      throw BadInput("{} has the shape [{}], but labels must be one-dimensional",
+                     labels_.path.string(), join(labels_.dims, ", "));
     }
     if (labels_.dims[0] != dims[0]) {
-      throw BadInput("{} has {} images, but {} has {} labels. Fetch both again",
+      throw BadInput("{} has {} images, but {} has {} labels. Download both again",
                      images_.path.string(), dims[0], labels_.path.string(), labels_.dims[0]);
     }
     shape_ = {has_channels ? dims[3] : 1, dims[1], dims[2]};
@@ -57,8 +57,8 @@ std::string describe(ImageShape shape) {
   return fmt::format("{}x{}x{}", shape.height, shape.width, shape.channels);
 }
 
-// IDX does not state its classes, so they end at the highest label that is not a stray. A stray is
-// one that is far rarer than the rest, or rare and set apart from them.
+// IDX does not store the number of classes, so they end at the highest label that is no outlier. An
+// outlier is far rarer than the other labels, or is rare and separated from them by a gap.
 Index count_classes(const IdxFile& labels) {
   std::array<Index, 256> counts{};
   for (const std::uint8_t label : labels.values()) ++counts[label];
@@ -66,7 +66,7 @@ Index count_classes(const IdxFile& labels) {
   for (Index label = 0; label < std::ssize(counts); ++label) {
     if (counts[label] > 0) used.push_back(label);
   }
-  // The count of a typical sample's class, which many strays cannot pull down.
+  // Class sizes are averaged over samples, so that many outliers cannot pull the mean down.
   Index typical = 0;
   for (const Index count : counts) typical += count * count;
   typical /= std::ssize(labels.values());
@@ -74,17 +74,16 @@ Index count_classes(const IdxFile& labels) {
   for (; used.size() > 1; used.pop_back()) {
     const Index count = counts[used.back()];
     const Index gap = used.back() - used[used.size() - 2] - 1;
-    const bool is_stray = count * 50 <= typical || (gap > 0 && count * 5 <= typical) ||
-                          (gap > std::max<Index>(std::ssize(used), 16) && count == 1);
-    if (!is_stray) break;
+    const bool is_outlier = count * 50 <= typical || (gap > 0 && count * 5 <= typical) ||
+                            (gap > std::max<Index>(std::ssize(used), 16) && count == 1);
+    if (!is_outlier) break;
   }
   return used.back() + 1;
 }
 
 void check_labels(const IdxFile& labels, Index classes) {
   const auto values = labels.values();
-  const auto bad =
-      std::find_if(values.begin(), values.end(), [&](Index v) { return v >= classes; });
+  const auto bad = std::ranges::find_if(values, [&](Index v) { return v >= classes; });
   if (bad == values.end()) return;
   const Index sample = bad - values.begin();
   throw BadInput(
@@ -93,7 +92,7 @@ void check_labels(const IdxFile& labels, Index classes) {
       labels.path.string(), *bad, sample, labels.offset_of(sample), classes - 1);
 }
 
-// Fashion-MNIST shares MNIST's file names, so it is known by its labels.
+// Fashion-MNIST has MNIST's file names, so only the checksum of its labels identifies it.
 bool is_fashion_mnist(const IdxFile& labels) {
   constexpr std::uint32_t kTrainingLabels = 0x0047F202;
   constexpr std::uint32_t kTestLabels = 0xE898E67E;
@@ -106,10 +105,10 @@ bool is_fashion_mnist(const IdxFile& labels) {
 Data open_idx_data(const IdxSet& set, const IdxOptions& options) {
   const std::optional<IdxPair>& needed = options.validation_only ? set.validation : set.training;
   if (!needed) {
-    throw BadInput("{} has no {}-images-idx3-ubyte, nor its labels", set.place.string(),
+    throw BadInput("{} is missing {}-images-idx3-ubyte and its labels", set.path.string(),
                    options.validation_only ? "t10k" : "train");
   }
-  auto main = std::make_unique<IdxDataset>(*needed, options.most_bytes, options.spill_folder);
+  auto main = std::make_unique<IdxDataset>(*needed, options.max_bytes, options.mmap_folder);
   const Index classes = options.classes > 0 ? options.classes : count_classes(main->labels());
   check_labels(main->labels(), classes);
 
@@ -117,7 +116,7 @@ Data open_idx_data(const IdxSet& set, const IdxOptions& options) {
   data.name = needed->images.parent_path().filename().string();
   data.format = "IDX";
   data.common_shape = main->shape();
-  data.is_held = true;
+  data.is_in_memory = true;
   data.classes = ClassMap::numbered(classes);
   if (classes == 10 && is_fashion_mnist(main->labels())) {
     data.name = "fashion-mnist";
@@ -130,8 +129,8 @@ Data open_idx_data(const IdxSet& set, const IdxOptions& options) {
 
   if (set.validation && !options.validation_only) {
     const Index left =
-        options.most_bytes - (main->images().is_spilled ? 0 : std::ssize(main->images().values()));
-    auto validation = std::make_unique<IdxDataset>(*set.validation, left, options.spill_folder);
+        options.max_bytes - (main->images().is_mapped ? 0 : std::ssize(main->images().values()));
+    auto validation = std::make_unique<IdxDataset>(*set.validation, left, options.mmap_folder);
     check_labels(validation->labels(), classes);
     if (validation->shape() != main->shape()) {
       throw BadInput("{} has images of {}, but {} has images of {}",
@@ -144,4 +143,4 @@ Data open_idx_data(const IdxSet& set, const IdxOptions& options) {
   return data;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

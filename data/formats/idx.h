@@ -1,18 +1,35 @@
+// These functions find and load datasets in IDX, the format of MNIST and Fashion-MNIST.
+
 #pragma once
 
 #include "data/dataset.h"
-#include "data/formats/idx_search.h"
+#include "data/storage/storage.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-struct IdxOptions {
-  Index classes = 0;     // 0 takes the number from the training labels.
-  Index most_bytes = 0;  // IDX data is held in memory.
-  bool validation_only = false;
-  Path spill_folder{};  // Where it may lie instead when memory is short.
+struct IdxPair {
+  Path images;
+  Path labels;
 };
 
-// Reads and checks all of an MNIST-style data set. Throws BadInput.
+struct IdxSet {
+  Path path;
+  std::optional<IdxPair> training;
+  std::optional<IdxPair> validation;
+};
+
+// This finds the one IDX dataset in or below a folder, and throws BadInput if there are several.
+// `data_path` may also be any file of the dataset that is wanted.
+std::optional<IdxSet> find_idx_set(const Storage& storage, const Path& data_path);
+
+struct IdxOptions {
+  Index classes = 0;    // If it is 0, the training labels decide.
+  Index max_bytes = 0;  // The data may take this much memory.
+  bool validation_only = false;
+  Path mmap_folder{};  // If memory is short, the data is mapped from a copy in this folder.
+};
+
+// This reads and checks the whole dataset. It throws BadInput.
 Data open_idx_data(const IdxSet& set, const IdxOptions& options);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

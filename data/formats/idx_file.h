@@ -1,3 +1,5 @@
+// This header reads one IDX file, plain or gzipped, into an array of unsigned bytes.
+
 #pragma once
 
 #include <cstdint>
@@ -6,22 +8,21 @@
 #include "base/file.h"
 #include "base/memory.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// An IDX array of unsigned bytes, held in memory.
 struct IdxFile {
   Path path;
   std::vector<Index> dims;
   Pages storage;
-  bool is_spilled = false;
+  bool is_mapped = false;
 
   std::span<const std::uint8_t> values() const { return storage.as<const std::uint8_t>(); }
   Index offset_of(Index value) const { return 4 + 4 * std::ssize(dims) + value; }
 };
 
-// Tells plain from gzipped by content. Throws BadInput for anything but a whole file of at most
-// `most_bytes` values. A small file that would take much of that is mapped from an unnamed copy in
-// `spill_folder`, whose pages the system can take back.
-IdxFile read_idx_file(const Path& path, Index most_bytes, const Path& spill_folder = {});
+// This throws BadInput if the file is damaged or needs more than `max_bytes` of memory. A small
+// file that would take much of that is mapped from a temporary copy in `mmap_folder`, so that a
+// memory limit evicts its pages instead of killing the process.
+IdxFile read_idx_file(const Path& path, Index max_bytes, const Path& mmap_folder = {});
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

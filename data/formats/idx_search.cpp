@@ -1,30 +1,29 @@
-#include "data/formats/idx_search.h"
-
 #include <algorithm>
 #include <map>
 #include <vector>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/formats/idx.h"
 #include "data/formats/names.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 namespace {
 
-constexpr int kMostLevels = 4;  // As in data/FashionMNIST/raw/NAME/NAME.
-constexpr Index kMostEntries = 20'000;
+constexpr int kMaxSearchLevels = 4;  // This depth reaches data/FashionMNIST/raw/NAME/NAME.
+constexpr Index kMaxEntries = 20'000;
 
-// What a name such as emnist-digits-train-images-idx3-ubyte.gz says.
-struct Role {
+// An IdxName holds the parts of a name such as emnist-digits-train-images-idx3-ubyte.gz.
+struct IdxName {
   std::string prefix;
   std::string split;
   bool is_images;
 };
 
-std::optional<Role> role_of(const Path& path) {
+std::optional<IdxName> parse_idx_name(const Path& path) {
   std::string name = lower_case(path.filename().string());
-  std::replace_if(
-      name.begin(), name.end(), [](char c) { return c == '.' || c == '_'; }, '-');
+  std::ranges::replace_if(
+      name, [](char c) { return c == '.' || c == '_'; }, '-');
   std::vector<std::string> words = split(name, '-');
   if (words.back() == "gz") words.pop_back();
   const std::size_t with_format = words.size();
@@ -36,49 +35,51 @@ std::optional<Role> role_of(const Path& path) {
   const std::string split = words[words.size() - 2];
   words.resize(words.size() - 2);
   if (kind != "images" && kind != "labels") return std::nullopt;
-  return Role{join(words, "-"), split, kind == "images"};
+  return IdxName{join(words, "-"), split, kind == "images"};
 }
 
-// Files by their split and kind.
+// The key is a split, and whether the file holds images.
 using Files = std::map<std::pair<std::string, bool>, Path>;
-// Sets by their folder and the prefix of their names.
+// The key is a folder and a file name prefix.
 using Sets = std::map<std::pair<Path, std::string>, Files>;
 
-// Some archives put each file in a folder of its own name or its split's, which does not count.
-Path home_of(const Path& file) {
+// Some archives wrap each file in a folder named after the file or its split, which is skipped.
+Path dataset_folder_of(const Path& file) {
   const Path folder = file.parent_path();
-  return role_of(folder) || split_called(folder.filename().native()) != Split::unnamed
+  return parse_idx_name(folder) || split_from_word(folder.filename().native()) != Split::unnamed
              ? folder.parent_path()
              : folder;
 }
 
-// In name order, which puts a plain file before its gzipped twin.
-std::vector<FolderEntry> entries_within(const Storage& storage, const Path& folder, Index& budget) {
+// The entries are sorted by name, which puts a plain file before its gzipped copy.
+std::vector<FolderEntry> list_within_budget(const Storage& storage, const Path& folder,
+                                            Index& budget) {
   try {
     std::vector<FolderEntry> entries =
         budget > 0 ? storage.list(folder) : std::vector<FolderEntry>();
     budget -= std::ssize(entries);
     return entries;
   } catch (const BadInput&) {
-    return {};  // Someone else's folder.
+    return {};  // An unreadable folder probably belongs to another user.
   }
 }
 
-// The sets nearest to the top.
+// The search is breadth-first, and stops at the first level that has a dataset.
 Sets search(const Storage& storage, const Path& top) {
   Sets sets;
-  Index budget = kMostEntries;
+  Index budget = kMaxEntries;
   std::vector<Path> folders{top};
-  for (int level = 0; level < kMostLevels && sets.empty(); ++level) {
+  for (int level = 0; level < kMaxSearchLevels && sets.empty(); ++level) {
     std::vector<Path> below;
     for (std::size_t i = 0; i < folders.size(); ++i) {
-      for (const FolderEntry& entry : entries_within(storage, folders[i], budget)) {
+      for (const FolderEntry& entry : list_within_budget(storage, folders[i], budget)) {
         const Path path = folders[i] / entry.name;
-        const std::optional<Role> role = role_of(path);
+        const std::optional<IdxName> idx_name = parse_idx_name(path);
         if (entry.is_folder) {
-          (role ? folders : below).push_back(path);
-        } else if (role) {
-          sets[{home_of(path), role->prefix}].try_emplace({role->split, role->is_images}, path);
+          (idx_name ? folders : below).push_back(path);
+        } else if (idx_name) {
+          sets[{dataset_folder_of(path), idx_name->prefix}].try_emplace(
+              {idx_name->split, idx_name->is_images}, path);
         }
       }
     }
@@ -94,7 +95,7 @@ std::optional<IdxPair> pair_of(const Files& files, std::initializer_list<const c
     if (images == files.end() && labels == files.end()) continue;
     if (images != files.end() && labels != files.end()) return {{images->second, labels->second}};
     const bool has_images = images != files.end();
-    throw BadInput("{} has no {} beside it. Fetch the file {}-{}",
+    throw BadInput("{} has no {} beside it. Download the file {}-{}",
                    (has_images ? images : labels)->second.string(),
                    has_images ? "labels" : "images", split,
                    has_images ? "labels-idx1-ubyte" : "images-idx3-ubyte");
@@ -102,28 +103,28 @@ std::optional<IdxPair> pair_of(const Files& files, std::initializer_list<const c
   return std::nullopt;
 }
 
-Files only_set_in(const Storage& storage, const Path& folder) {
+Files only_dataset_in(const Storage& storage, const Path& folder) {
   const Sets sets = search(storage, folder);
   if (sets.size() <= 1) return sets.empty() ? Files() : sets.begin()->second;
-  throw BadInput(
-      "{} holds {} data sets. Give --data_dir one file of the one you want, like {} or {}",
-      folder.string(), sets.size(), sets.begin()->second.begin()->second.string(),
-      sets.rbegin()->second.begin()->second.string());
+  throw BadInput("{} holds {} datasets. Set --data_dir to a file of one of them, such as {} or {}",
+                 folder.string(), sets.size(), sets.begin()->second.begin()->second.string(),
+                 sets.rbegin()->second.begin()->second.string());
 }
 
 }  // namespace
 
-std::optional<IdxSet> find_idx_set(const Storage& storage, const Path& place) {
+std::optional<IdxSet> find_idx_set(const Storage& storage, const Path& data_path) {
   Files files;
-  if (storage.stamp(place).value_or(Stamp()).is_folder) {
-    files = only_set_in(storage, place);
-  } else if (const std::optional<Role> role = role_of(place)) {
-    files = search(storage, home_of(place))[{home_of(place), role->prefix}];
+  if (storage.stat(data_path).value_or(FileInfo()).is_folder) {
+    files = only_dataset_in(storage, data_path);
+  } else if (const std::optional<IdxName> idx_name = parse_idx_name(data_path)) {
+    files = search(storage,
+                   dataset_folder_of(data_path))[{dataset_folder_of(data_path), idx_name->prefix}];
   }
-  IdxSet set{place, pair_of(files, {"train", "training"}),
+  IdxSet set{data_path, pair_of(files, {"train", "training"}),
              pair_of(files, {"validation", "val", "t10k", "test"})};
   if (!set.training && !set.validation) return std::nullopt;
   return set;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

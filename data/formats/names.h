@@ -1,31 +1,46 @@
+// These functions infer a split or a file type from the name of a file or folder.
+
 #pragma once
 
 #include <string>
 #include <string_view>
 
-namespace trainerd {
+#include "base/file.h"
 
-// What the names of files and folders say.
+namespace trainerd::inline data {
 
-// A test split stands in only where there is no validation split.
-enum class Split { unnamed, training, validation, test };
+// The test split is used only if there is no validation split.
+enum class Split { unnamed, training, validation, test, unused };
 
-// For a word such as "train" or "val".
-Split split_called(std::string_view word);
-// By the last such word in a name, as in "imagenet1k-validation-00.tar".
-Split split_in(std::string_view name);
+// The whole word must name a split, as "train" and "val" do.
+Split split_from_word(std::string_view word);
+// The last such word in the name decides, as in "imagenet1k-validation-00.tar". "TrainImages",
+// "trainset" and "train_val" are all for training.
+Split split_from_name(std::string_view name);
+// A table is named by its file or else by the nearest folder. "train_val.csv" is for training, and
+// "train_test.csv" is for no split.
+Split split_of_table(const Path& file);
 
-// In lower case.
+// These two recognize the folders "images" and "masks" under their usual names.
+bool is_named_like_image_folder(std::string_view name);
+bool is_named_like_mask_folder(std::string_view name);
+
+// This keeps only the letters, in lower case.
 std::string letters_of(std::string_view name);
-// In lower case, without the dot.
+// The extension is in lower case and has no dot.
 std::string extension_of(std::string_view name);
 
-// Formats that are not decoded count too, so that such a file is named and not passed over.
+// Unsupported image formats match too, so that such files are reported rather than ignored.
 bool is_named_like_image(std::string_view name);
 bool is_named_like_table(std::string_view name);
+// These are spreadsheets and annotation files that may hold labels, in formats that are not read.
+bool is_named_like_foreign_table(std::string_view name);
+// Such a table holds a model's outputs, or a form for them.
+bool is_named_like_predictions(std::string_view name);
 bool is_named_like_tar(std::string_view name);
 bool is_named_like_shard(std::string_view name);
-// Notes, annotations, checksums, scripts and unfinished downloads.
-bool is_named_like_side_file(std::string_view name);
+// Sidecar files are notes, annotations, checksums, scripts, unfinished downloads and cameras' raw
+// files.
+bool is_named_like_sidecar(std::string_view name);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,76 +1,84 @@
+// A Scan is what one pass over a shard, a class folder or a label table finds: the location and
+// label of each image. Every indexed format produces one, so the loader needs no parsers.
+
 #pragma once
 
 #include <map>
 #include <optional>
 
 #include "data/formats/names.h"
+#include "data/formats/table_facts.h"
 #include "data/storage/storage.h"
 #include "data/storage/stream.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// A label as the data states it. With neither a number nor a name, there is none.
+// A Label is what the data states, before it is mapped to a class.
 struct Label {
   std::optional<Index> number{};
   std::string name{};
-  Split split = Split::unnamed;  // Where one file holds several.
+  Split split = Split::unnamed;  // It is set if one file holds several splits.
 
-  // A number if it reads as one. Negative numbers are no label.
+  // Text that parses as an integer becomes a number. It may be negative.
   static Label of(std::string_view text);
 
+  std::string text() const { return number && name.empty() ? std::to_string(*number) : name; }
   bool is_missing() const { return !number && name.empty(); }
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated code.
   auto operator<=>(const Label&) const = default;
 };
 
-// Where an image is. Whatever format holds it, reading it takes nothing more.
+// A Record locates one image. Index files store it byte for byte.
 struct Record {
-  static constexpr Index kMostLabels = 1 << 20;
+  static constexpr Index kMaxLabels = 1 << 20;
 
-  std::uint64_t offset : 44;  // In the shard's unpacked content, or of a file's path in `paths`.
+  std::uint64_t offset : 44;  // It points into the decompressed shard, or into Scan::paths.
   std::uint64_t label : 20;
-  std::uint32_t size;      // 0 for a file.
-  std::uint32_t checksum;  // Of the image, or of a file's name.
+  std::uint32_t size;      // It is 0 for an image file.
+  std::uint32_t checksum;  // It covers the image's bytes, or an image file's name.
 };
 static_assert(sizeof(Record) == 16);
 
-// Damage that was found without decoding an image.
-struct Flaw {
-  std::string place;  // Such as "offset 512" or "line 7".
-  std::string what;
+// A ScanError is damage that was found without decoding an image.
+struct ScanError {
+  std::string location;  // Examples are "offset 512" and "line 7".
+  std::string message;
 };
 
-// All that one pass over a shard, a class's folder or a table finds.
 struct Scan {
   enum class Format { none, tfrecord, tar, cifar, folder, table };
 
   Format format = Format::none;
   std::vector<Label> labels;
   std::vector<Record> records;
-  std::string paths;  // From the data's root, each with a zero after it.
-  std::vector<Flaw> flaws;
+  std::string paths;  // Each path is relative to the dataset's root and ends in a NUL.
+  std::vector<ScanError> errors;
+  // Each note says what was left unused, and completes a sentence that begins with the source's
+  // path.
+  std::vector<std::string> notes;
   std::vector<std::string> class_names;
   std::vector<AccessPoint> access_points;
-  std::vector<std::pair<std::string, Stamp>> stamps;  // It holds while these stay the same.
+  // The scan is valid while these files are unchanged. The first one is the source itself.
+  std::vector<std::pair<std::string, FileInfo>> dependencies;
+  TableFacts table;
 
   bool is_of_files() const { return format == Format::folder || format == Format::table; }
+  std::string_view path_of(const Record& record) const { return &paths[record.offset]; }
 };
 
 class ScanBuilder {
  public:
   explicit ScanBuilder(Scan::Format format) { scan.format = format; }
 
-  // These throw BadInput past Record::kMostLabels.
+  // These throw BadInput if there are more than Record::kMaxLabels distinct labels.
   void add_image(const Label& label, Range bytes, std::uint32_t checksum);
   void add_file(const Label& label, std::string_view path);
-  void add_flaw(Index offset, std::string what);
+  void add_error(Index offset, std::string message);
 
   Scan scan;
 
  private:
-  void add(const Label& label, Index offset, Index size, std::uint32_t checksum);
-
   std::map<Label, Index> label_ids_;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

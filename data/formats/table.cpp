@@ -1,275 +1,326 @@
 #include "data/formats/table.h"
 
-#include <array>
+#include <set>
 
-#include "base/encoding.h"
 #include "base/text.h"
-#include "data/formats/csv.h"
 #include "data/formats/folder.h"
+#include "data/formats/label_kinds.h"
+#include "data/formats/name_pattern.h"
+#include "data/formats/table_columns.h"
+#include "data/formats/table_folders.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 namespace {
 
-constexpr Index kStartBytes = 1 << 16;
-constexpr std::size_t kFirstRows = 24;
-constexpr std::size_t kMostFolders = 8;
-constexpr const char* kBoxesHeading = "predictionstring";  // A label, and then boxes.
+using Content = TableFacts::Content;
 
-using Words = std::initializer_list<std::string_view>;
-const Words kLabelHeadings{"label",   "labels",  "class",      "classname",
-                           "classid", "labelid", "labelname",  "category",
-                           "target",  "synset",  "classlabel", kBoxesHeading};
-const Words kPathHeadings{"path",  "filepath",  "imagepath", "filename", "file", "fname",
-                          "image", "imagename", "imageid",   "img",      "name", "id"};
-const Words kSplitHeadings{"split", "set", "subset"};
-
-std::optional<Index> column_called(const CsvRow& row, Words headings) {
-  for (const std::string_view heading : headings) {
-    for (Index column = 0; column < std::ssize(row.cells); ++column) {
-      if (letters_of(row.cells[column]) == heading) return column;
-    }
-  }
-  return std::nullopt;
-}
-
-// As data frames and spreadsheets write a value that they lack.
-bool is_blank(const std::string& cell) {
-  return is_among(lower_case(cell), {"", "nan", "n/a", "null", "<na>", "#n/a"}) ||
-         (cell.starts_with('#') && cell.ends_with('!'));
-}
-
-// Among names, "NA" may be one. Among numbers, it is how R writes a blank.
-void blank_lone_na(std::vector<Label>& labels) {
+// "NA" may be a class name, but among numeric labels it is R's missing value.
+void treat_na_as_missing(std::vector<Label>& labels) {
   const auto is_other_name = [](const Label& label) { return !label.number && label.name != "NA"; };
-  if (std::any_of(labels.begin(), labels.end(), is_other_name)) return;
+  if (std::ranges::any_of(labels, is_other_name)) return;
   for (Label& label : labels) label.name.clear();
 }
 
-// How to read a table's rows.
-struct Plan {
-  Path folder;
-  std::string suffix{};
-  Index path_column = 0;
-  Index label_column = 0;
-  Index first_line = 0;
-  CsvRow header{};
-
-  bool has_label_heading() const { return column_called(header, kLabelHeadings).has_value(); }
-  bool is_ambiguous() const {
-    const auto is_named = [](const std::string& cell) { return !cell.empty(); };
-    return !has_label_heading() &&
-           std::count_if(header.cells.begin(), header.cells.end(), is_named) > 2;
+// The search starts at --image_root, or else at the table's folder and each folder above it.
+ImageSearch search_for(const Storage& storage, const Path& root, const TableQuery& query) {
+  std::vector<Path> starts{query.file.parent_path()};
+  while (!starts.back().empty()) starts.push_back(starts.back().parent_path());
+  if (query.image_root) {
+    const Path inside = query.image_root->lexically_relative(absolute_path(root));
+    starts = {inside == "." ? "" : inside.native().starts_with("..") ? *query.image_root : inside};
   }
+  // A text file with an ordinary name seldom holds ids, and a deep search would list all the data.
+  const bool is_likely = query.is_named_for_labels() || extension_of(query.file.native()) != "txt";
+  return {storage, root, starts, is_likely ? ImageSearch::kMaxLevels : 1};
+}
 
-  Path path_in(std::string cell) const {
-    std::replace(cell.begin(), cell.end(), '\\', '/');
-    return folder / (is_named_like_image(cell) ? cell : cell + suffix);
-  }
-};
-
-class Reader {
+class TableScanner {
  public:
-  Reader(const Storage& storage, const Table& table, Index most_bytes)
-      : storage_(storage), table_(table), path_(table.root / table.file) {
-    std::string bytes = storage.read_start(path_, most_bytes).value_or("");
-    // Of a file's start, only whole lines. In UTF-16 that could split a character.
-    if (std::ssize(bytes) == most_bytes && bytes.find('\0') == std::string::npos) {
-      bytes.resize(bytes.rfind('\n') + 1);
-    }
-    const std::optional<std::string> text = plain_text(std::move(bytes));
-    is_text_ = text.has_value();
-    text_ = as_utf8(text.value_or(""));
-    CsvReader rows(text_);
-    for (std::optional<CsvRow> row; first_rows_.size() < kFirstRows && (row = rows.next());) {
-      first_rows_.push_back(std::move(*row));
-    }
-  }
+  TableScanner(const Storage& storage, const Path& root, const TableQuery& query)
+      : storage_(storage), root_(root), query_(query), search_(search_for(storage, root, query)) {}
 
-  bool is_text() const { return is_text_; }
-  // A competition's list of its test images has one column too.
-  bool is_bare_list() const {
-    const auto is_label = [&](const CsvRow& row) {
-      if (row.cells.size() != 1 || is_named_like_image(row.cells[0])) return false;
-      return Label::of(row.cells[0]).number || !locate(row.cells[0], {table_.images.value_or("")});
-    };
-    return table_.images && !first_rows_.empty() && !column_called(first_rows_[0], kPathHeadings) &&
-           std::all_of(first_rows_.begin(), first_rows_.end(), is_label);
-  }
-
-  // The first cell that names a file tells the column, the folder and the files' extension.
-  std::optional<Plan> find_plan() const {
-    const std::vector<Path> folders = likely_folders();
-    CsvRow header;
-    for (const CsvRow& row : first_rows_) {
-      if (row.cells.size() < 2) continue;
-      for (Index column = 0; column < std::ssize(row.cells); ++column) {
-        const std::string& cell = row.cells[column];
-        const bool may_be_path = column == column_called(header, kPathHeadings).value_or(0);
-        if (!is_named_like_image(cell) && !may_be_path) continue;
-        if (std::optional<Plan> plan = locate(cell, folders)) {
-          return with_columns(*plan, header, row, column);
-        }
-      }
-      if (could_be_header(row) && !column_called(header, kLabelHeadings)) header = row;
+  Scan run() && {
+    const Path path = root_ / query_.file;
+    scan_.dependencies.emplace_back(query_.file, storage_.stat(path).value_or(FileInfo()));
+    try {
+      read(TableText(storage_, path));
+    } catch (const BadInput& error) {
+      facts_.problem = error.what();
+      scan_.records.clear();
+      scan_.labels.clear();
+      scan_.paths.clear();
+      const bool must_be_read = query_.is_named_for_labels() && query_.path_column.empty();
+      if (facts_.content != Content::other || must_be_read)
+        facts_.content = Content::missing_images;
     }
-    return std::nullopt;
-  }
-
-  void read_rows(const Plan& plan, ScanBuilder& builder) const {
-    if (plan.is_ambiguous()) {
-      throw BadInput("{} has the columns {}. Call the one with the classes 'label'", path_.string(),
-                     printable(join(plan.header.cells, ", ")));
-    }
-    builder.scan.stamps.emplace_back(plan.folder,
-                                     storage_.stamp(table_.root / plan.folder).value_or(Stamp()));
-    const std::optional<Index> split_column = column_called(plan.header, kSplitHeadings);
-    const bool has_boxes = column_called(plan.header, {kBoxesHeading}) == plan.label_column;
-    const bool is_label_last = plan.label_column + 1 == std::ssize(plan.header.cells);
-    CsvReader rows(text_);
-    while (std::optional<CsvRow> row = rows.next()) {
-      if (row->line < plan.first_line || row->cells == plan.header.cells) continue;
-      const auto cell = [&](Index i) { return i < std::ssize(row->cells) ? row->cells[i] : ""; };
-      const std::string path = cell(plan.path_column);
-      if (cell(0).starts_with('#') && !is_named_like_image(path)) continue;
-      const std::string text = cell(plan.label_column);
-      Label label = Label::of(has_boxes ? text.substr(0, text.find(' ')) : text);
-      if (split_column) label.split = split_called(cell(*split_column));
-      const bool is_ragged = is_label_last && row->cells.size() > plan.header.cells.size();
-      const char* fault = row->has_open_quote ? "has a quote that is not closed"
-                          : is_ragged         ? "has more cells than the header"
-                          : path.empty()      ? "has no path"
-                          : is_blank(text)    ? "has no label"
-                          : (path + text).find('\n') != std::string::npos
-                              ? "has quotes around several lines"
-                              : nullptr;
-      if (fault != nullptr) {
-        builder.scan.flaws.push_back({fmt::format("line {}", row->line), fault});
-      } else {
-        builder.add_file(label, plan.path_in(path).native());
-      }
-    }
-  }
-
-  void read_bare_list(const Path& images, ScanBuilder& builder) const {
-    if (table_.file.filename() == "ILSVRC2012_validation_ground_truth.txt") {
-      throw BadInput(
-          "it numbers the classes in the development kit's own order. Put LOC_val_solution.csv, "
-          "val.txt or a list of synsets beside the images instead");
-    }
-    const Path folder = table_.root / images;
-    builder.scan.stamps.emplace_back(images, storage_.stamp(folder).value_or(Stamp()));
-    std::vector<FolderEntry> files = storage_.list(folder);
-    std::erase_if(files,
-                  [&](const auto& entry) { return !is_image_file(storage_, folder, entry); });
-    std::vector<Label> labels;
-    CsvReader rows(text_);
-    while (std::optional<CsvRow> row = rows.next())
-      labels.push_back(Label::of(join(row->cells, " ")));
-    if (labels.size() != files.size()) {
-      throw BadInput("it has {}, but {} has {}", count_of(std::ssize(labels), "label"),
-                     folder.string(), count_of(std::ssize(files), "image"));
-    }
-    for (std::size_t i = 0; i < files.size(); ++i) {
-      builder.add_file(labels[i], (images / files[i].name).native());
-    }
+    scan_.dependencies.insert(scan_.dependencies.end(), search_.listed().begin(),
+                              search_.listed().end());
+    return std::move(scan_);
   }
 
  private:
-  static bool could_be_header(const CsvRow& row) {
-    return std::none_of(row.cells.begin(), row.cells.end(), [](const std::string& cell) {
-      return is_named_like_image(cell) || Label::of(cell).number;
+  void read(const TableText& text) {
+    const TableFrame frame = TableFrame::find(text, query_, search_);
+    if (is_label_list(text, frame)) return read_label_list(text, query_.flat_folder.value_or(""));
+    if (!frame.is_resolved && !frame.names_images) return;
+    const TableColumns columns(frame, query_, scan_);
+    facts_.content = columns.has_labels() ? Content::labels : Content::list;
+    read_rows(frame, columns);
+    treat_na_as_missing(scan_.labels);
+    if (!frame.names_images && is_table_of_classes()) {
+      facts_ = {};
+      return scan_.records.clear();
+    }
+    const FolderMeaning folders(scan_);
+    relabel(folders);
+    if (facts_.content == Content::labels) {
+      compare_with_folders(scan_, folders);
+      facts_.objection = objection_to_labels(scan_, facts_.label_heading);
+      if (std::string doubt = doubt_about_labels(scan_); !doubt.empty())
+        scan_.notes.push_back(std::move(doubt));
+    }
+    count_folder_contents(scan_, search_);
+  }
+
+  // Rows like "0,cat" would otherwise match images called 0.jpg, 1.jpg and so on.
+  bool is_table_of_classes() const {
+    return !query_.is_named_by_flag && query_.split == Split::unnamed &&
+           facts_.content == Content::labels && scan_.labels.size() == scan_.records.size();
+  }
+
+  // A list of ids also has one column, but each of its rows is a different file.
+  bool is_label_list(const TableText& text, const TableFrame& frame) const {
+    if (!query_.flat_folder || frame.names_images || !frame.header.cells.empty()) return false;
+    std::set<std::string> values;
+    Index count = 0;
+    for (CsvReader rows = text.rows(Spacing::last_space); const auto row = rows.next(); ++count) {
+      if (row->cells.size() != 1) return false;
+      values.insert(row->cells[0]);
+    }
+    return count > 0 && (std::ssize(values) < count || !frame.is_resolved);
+  }
+
+  void read_label_list(const TableText& text, const Path& images) {
+    facts_.content = Content::labels;
+    facts_.has_certain_labels = true;
+    facts_.labels_from = "the lines, in the order of the images' names,";
+    if (query_.file.filename() == "ILSVRC2012_validation_ground_truth.txt") {
+      throw BadInput(
+          "numbers the classes in the ImageNet devkit's order, which models do not use. Put "
+          "LOC_val_solution.csv, val.txt or a list of synsets beside the images instead");
+    }
+    const Path folder = root_ / images;
+    const ImageSearch::Listing* listing = search_.list(images);
+    std::vector<FolderEntry> files = listing ? listing->second : std::vector<FolderEntry>();
+    std::erase_if(files,
+                  [&](const auto& entry) { return !is_image_file(storage_, folder, entry); });
+    std::vector<Label> labels;
+    for (CsvReader rows = text.rows(Spacing::last_space); const auto row = rows.next();)
+      labels.push_back(Label::of(row->cells[0]));
+    if (labels.size() != files.size()) {
+      throw BadInput("has {}, but {} has {}", count_of(std::ssize(labels), "label"),
+                     folder.string(), count_of(std::ssize(files), "image"));
+    }
+    const auto unpadded = std::ranges::adjacent_find(files, [](const auto& a, const auto& b) {
+      return a.name.size() > b.name.size() && letters_of(a.name) == letters_of(b.name);
     });
+    if (unpadded != files.end()) {
+      throw BadInput(
+          "has labels with no file names, and the order of the images is unclear: {} sorts before "
+          "{} as text, but after it as a number. Write each image's name before its label",
+          unpadded[0].name, unpadded[1].name);
+    }
+    for (std::size_t i = 0; i < files.size(); ++i)
+      builder_.add_file(labels[i], (images / files[i].name).native());
+    count_folder_contents(scan_, search_);
   }
 
-  std::vector<Path> likely_folders() const {
-    const Path home = table_.file.parent_path();
-    if (table_.images) return {*table_.images, table_.images->parent_path(), home};
-    const Split own = split_in(table_.file.filename().native());
-    std::vector<Path> folders{home};
-    for (const FolderEntry& entry : storage_.list(table_.root / home)) {
-      if (!entry.is_folder) continue;
-      const Split split = split_in(entry.name);
-      const bool matches = split == (own == Split::unnamed ? Split::training : own);
-      if (matches || split == Split::unnamed) {
-        folders.insert(matches ? folders.begin() + 1 : folders.end(), home / entry.name);
+  // Stray quotes join several rows into one cell. This returns the lines of those rows, or nothing
+  // if the line breaks belong to a note.
+  static std::vector<Index> swallowed_lines(const TableFrame& frame, const CsvRow& row) {
+    if (row.text.find('\n') == std::string_view::npos) return {};
+    const char separator = frame.text->rows(frame.spacing).separator();
+    const std::vector<std::string> lines = split(row.text, '\n');
+    std::vector<Index> swallowed;
+    for (Index i = 0; i < std::ssize(lines); ++i) {
+      CsvRow alone{.cells = split(lines[i], separator)};
+      std::string path(trim(alone.cell(frame.path_column)));
+      std::erase(path, '"');
+      const bool is_id = alone.cells.size() >= std::max<std::size_t>(row.cells.size(), 2) &&
+                         path.find(' ') == std::string::npos;
+      if (is_named_like_image(path) || is_id) swallowed.push_back(row.line + i);
+    }
+    return swallowed.size() > 1 ? swallowed : std::vector<Index>();
+  }
+
+  void read_rows(const TableFrame& frame, const TableColumns& columns) {
+    // Each split is searched for apart, because train/1.jpg and test/1.jpg may both be called "1".
+    struct Group {
+      std::vector<std::string> cells;
+      std::vector<const Label*> labels;
+      ImageSearch::Result found;
+      Index next = 0;
+    };
+    std::map<Split, Group> groups;
+    std::set<Label> labels;
+    std::vector<Split> splits;
+    const auto reject = [&](Index line, std::string why) {
+      scan_.errors.push_back({fmt::format("line {}", line), std::move(why)});
+    };
+    frame.for_each_row([&](const CsvRow& row) {
+      const std::vector<Index> swallowed = swallowed_lines(frame, row);
+      for (const Index line : swallowed)
+        reject(line, fmt::format("is inside quotes that open on line {}", row.line));
+      if (!swallowed.empty()) return;
+      std::string path = frame.path_in(row);
+      const std::string text = columns.label_in(row);
+      const bool is_not_json =
+          frame.text->is_json() && row.cells.size() > frame.header.cells.size();
+      const char* error = row.has_open_quote             ? "has a quote that is not closed"
+                          : is_not_json                  ? "is not a JSON object"
+                          : columns.has_extra_cells(row) ? "has more cells than the header"
+                          : path.empty()                 ? "has no path"
+                          : (path + text).find('\n') != std::string::npos
+                              ? "has quotes around several lines"
+                              : nullptr;
+      Label label = Label::of(text);
+      label.split = columns.split_in(row);
+      // The test rows of a competition's table have no labels, and that is no fault.
+      if (error == nullptr && columns.has_labels() && text.empty() && label.split != Split::test)
+        error = "has no label";
+      if (error != nullptr) return reject(row.line, error);
+      Group& group = groups[label.split];
+      group.cells.push_back(std::move(path));
+      group.labels.push_back(&*labels.insert(label).first);
+      splits.push_back(label.split);
+    });
+
+    Index found = 0;
+    Index missing = 0;
+    for (auto& [split, group] : groups) {
+      group.found = find_images(group.cells, group.labels, split);
+      found += group.found.found;
+      missing += split == Split::test && groups.size() > 1 ? 0 : group.found.missing;
+    }
+    std::string example;
+    for (const Split split : splits) {
+      Group& group = groups[split];
+      const Index i = group.next++;
+      if (example.empty() && group.found.files[i].folder == nullptr) example = group.cells[i];
+      builder_.add_file(*group.labels[i], group.found.path_of(i, group.cells[i]));
+    }
+    if (splits.empty() && !scan_.errors.empty())
+      throw BadInput("has no usable row: {} {}", scan_.errors[0].location, scan_.errors[0].message);
+    if (missing > found) refuse_missing_images(frame, missing, found, example);
+    if (missing > 0) {
+      scan_.notes.push_back(fmt::format("names {} that cannot be found, such as {}",
+                                        count_of(missing, "image"), example));
+    }
+  }
+
+  ImageSearch::Result find_images(std::vector<std::string>& cells,
+                                  const std::vector<const Label*>& labels, Split own_split) {
+    const Split split = own_split == Split::unnamed ? query_.split : own_split;
+    ImageSearch::Result result = search_.find(cells, split);
+    if (!result.rival) return result;
+    // Class folders often reuse file names, and then the label says which folder is meant.
+    std::vector<std::string> in_classes = cells;
+    for (std::size_t i = 0; i < cells.size(); ++i) in_classes[i].insert(0, labels[i]->text() + '/');
+    ImageSearch::Result by_class = search_.find(in_classes, split);
+    if (by_class.rival || 10 * by_class.missing > by_class.found) {
+      throw BadInput("names images that are both in {} and in {}. Choose one with --image_root",
+                     absolute_path(root_ / result.base).string(),
+                     absolute_path(root_ / *result.rival).string());
+    }
+    cells = std::move(in_classes);
+    return by_class;
+  }
+
+  [[noreturn]] void refuse_missing_images(const TableFrame& frame, Index missing, Index found,
+                                          const std::string& example) const {
+    const std::string place = query_.image_root.value_or(absolute_path(root_));
+    std::string advice = "Give --image_root, which is the folder where the paths start";
+    if (query_.image_root) {
+      advice = fmt::format("Check --image_root, and that {} holds the paths",
+                           frame.describe(frame.path_column));
+    } else if (TableQuery moved = query_; example.find('/') != std::string::npos) {
+      moved.image_root = absolute_path(root_);
+      ImageSearch search = search_for(storage_, root_, moved);
+      if (const TableFrame other = TableFrame::find(*frame.text, moved, search);
+          other.is_resolved && other.stale_folders > 0) {
+        advice = fmt::format(
+            "The ends of the paths match files there. If the images have moved, give "
+            "--image_root={}",
+            shell_quoted(place));
       }
     }
-    folders.resize(std::min(folders.size(), kMostFolders));
-    return folders;
+    throw BadInput("names {}, such as {}, but {} of them cannot be found in {}. {}",
+                   count_of(missing + found, "image"), example, missing, place, advice);
   }
 
-  std::optional<Plan> locate(const std::string& cell, const std::vector<Path>& folders) const {
-    if (cell.empty()) return std::nullopt;
-    for (const char* suffix : {"", ".jpg", ".JPEG", ".png", ".jpeg"}) {
-      for (const Path& folder : folders) {
-        Plan plan{folder, suffix};
-        const Path path = table_.root / plan.path_in(cell);
-        const std::optional<Stamp> stamp = storage_.stamp(path);
-        if (stamp &&
-            is_image_file(storage_, path.parent_path(), {path.filename(), stamp->is_folder})) {
-          return plan;
-        }
+  // The folders supply the labels or the splits that the table lacks, or that a flag overrides.
+  void relabel(const FolderMeaning& folders) {
+    const bool has_pattern = is_name_pattern(query_.label_from);
+    const bool takes_labels = has_pattern || facts_.content == Content::list ||
+                              (query_.label_from == "folder" && folders.has_classes());
+    const bool takes_splits = folders.has_splits() && query_.split == Split::unnamed &&
+                              facts_.splits_from.empty() && query_.split_column != "none";
+    if (!takes_labels && !takes_splits) return;
+    const NamePattern pattern = has_pattern ? name_pattern(query_.label_from) : nullptr;
+    ScanBuilder rebuilt(Scan::Format::table);
+    for (const Record& record : scan_.records) {
+      const std::string_view path = scan_.path_of(record);
+      Label label = scan_.labels[record.label];
+      const Split split = takes_splits ? folders.of(path).split : label.split;
+      if (takes_labels) {
+        label = has_pattern ? pattern(Path(path).filename())
+                            : Label{.name = folders.of(path).class_name};
       }
-      if (is_named_like_image(cell)) break;
+      label.split = split;
+      rebuilt.add_file(label, path);
     }
-    return std::nullopt;
-  }
-
-  Plan with_columns(Plan plan, const CsvRow& header, const CsvRow& row, Index path_column) const {
-    plan.path_column = path_column;
-    const bool is_last = path_column + 1 == std::ssize(row.cells);
-    const std::optional<Index> called = column_called(header, kLabelHeadings);
-    plan.label_column = called.value_or(is_last ? path_column - 1 : path_column + 1);
-    // Rows before this one are data too, if their files are only missing.
-    const auto first =
-        std::find_if(first_rows_.begin(), first_rows_.end(), [&](const CsvRow& other) {
-          return other.line == row.line || (other.line > header.line && header.line > 0) ||
-                 (path_column < std::ssize(other.cells) &&
-                  is_named_like_image(other.cells[path_column]));
-        });
-    plan.first_line = first->line;
-    if (called || header.cells.size() == row.cells.size()) plan.header = header;
-    return plan;
+    scan_.labels = std::move(rebuilt.scan.labels);
+    scan_.records = std::move(rebuilt.scan.records);
+    if (takes_splits) facts_.splits_from = "the names of the folders";
+    if (!takes_labels) return;
+    facts_.content = Content::list;
+    const bool has_labels = has_pattern || folders.has_classes() || query_.split > Split::training;
+    facts_.labels_from = !has_labels ? "" : has_pattern ? "the file names" : "the folders";
   }
 
   const Storage& storage_;
-  const Table& table_;
-  Path path_;
-  bool is_text_;
-  std::string text_;
-  std::vector<CsvRow> first_rows_;
+  const Path& root_;
+  const TableQuery& query_;
+  ImageSearch search_;
+  ScanBuilder builder_{Scan::Format::table};
+  Scan& scan_ = builder_.scan;
+  TableFacts& facts_ = scan_.table;
 };
 
 }  // namespace
 
-Table::Fit fit_of(const Storage& storage, const Table& table) {
-  const Reader reader(storage, table, kStartBytes);
-  if (reader.is_bare_list()) return Table::Fit::labels;
-  const std::optional<Plan> plan = reader.find_plan();
-  if (!plan) return Table::Fit::none;
-  return plan->has_label_heading() ? Table::Fit::labels : Table::Fit::images;
+bool TableQuery::is_named_for_labels() const {
+  const std::string stem = lower_case(file.stem().native());
+  return is_named_by_flag || split_from_name(stem) != Split::unnamed ||
+         stem.find("label") != std::string::npos || stem.find("metadata") != std::string::npos ||
+         is_among(letters_of(stem), {"data", "dataset", "annotations", "groundtruth"}) ||
+         (split != Split::unnamed && extension_of(file.native()) != "txt");
 }
 
-Scan scan_table(const Storage& storage, const Table& table) {
-  ScanBuilder builder(Scan::Format::table);
-  const Stamp stamp = storage.stamp(table.root / table.file).value_or(Stamp());
-  if (stamp.size > Table::kMostBytes) {
-    throw BadInput("it is larger than the limit of {}", format_bytes(Table::kMostBytes));
-  }
-  builder.scan.stamps.emplace_back(table.file, stamp);
-  const Reader reader(storage, table, Table::kMostBytes + 1);
-  if (!reader.is_text()) throw BadInput("it is not text. Save it as CSV");
-  if (table.images && reader.is_bare_list()) {
-    reader.read_bare_list(*table.images, builder);
-  } else if (const std::optional<Plan> plan = reader.find_plan()) {
-    reader.read_rows(*plan, builder);
-    blank_lone_na(builder.scan.labels);
-  } else {
-    throw BadInput(
-        "none of its first rows has a label and the path of an image that is there. Rows look like "
-        "cats/1.jpg,cat with paths from the table's folder");
-  }
-  return std::move(builder.scan);
+bool TableQuery::is_named_for_credits() const {
+  return is_among(letters_of(file.stem().native()),
+                  {"credits", "attribution", "attributions", "sources", "licenses", "licences"});
 }
 
-}  // namespace trainerd
+std::string TableQuery::key() const {
+  return join({file, std::to_string(static_cast<int>(split)), is_named_by_flag ? "named" : "found",
+               flat_folder.value_or("/"), training_heading, image_root.value_or(""), label_from,
+               path_column, label_column, split_column},
+              "\n");
+}
+
+Scan scan_table(const Storage& storage, const Path& root, const TableQuery& query) {
+  return TableScanner(storage, root, query).run();
+}
+
+}  // namespace trainerd::inline data

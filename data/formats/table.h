@@ -1,24 +1,34 @@
+// A table is a text file that names images, usually with their labels. It may also be a bare list
+// of labels for one folder's images, in name order.
+
 #pragma once
 
 #include "data/formats/scan.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// A table gives images their labels: a CSV of paths and labels or, for one folder, a bare list of
-// labels in the order of the images' names.
-struct Table {
-  // Whether its first rows name images that are there, and whether it says that it labels them.
-  enum class Fit { none, images, labels };
-  static constexpr Index kMostBytes = Index{1} << 30;
+// A TableQuery says which table to read, and what is known about it beforehand.
+struct TableQuery {
+  Path file{};  // This and `flat_folder` are relative to the data's root.
+  Split split = Split::unnamed;
+  bool is_named_by_flag = false;
+  std::optional<Path> flat_folder{};  // A bare list of labels would be for this folder's images.
+  std::string training_heading{};     // A validation table must use the training table's column.
 
-  Path root;
-  Path file;                   // From the root.
-  std::optional<Path> images;  // From the root. By default the table's paths are tried.
+  // These are the values of the flags.
+  std::optional<Path> image_root{};
+  std::string label_from{};
+  std::string path_column{};
+  std::string label_column{};
+  std::string split_column{};
+
+  // A name such as train.csv or labels.csv says that the table is meant for training.
+  bool is_named_for_labels() const;
+  bool is_named_for_credits() const;
+  std::string key() const;
 };
 
-Table::Fit fit_of(const Storage& storage, const Table& table);
+// The scan's TableFacts say what the table turned out to be. A malformed row becomes a ScanError.
+Scan scan_table(const Storage& storage, const Path& root, const TableQuery& query);
 
-// Throws BadInput if it fits no images. A row that makes no sense is a flaw.
-Scan scan_table(const Storage& storage, const Table& table);
-
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -7,75 +7,76 @@
 
 #include "base/text.h"
 
-namespace trainerd {
-namespace {
+namespace trainerd::inline data {
 
 constexpr Index kBlockBytes = 512;
-constexpr Index kPieceBytes = 1 << 16;
-constexpr Index kMostMemberBytes = Index{1} << 43;
-
-}  // namespace
+constexpr Index kArchivePieceBytes = 1 << 16;
+constexpr Index kMaxMemberBytes = Index{1} << 43;
 
 TarReader::TarReader(Stream& stream, ScanBuilder& builder)
     : stream_(stream), builder_(builder), archive_(archive_read_new(), archive_read_free) {
   archive_read_support_format_tar(archive_.get());
-  // Without these, a damaged first header or a zeroed stretch would hide all that follows.
+  // Without these options, a damaged first header or a run of zeros would hide all later members.
   archive_read_set_format(archive_.get(), ARCHIVE_FORMAT_TAR);
   archive_read_set_format_option(archive_.get(), "tar", "read_concatenated_archives", "1");
   archive_read_set_format_option(archive_.get(), "tar", "mac-ext", nullptr);
-  const auto lend = [](archive* /*archive*/, void* reader, const void** bytes) -> la_ssize_t {
+  const auto read_callback = [](archive* /*archive*/, void* reader,
+                                const void** bytes) -> la_ssize_t {
     TarReader& self = *static_cast<TarReader*>(reader);
     try {
-      self.stream_.skip(self.lent_bytes_);
-      const std::string_view piece = self.stream_.peek(kPieceBytes);
+      self.stream_.skip(self.peeked_bytes_);
+      const std::string_view piece = self.stream_.peek(kArchivePieceBytes);
       self.find_zeros(piece);
       *bytes = piece.data();
-      return self.lent_bytes_ = std::ssize(piece);
+      return self.peeked_bytes_ = std::ssize(piece);
     } catch (...) {
       self.storage_error_ = std::current_exception();
       return ARCHIVE_FATAL;
     }
   };
-  if (archive_read_open(archive_.get(), this, nullptr, lend, nullptr) != ARCHIVE_OK) end_early();
+  if (archive_read_open(archive_.get(), this, nullptr, read_callback, nullptr) != ARCHIVE_OK)
+    stop_at_damage();
 }
 
 std::optional<TarReader::Member> TarReader::next() {
-  for (bool is_lost = false; !has_ended_;) {
+  for (bool is_resyncing = false; !has_ended_;) {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(archive_.get(), &entry);
     const Index header = round_up(last_member_.end, kBlockBytes);
-    if (!is_lost) check_zeros(header, status == ARCHIVE_EOF);
+    if (!is_resyncing) check_zeros(header, status == ARCHIVE_EOF);
     if (status == ARCHIVE_RETRY) {
-      if (!std::exchange(is_lost, true)) builder_.add_flaw(header, "has a damaged tar header");
+      if (!std::exchange(is_resyncing, true))
+        builder_.add_error(header, "has a damaged tar header");
       continue;
     }
-    // Blocks of zeros close an archive, so one without them was cut between two members.
+    // Blocks of zeros end an archive, so one without them was truncated between two members.
     const Index position = archive_filter_bytes(archive_.get(), 0);
     if (status == ARCHIVE_EOF && position > header && !storage_error_) {
       stream_.skip_rest();
       break;
     }
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN) {
-      if (!is_lost) last_member_.begin = std::min(header, position);
-      end_early();
-      if (is_lost) builder_.scan.flaws.pop_back();
+      if (!is_resyncing) last_member_.begin = std::min(header, position);
+      stop_at_damage();
+      if (is_resyncing) builder_.scan.errors.pop_back();
       break;
     }
-    is_lost = false;
-    const Index size = std::clamp<Index>(archive_entry_size(entry), 0, kMostMemberBytes);
+    is_resyncing = false;
+    const Index size = std::clamp<Index>(archive_entry_size(entry), 0, kMaxMemberBytes);
     const char* path = archive_entry_pathname(entry);
     if (path == nullptr) path = archive_entry_pathname_utf8(entry);
     if (archive_entry_sparse_count(entry) > 0) {
       last_member_ = {position, position};
-      builder_.add_flaw(position, "is a sparse file");
+      builder_.add_error(position, "is a sparse file");
       continue;
     }
     last_member_ = {position, position + size};
     if (!stream_.may_reach(last_member_.end)) {
-      end_early();
+      stop_at_damage();
     } else if (archive_entry_hardlink(entry) != nullptr ||
                archive_entry_filetype(entry) == AE_IFLNK) {
-      if (path != nullptr && is_named_like_image(path)) builder_.add_flaw(header, "is only a link");
+      if (path != nullptr && is_named_like_image(path))
+        builder_.add_error(header, "is a link, not an image");
     } else if (archive_entry_filetype(entry) == AE_IFREG && path != nullptr) {
       return Member{path, last_member_};
     }
@@ -88,7 +89,7 @@ std::string TarReader::read(Index count) {
   std::string bytes(has_ended_ ? 0 : count, '\0');
   if (bytes.empty()) return bytes;
   const la_ssize_t filled = archive_read_data(archive_.get(), bytes.data(), bytes.size());
-  if (filled < 0) end_early();
+  if (filled < 0) stop_at_damage();
   bytes.resize(std::max<Index>(filled, 0));
   return bytes;
 }
@@ -102,8 +103,8 @@ void TarReader::find_zeros(std::string_view piece) {
   }
 }
 
-// Two blocks of zeros close an archive, writers pad them to a whole record, and another archive may
-// follow. Any other zeros stand where members were.
+// Two blocks of zeros end an archive, writers pad them to a whole record, and another archive may
+// follow. Any other run of zeros has overwritten members.
 void TarReader::check_zeros(Index header, bool is_last) {
   constexpr Index kClosingBytes = 2 * kBlockBytes;
   constexpr Index kRecordBytes = 20 * kBlockBytes;
@@ -115,17 +116,17 @@ void TarReader::check_zeros(Index header, bool is_last) {
                                   : end == header + kClosingBytes ||
                                         end == round_up(header + kClosingBytes, kRecordBytes);
   if (is_padding) return;
-  builder_.add_flaw(header, fmt::format("has only zeros for {}", format_bytes(end - header)));
+  builder_.add_error(header, fmt::format("has only zeros for {}", format_bytes(end - header)));
 }
 
-void TarReader::end_early() {
+void TarReader::stop_at_damage() {
   if (storage_error_) std::rethrow_exception(storage_error_);
   has_ended_ = true;
-  const bool is_cut = !stream_.may_reach(last_member_.end) ||
-                      std::ssize(stream_.peek(lent_bytes_ + 1)) <= lent_bytes_;
+  const bool is_truncated = !stream_.may_reach(last_member_.end) ||
+                            std::ssize(stream_.peek(peeked_bytes_ + 1)) <= peeked_bytes_;
   stream_.skip_rest();
-  builder_.add_flaw(last_member_.begin,
-                    is_cut ? "is cut short" : "is damaged, and all after it lost");
+  builder_.add_error(last_member_.begin,
+                     is_truncated ? "is truncated" : "is damaged, so the rest is skipped");
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,3 +1,5 @@
+// TarReader lists the files in a tar archive with their offsets, and reports damage to a builder.
+
 #pragma once
 
 #include <deque>
@@ -7,9 +9,8 @@
 
 struct archive;
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// The files in a tar archive, and where their bytes are. Damage goes to the builder.
 class TarReader {
  public:
   struct Member {
@@ -20,22 +21,22 @@ class TarReader {
   TarReader(Stream& stream, ScanBuilder& builder);
 
   std::optional<Member> next();
-  // The member's next bytes: fewer than `count` only at its end, or if the archive is cut.
+  // This reads on in the current member. The result is short at its end or in a truncated archive.
   std::string read(Index count);
 
  private:
   void find_zeros(std::string_view piece);
   void check_zeros(Index header, bool is_last);
-  void end_early();
+  void stop_at_damage();
 
   Stream& stream_;
   ScanBuilder& builder_;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
-  Index lent_bytes_ = 0;
+  Index peeked_bytes_ = 0;
   std::exception_ptr storage_error_;
   Range last_member_;
-  std::deque<Range> zeros_;  // Whole blocks of them, behind the last member's start.
+  std::deque<Range> zeros_;  // These runs of zero blocks follow the last member's start.
   bool has_ended_ = false;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,3 +1,5 @@
+// TarWriter writes reproducible tar files: equal members give equal bytes. It throws Failure.
+
 #pragma once
 
 #include <memory>
@@ -6,23 +8,22 @@
 
 struct archive;
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// The same members give the same bytes. Every error is a Failure.
 class TarWriter {
  public:
   explicit TarWriter(const Path& path);
 
   void add(const std::string& name, std::string_view content);
   Index size() const;
-  // Returns once it is on disk.
+  // This returns once the archive is synced to disk.
   void finish();
 
  private:
-  void require(bool has_worked) const;
+  void check(bool succeeded) const;
 
   File file_;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,46 +1,76 @@
+// This header wraps the image libraries behind one interface for decoding, and adds encoders.
+
 #pragma once
 
 #include <memory>
 #include <string>
 #include <string_view>
 
-#include "data/image/image.h"
+#include "data/image/raster.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// An image whose header is read. Every fault is a BadRecord.
+constexpr Index kMaxPixels = Index{1} << 26;
+
+// An ImageReader has parsed an image's header. It throws BadRecord for any damage.
 class ImageReader {
  public:
   virtual ~ImageReader() = default;
 
-  // As it is stored, with 1 channel or, for any colours, 3.
+  // This is the shape before EXIF rotation, with 1 channel for grayscale and otherwise 3.
   virtual ImageShape shape() const = 0;
-  // EXIF's number, from 1 for upright to 8.
+  // This is the EXIF orientation, from 1 (upright) to 8.
   virtual int orientation() const { return 1; }
-  // Whether it is upright, sequential, Huffman-coded, and grey or YCbCr.
+  // This is true if the file has an alpha channel or a transparent color.
+  virtual bool has_alpha() const { return false; }
+  // This is true if the file has 16 bits per sample, so that --pixel_range applies.
+  virtual bool is_16_bit() const { return false; }
+  // A plain JPEG is upright, sequential, Huffman-coded, and grayscale or YCbCr.
   virtual bool is_plain_jpeg() const { return false; }
-  // The largest power of two by which it can be shrunk while it is decoded.
-  virtual Index most_shrink() const { return 1; }
-  // Decodes these pixels of the shrunk image, and perhaps more. It can be called once.
-  virtual void read(Index shrink, Range columns, Range rows, Index channels, Patch& patch) = 0;
+  // The decoder can shrink the image by any power of two up to this one.
+  virtual Index max_downscale() const { return 1; }
+  // This decodes at least the given part of the downscaled image. It may be called only once.
+  virtual void read(Index downscale, Range columns, Range rows, Index channels, Patch& patch) = 0;
 };
+
+// This recognizes an image from its first kImageMagicBytes. It also knows some formats that cannot
+// be read, such as HEIF, so that those files are reported rather than ignored.
+constexpr Index kImageMagicBytes = 32;
+bool is_image(std::string_view start);
+// This is the usual extension of a readable format, such as "jpg". Otherwise it is empty.
+std::string_view image_extension(std::string_view start);
 
 bool is_jpeg(std::string_view bytes);
 bool is_png(std::string_view bytes);
+bool is_webp(std::string_view bytes);
+bool is_tiff(std::string_view bytes);
+bool is_bmp(std::string_view bytes);
+bool is_gif(std::string_view bytes);
 
-// Whose decoder reads a sequential JPEG's codes. The pixels are the same.
-enum class Huffman { faster, ours, libjpegs };
+// This selects the Huffman decoder for sequential JPEGs. All choices give the same pixels.
+enum class Huffman { automatic, builtin, libjpeg };
 
-// The bytes must outlast the reader.
-std::unique_ptr<ImageReader> open_jpeg(std::string_view bytes, Huffman huffman = Huffman::faster);
-std::unique_ptr<ImageReader> open_png(std::string_view bytes);
+// These parse only the header. The bytes must outlive the reader.
+std::unique_ptr<ImageReader> open_image_file(std::string_view bytes, const PixelOptions& options);
+std::unique_ptr<ImageReader> open_jpeg(std::string_view bytes,
+                                       Huffman huffman = Huffman::automatic);
+std::unique_ptr<ImageReader> open_png(std::string_view bytes, const PixelOptions& options);
+std::unique_ptr<ImageReader> open_webp(std::string_view bytes, const PixelOptions& options);
+std::unique_ptr<ImageReader> open_tiff(std::string_view bytes, const PixelOptions& options);
+std::unique_ptr<ImageReader> open_bmp(std::string_view bytes, const PixelOptions& options);
+std::unique_ptr<ImageReader> open_gif(std::string_view bytes, const PixelOptions& options);
 
-// Whether a JPEG ends with its closing marker, as one that was cut short does not.
+// This is true if our Huffman decoder gives the loaded libjpeg's own pixels. If it does not,
+// Huffman::automatic leaves all decoding to the library.
+bool builtin_huffman_works();
+
+// A truncated JPEG lacks the end-of-image marker that this looks for.
 bool has_jpeg_end(std::string_view bytes);
-// From the content of a JPEG's APP1 segment. 1 if it says nothing sensible.
-int exif_orientation(std::string_view segment);
+// This parses EXIF data, with or without the name that a JPEG puts before it. It returns 1 if there
+// is no valid orientation.
+int exif_orientation(std::string_view exif);
 
 std::string encode_jpeg(ImageShape shape, std::span<const std::uint8_t> pixels, int quality);
 std::string encode_png(ImageShape shape, std::span<const std::uint8_t> pixels);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,31 +1,30 @@
 #include "data/image/decode.h"
 
-#include <array>
-
 #include "base/error.h"
+#include "base/text.h"
+#include "data/image/exact_resize.h"
 #include "data/image/resize.h"
-#include "data/image/taps.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 namespace {
 
-class BareReader final : public ImageReader {
+class RawReader final : public ImageReader {
  public:
-  BareReader(std::string_view bytes, ImageShape shape) : bytes_(bytes), shape_(shape) {}
+  RawReader(std::string_view bytes, ImageShape shape) : bytes_(bytes), shape_(shape) {}
 
   ImageShape shape() const override { return shape_; }
-  void read(Index /*shrink*/, Range /*columns*/, Range /*rows*/, Index channels,
+  void read(Index /*downscale*/, Range /*columns*/, Range /*rows*/, Index channels,
             Patch& patch) override {
-    patch.cover({0, shape_.width}, {0, shape_.height}, channels);
+    patch.reset({0, shape_.width}, {0, shape_.height}, channels);
     const auto* from = reinterpret_cast<const std::uint8_t*>(bytes_.data());
     if (channels == shape_.channels) {
       std::copy_n(from, shape_.size(), patch.row(0));
       return;
     }
     for (Index i = 0; i < shape_.height * shape_.width; ++i, from += shape_.channels) {
-      const std::uint8_t grey = shape_.channels < 3 ? from[0] : luma(from[0], from[1], from[2]);
+      const std::uint8_t gray = shape_.channels < 3 ? from[0] : luma(from[0], from[1], from[2]);
       for (Index c = 0; c < channels; ++c) {
-        patch.row(0)[i * channels + c] = channels == 3 && shape_.channels > 3 ? from[c] : grey;
+        patch.row(0)[i * channels + c] = channels == 3 && shape_.channels > 3 ? from[c] : gray;
       }
     }
   }
@@ -35,35 +34,17 @@ class BareReader final : public ImageReader {
   ImageShape shape_;
 };
 
-[[noreturn]] void refuse_format(std::string_view bytes) {
-  if (bytes.empty()) throw BadRecord("is empty");
-  const std::string_view brand = bytes.substr(std::min<std::size_t>(bytes.size(), 4));
-  const char* format = bytes.starts_with("RIFF")                             ? "WebP"
-                       : bytes.starts_with("GIF8")                           ? "GIF"
-                       : bytes.starts_with("BM")                             ? "BMP"
-                       : bytes.starts_with("II*") || bytes.starts_with("MM") ? "TIFF"
-                       : brand.starts_with("ftyp")                           ? "HEIF or AVIF"
-                                                                             : nullptr;
-  if (format == nullptr) throw BadRecord("is neither a JPEG nor a PNG");
-  throw BadRecord("is a {} image. Only JPEG and PNG are read", format);
-}
-
 // The upright image is the stored one, flipped in these ways and then perhaps transposed.
-struct Turn {
+struct ExifTransform {
   bool flips_columns;
   bool flips_rows;
   bool transposes;
 
-  static Turn of(const ImageReader& reader) {
-    constexpr std::array<Turn, 8> kTurns{{{false, false, false},
-                                          {true, false, false},
-                                          {true, true, false},
-                                          {false, true, false},
-                                          {false, false, true},
-                                          {false, true, true},
-                                          {true, true, true},
-                                          {true, false, true}}};
-    return kTurns.at(reader.orientation() - 1);
+  static ExifTransform of(const ImageReader& reader) {
+    const int n = reader.orientation();
+    return {.flips_columns = n == 2 || n == 3 || n == 7 || n == 8,
+            .flips_rows = n == 3 || n == 4 || n == 6 || n == 7,
+            .transposes = n >= 5};
   }
 
   ImageShape applied_to(ImageShape shape) const {
@@ -75,77 +56,100 @@ struct Turn {
     if (flips_rows) region.top = static_cast<double>(stored.height) - region.top - region.height;
     return region;
   }
-  // The columns are flipped already.
-  void finish(ImageShape stored, const std::uint8_t* from, Pixels upright) const {
+  // resize() has already flipped the columns.
+  void make_upright(ImageShape stored, const std::uint8_t* from, Pixels upright) const {
     for (Index y = 0; y < stored.height; ++y) {
       const Index row = flips_rows ? stored.height - 1 - y : y;
       for (Index x = 0; x < stored.width; ++x, from += stored.channels) {
-        const Index place = transposes ? x * stored.height + row : row * stored.width + x;
-        std::copy_n(from, stored.channels, &upright[place * stored.channels]);
+        const Index position = transposes ? x * stored.height + row : row * stored.width + x;
+        std::copy_n(from, stored.channels, &upright[position * stored.channels]);
       }
     }
   }
 };
 
-Index shrink_for(const ImageReader& reader, const Region& region, ImageShape target,
-                 double least_detail) {
-  const double detail = std::min(region.width / static_cast<double>(target.width),
-                                 region.height / static_cast<double>(target.height));
-  Index shrink = 1;
-  while (shrink < reader.most_shrink() &&
-         detail >= least_detail * 2 * static_cast<double>(shrink)) {
-    shrink *= 2;
+Index downscale_for(const ImageReader& reader, const Region& region, ImageShape target,
+                    double min_oversampling) {
+  const double oversampling = std::min(region.width / static_cast<double>(target.width),
+                                       region.height / static_cast<double>(target.height));
+  Index downscale = 1;
+  while (downscale < reader.max_downscale() &&
+         oversampling >= min_oversampling * 2 * static_cast<double>(downscale)) {
+    downscale *= 2;
   }
-  return shrink;
+  return downscale;
 }
 
 void decode_region(ImageReader& reader, Crop crop, ImageShape target, Pixels pixels) {
-  constexpr Index kMostKeptBytes = Index{8} << 20;
-  thread_local Patch patch;  // Fresh memory for each image would cost more than the resizing.
-  const Index shrink = shrink_for(reader, crop.region, target, crop.least_detail);
+  constexpr Index kMaxKeptBytes = Index{8} << 20;
+  thread_local Patch patch;  // Allocating for each image would cost more than the resize.
+  const Index downscale =
+      crop.is_exact ? 1 : downscale_for(reader, crop.region, target, crop.min_oversampling);
   Region& region = crop.region;
   for (double* value : {&region.left, &region.top, &region.width, &region.height}) {
-    *value /= static_cast<double>(shrink);
+    *value /= static_cast<double>(downscale);
   }
   const ImageShape stored = reader.shape();
-  reader.read(
-      shrink, Taps::reach(region.left, region.width, ceil_div(stored.width, shrink), target.width),
-      Taps::reach(region.top, region.height, ceil_div(stored.height, shrink), target.height),
-      target.channels, patch);
-  resize(patch, region, crop.mirror, target, pixels);
-  if (patch.rows.size() * patch.row_bytes() > kMostKeptBytes) patch = {};
+  const Resampling rows{region.top, region.height, ceil_div(stored.height, downscale),
+                        target.height, crop.interpolation};
+  const Resampling columns{region.left, region.width, ceil_div(stored.width, downscale),
+                           target.width, crop.interpolation};
+  reader.read(downscale, columns.source_range(), rows.source_range(), target.channels, patch);
+  const bool is_whole = patch.columns == Range{0, target.width} &&
+                        patch.rows == Range{0, target.height} &&
+                        region.width == static_cast<double>(target.width) &&
+                        region.height == static_cast<double>(target.height);
+  if (is_whole && !crop.mirror) {
+    std::copy_n(patch.row(0), target.size(), pixels.begin());
+  } else if (crop.is_exact) {
+    resize_exactly(patch, rows, columns, crop.mirror, pixels);
+  } else {
+    resize(patch, rows, columns, crop.mirror, pixels);
+  }
+  if (patch.rows.size() * patch.row_bytes() > kMaxKeptBytes) patch = {};
 }
 
 }  // namespace
 
+std::string too_large_error(Index bytes) {
+  return fmt::format("is {}, but the limit is {}", format_bytes(bytes),
+                     format_bytes(kMaxImageBytes));
+}
+
 std::unique_ptr<ImageReader> open_image(const StoredImage& image) {
-  if (!image.fault.empty()) throw BadRecord("{}", image.fault);
-  if (image.bare_shape) return std::make_unique<BareReader>(image.bytes, *image.bare_shape);
-  if (!is_jpeg(image.bytes) && !is_png(image.bytes)) refuse_format(image.bytes);
-  auto reader = is_jpeg(image.bytes) ? open_jpeg(image.bytes) : open_png(image.bytes);
-  if (const ImageShape shape = reader->shape(); shape.height * shape.width > kMostPixels) {
-    throw BadRecord("has {}x{} pixels, and the limit is {}", shape.width, shape.height,
-                    kMostPixels);
+  if (!image.error.empty()) throw BadRecord("{}", image.error);
+  if (image.raw_shape) return std::make_unique<RawReader>(image.bytes, *image.raw_shape);
+  constexpr Index kMaxSide = 1'000'000;  // libpng has the same limit.
+  auto reader = open_image_file(image.bytes, image.pixel_options);
+  const auto [channels, height, width] = reader->shape();
+  if (height <= 0 || width <= 0) throw BadRecord("has no pixels");
+  if (height > kMaxPixels / width) {
+    throw BadRecord("has {}x{} pixels, but the limit is {}", width, height, kMaxPixels);
+  }
+  if (std::max(height, width) > kMaxSide) {
+    throw BadRecord("has {}x{} pixels, but the limit for a side is {}", width, height, kMaxSide);
   }
   return reader;
 }
 
 ImageShape upright_shape(const ImageReader& reader) {
-  return Turn::of(reader).applied_to(reader.shape());
+  return ExifTransform::of(reader).applied_to(reader.shape());
 }
 
 void decode(ImageReader& reader, const Crop& crop, ImageShape target, Pixels pixels) {
   ensure(std::ssize(pixels) == target.size(), "there is room for the image");
-  Turn turn = Turn::of(reader);
-  const Region region = turn.stored_region(crop.region, reader.shape());
-  (turn.transposes ? turn.flips_rows : turn.flips_columns) ^= crop.mirror;
-  const Crop stored_crop{region, turn.flips_columns, crop.least_detail};
-  if (!turn.flips_rows && !turn.transposes) {
+  ExifTransform transform = ExifTransform::of(reader);
+  const Region region = transform.stored_region(crop.region, reader.shape());
+  (transform.transposes ? transform.flips_rows : transform.flips_columns) ^= crop.mirror;
+  Crop stored_crop = crop;
+  stored_crop.region = region;
+  stored_crop.mirror = transform.flips_columns;
+  if (!transform.flips_rows && !transform.transposes) {
     return decode_region(reader, stored_crop, target, pixels);
   }
-  std::vector<std::uint8_t> unturned(target.size());
-  decode_region(reader, stored_crop, turn.applied_to(target), unturned);
-  turn.finish(turn.applied_to(target), unturned.data(), pixels);
+  std::vector<std::uint8_t> stored_pixels(target.size());
+  decode_region(reader, stored_crop, transform.applied_to(target), stored_pixels);
+  transform.make_upright(transform.applied_to(target), stored_pixels.data(), pixels);
 }
 
 std::vector<std::uint8_t> decode_whole(ImageReader& reader, ImageShape target) {
@@ -156,4 +160,4 @@ std::vector<std::uint8_t> decode_whole(ImageReader& reader, ImageShape target) {
   return pixels;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

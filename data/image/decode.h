@@ -1,37 +1,45 @@
+// These functions decode, rotate, crop and resize an image in one pass.
+
 #pragma once
 
 #include <optional>
 
 #include "data/image/codec.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-constexpr Index kMostPixels = Index{1} << 26;
-constexpr Index kMostImageBytes = Index{128} << 20;
+constexpr Index kMaxImageBytes = Index{128} << 20;
 
-// An image as it is stored: a file, or bare pixels of a known shape.
+// This words the error for an image file that exceeds kMaxImageBytes.
+std::string too_large_error(Index bytes);
+
+// A StoredImage holds an encoded file, or raw pixels if `raw_shape` is set.
 struct StoredImage {
   std::string bytes;
-  std::optional<ImageShape> bare_shape{};
-  std::string fault{};  // Why it could not be read, or "".
+  std::optional<ImageShape> raw_shape{};
+  std::string error{};  // If the image could not be read, this says why.
+  PixelOptions pixel_options{};
 };
 
-// Tells the format by its first bytes, and checks the size. Throws BadRecord.
+// This detects the format from the first bytes and checks the size. It throws BadRecord.
 std::unique_ptr<ImageReader> open_image(const StoredImage& image);
-// As a viewer shows it, after EXIF's rotation.
+// This is the shape after EXIF rotation, as an image viewer shows it.
 ImageShape upright_shape(const ImageReader& reader);
 
-// What to take of an upright image.
+// A Crop is given in the coordinates of the upright image.
 struct Crop {
   Region region;
   bool mirror = false;
-  // The image may be shrunk while it is decoded, down to this many pixels for each target pixel.
-  double least_detail = 1;
+  // The decoder may downscale as long as this many pixels remain per target pixel on each axis.
+  double min_oversampling = 1;
+  Interpolation interpolation = Interpolation::bilinear;
+  // An exact crop has the bytes that Pillow gets by resizing the whole image and then cropping it.
+  // So it is always decoded at full size.
+  bool is_exact = false;
 };
 
-// Decodes no more than the crop needs, and scales it to the target. Throws BadRecord.
+// This decodes only what the crop needs, and resizes it to the target. It throws BadRecord.
 void decode(ImageReader& reader, const Crop& crop, ImageShape target, Pixels pixels);
-// All of it, upright.
 std::vector<std::uint8_t> decode_whole(ImageReader& reader, ImageShape target);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

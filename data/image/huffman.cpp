@@ -5,23 +5,23 @@
 
 #include "data/image/image.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 namespace {
 
-constexpr int kMostValueBits = 11;  // With 8-bit samples. So two symbols fit in one refill.
-constexpr int kLastPlace = 63;
+constexpr int kMaxValueBits = 11;  // 8-bit samples need no more, so one refill serves two symbols.
+constexpr int kLastPosition = 63;
 constexpr std::uint8_t kEndOfBlock = 64;
-constexpr Index kMostUnitBytes = 10 * 64 * 4;
+constexpr Index kMaxUnitBytes = 10 * 64 * 4;
 
-// From zigzag order to rows. Places past the end, which only zeros or damage reach, are the last.
+// This maps zigzag order to row order. Only zeros or damage land past the end, on the last entry.
 constexpr auto kNaturalOrder = [] {
   std::array<std::uint8_t, 2 * kEndOfBlock> order{};
-  order.fill(kLastPlace);
-  int place = 0;
+  order.fill(kLastPosition);
+  int position = 0;
   for (int diagonal = 0; diagonal < 15; ++diagonal) {
     for (int step = 0; step <= diagonal; ++step) {
       const int row = diagonal % 2 == 0 ? diagonal - step : step;
-      if (row < 8 && diagonal - row < 8) order[place++] = row * 8 + diagonal - row;
+      if (row < 8 && diagonal - row < 8) order[position++] = row * 8 + diagonal - row;
     }
   }
   return order;
@@ -36,7 +36,7 @@ class BitReader {
   }
   Index position() const { return (next_ - data_) * 8 - count_; }
 
-  // To 56 bits or more.
+  // At least 56 bits are buffered afterwards.
   void refill() {
     std::uint64_t word = 0;
     std::memcpy(&word, next_, sizeof word);
@@ -45,13 +45,13 @@ class BitReader {
     count_ |= 56;
   }
 
-  // Returns the symbol's value, and moves `place` on to where it belongs.
-  int take(const HuffmanTable& table, unsigned& place) {
+  // This returns the next coefficient, and advances `position` to its zigzag index.
+  int take(const HuffmanTable& table, unsigned& position) {
     const HuffmanTable::Symbol symbol = table.at(bits_);
     const int value = static_cast<int>(bits_ >> (64 - symbol.bits) & symbol.mask);
     bits_ <<= symbol.bits;
     count_ -= symbol.bits;
-    place += symbol.advance;
+    position += symbol.advance;
     // The lower half of the values stands for the negative ones.
     return value - (symbol.mask & ((2 * value - symbol.mask) >> 31));
   }
@@ -67,7 +67,7 @@ class BitReader {
 
 HuffmanTable::HuffmanTable(std::span<const std::uint8_t, 16> counts,
                            std::span<const std::uint8_t> symbols, bool is_ac) {
-  std::uint32_t code = 0;  // In the highest of 16 bits.
+  std::uint32_t code = 0;  // The code is left-aligned in 16 bits.
   std::size_t index = 0;
   for (int length = 1; length <= 16; ++length) {
     for (int i = 0; i < counts[length - 1]; ++i, ++index) {
@@ -77,7 +77,7 @@ HuffmanTable::HuffmanTable(std::span<const std::uint8_t, 16> counts,
       const int value_bits = symbols[index] & 15;
       const int advance = !is_ac ? 0 : value_bits == 0 && zeros < 15 ? kEndOfBlock : zeros + 1;
       Symbol symbol;
-      if (value_bits <= kMostValueBits) {
+      if (value_bits <= kMaxValueBits) {
         symbol = {static_cast<std::uint8_t>(length + value_bits),
                   static_cast<std::uint8_t>(advance),
                   static_cast<std::uint16_t>((1 << value_bits) - 1)};
@@ -103,7 +103,7 @@ HuffmanTable::Symbol HuffmanTable::long_code(std::uint32_t bits) const {
 
 HuffmanScan::HuffmanScan(std::string_view data, std::vector<Block> blocks, Index restart_interval)
     : blocks_(std::move(blocks)), restart_interval_(restart_interval) {
-  data_.reserve(data.size() + kMostUnitBytes);
+  data_.reserve(data.size() + kMaxUnitBytes);
   while (true) {
     const std::size_t marker = std::min(data.find('\xFF'), data.size());
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(data.data());
@@ -120,25 +120,26 @@ HuffmanScan::HuffmanScan(std::string_view data, std::vector<Block> blocks, Index
     data.remove_prefix(kind + 1);
   }
   interval_ends_.push_back(std::ssize(data_));
-  data_.resize(data_.size() + kMostUnitBytes);  // So that only whole units need be checked.
+  data_.resize(data_.size() + kMaxUnitBytes);  // The padding allows one bounds check per MCU.
 }
 
-template <bool Keeps>
+template <bool StoresCoefficients>
 void HuffmanScan::decode_unit(Coefficients* const* into) {
   BitReader reader(data_.data(), position_bits_);
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
     const HuffmanTable& ac = *blocks_[i].ac;
-    std::int16_t* block = Keeps ? *into[i] : nullptr;
-    unsigned place = 0;
+    std::int16_t* block = StoresCoefficients ? *into[i] : nullptr;
+    unsigned position = 0;
     const auto take = [&] {
-      const int value = reader.take(ac, place);
-      if constexpr (Keeps) block[kNaturalOrder[place]] = static_cast<std::int16_t>(value);
-      return place < kLastPlace;
+      const int value = reader.take(ac, position);
+      if constexpr (StoresCoefficients)
+        block[kNaturalOrder[position]] = static_cast<std::int16_t>(value);
+      return position < kLastPosition;
     };
     reader.refill();
     std::uint32_t& dc = last_dc_[blocks_[i].component];
-    dc += reader.take(*blocks_[i].dc, place);
-    if constexpr (Keeps) block[0] = static_cast<std::int16_t>(dc);
+    dc += reader.take(*blocks_[i].dc, position);
+    if constexpr (StoresCoefficients) block[0] = static_cast<std::int16_t>(dc);
     while (take()) {
       reader.refill();
       if (!take()) break;
@@ -163,4 +164,4 @@ void HuffmanScan::read_unit(Coefficients* const* into) {
   }
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,3 +1,8 @@
+// These classes decode the Huffman codes of a sequential JPEG. That is most of the cost of a crop,
+// because everything above and beside the crop must be decoded too. libjpeg takes an unpredictable
+// branch for each symbol. This decoder looks up a symbol's whole effect and branches only at the
+// end of a block, so it gives the same coefficients in half the time.
+
 #pragma once
 
 #include <array>
@@ -8,29 +13,23 @@
 
 #include "base/index.h"
 
-namespace trainerd {
-
-// Decodes the Huffman codes of a sequential JPEG, which is most of the cost of a crop: all that
-// lies above and beside it must be decoded too. libjpeg's decoder branches on each symbol, and
-// nothing predicts those branches. This one looks up a symbol's whole effect, and has no branch but
-// at the end of a block. It gives the same coefficients in half the time.
+namespace trainerd::inline data {
 
 class HuffmanTable {
  public:
   static constexpr int kLookupBits = 11;
 
-  // What a code stands for.
   struct Symbol {
-    std::uint8_t bits = 0;     // Of the code and the value after it. 0 for a longer code.
-    std::uint8_t advance = 0;  // In zigzag order. The end of a block goes past its last place.
-    std::uint16_t mask = 0;    // Of the value's bits.
+    std::uint8_t bits = 0;     // This counts code and value bits. It is 0 for a long code.
+    std::uint8_t advance = 0;  // This is the zigzag step. End-of-block steps past the end.
+    std::uint16_t mask = 0;    // The mask selects the value's bits.
   };
 
-  // As a DHT segment has it: how many codes there are of 1 to 16 bits, and their symbols.
+  // The arguments come from a DHT segment: the number of codes of each length, and their symbols.
   HuffmanTable(std::span<const std::uint8_t, 16> counts, std::span<const std::uint8_t> symbols,
                bool is_ac);
 
-  // The next bits are the highest. Throws BadRecord.
+  // The next code must be in the highest bits. This throws BadRecord for an invalid code.
   Symbol at(std::uint64_t bits) const {
     const Symbol symbol = short_codes_[bits >> (64 - kLookupBits)];
     if (symbol.bits == 0) [[unlikely]] {
@@ -41,7 +40,7 @@ class HuffmanTable {
 
  private:
   struct LongCode {
-    std::uint32_t end;  // Of the 16-bit numbers that begin with it.
+    std::uint32_t end;  // The 16-bit numbers that begin with this code end here.
     Symbol symbol;
   };
 
@@ -53,7 +52,7 @@ class HuffmanTable {
 
 class HuffmanScan {
  public:
-  // What one block of a minimum coded unit is coded with.
+  // A Block names the tables for one block of a minimum coded unit (MCU).
   struct Block {
     const HuffmanTable* dc;
     const HuffmanTable* ac;
@@ -61,25 +60,25 @@ class HuffmanScan {
   };
   using Coefficients = std::int16_t[64];
 
-  // `data` begins after the scan's header. With no restart markers the interval is 0.
+  // `data` begins after the scan's header. `restart_interval` is 0 if there are no restart markers.
   HuffmanScan(std::string_view data, std::vector<Block> blocks, Index restart_interval);
 
-  // Decodes the next unit into blocks of zeros, or passes over it if there are none. Throws
-  // BadRecord.
+  // This decodes the next MCU into zeroed blocks, or skips it if `into` is null. It throws
+  // BadRecord for damaged data.
   void read_unit(Coefficients* const* into);
 
  private:
-  template <bool Keeps>
+  template <bool StoresCoefficients>
   void decode_unit(Coefficients* const* into);
 
   std::vector<Block> blocks_;
   Index restart_interval_;
-  std::vector<std::uint8_t> data_;  // Without stuffing and markers.
+  std::vector<std::uint8_t> data_;  // Byte stuffing and markers have been removed.
   std::vector<Index> interval_ends_;
   Index interval_ = 0;
-  Index units_ = 0;  // Of this interval.
+  Index units_ = 0;  // This counts the MCUs read since the last restart.
   Index position_bits_ = 0;
   std::array<std::uint32_t, 4> last_dc_{};
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

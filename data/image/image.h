@@ -1,3 +1,5 @@
+// This header defines the basic types for images and their pixels.
+
 #pragma once
 
 #include <fmt/core.h>
@@ -9,7 +11,7 @@
 
 #include "base/index.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
 struct ImageShape {
   Index channels = 0;
@@ -20,10 +22,12 @@ struct ImageShape {
   bool operator==(const ImageShape&) const = default;
 };
 
-// Rows of pixels, with each pixel's channels together.
+// Pixels are in HWC order.
 using Pixels = std::span<std::uint8_t>;
 
-// A part of an image. It need not begin or end at the edge of a pixel.
+enum class Interpolation { bilinear, bicubic };
+
+// A Region is a rectangle of an image, in fractional pixel coordinates.
 struct Region {
   double left = 0;
   double top = 0;
@@ -31,14 +35,14 @@ struct Region {
   double height = 0;
 };
 
-// Whole pixels of an image, with room after them for a vector load to overrun.
+// A Patch holds a decoded rectangle of an image, with padding that SIMD loads may overrun.
 class Patch {
  public:
   Range columns;
   Range rows;
   Index channels = 0;
 
-  void cover(Range new_columns, Range new_rows, Index new_channels) {
+  void reset(Range new_columns, Range new_rows, Index new_channels) {
     constexpr Index kSlackBytes = 64;
     columns = new_columns;
     rows = new_rows;
@@ -47,7 +51,7 @@ class Patch {
     if (std::ssize(bytes_) < bytes) bytes_.resize(bytes);
   }
   Index row_bytes() const { return columns.size() * channels; }
-  // Counted from the patch's own top.
+  // `y` counts from the top of the patch, not of the image.
   std::uint8_t* row(Index y) { return bytes_.data() + y * row_bytes(); }
   const std::uint8_t* row(Index y) const { return bytes_.data() + y * row_bytes(); }
 
@@ -55,7 +59,8 @@ class Patch {
   std::vector<std::uint8_t> bytes_;
 };
 
-// A fault of one record, which a run can go on without. The message follows the record's name.
+// BadRecord means that one sample is corrupt and can be skipped. Its text is printed after the
+// sample's name, so it begins with a verb.
 class BadRecord : public std::runtime_error {
  public:
   template <class... Args>
@@ -63,9 +68,9 @@ class BadRecord : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-// ITU-R BT.601, as JPEG has it.
+// The weights are those of ITU-R BT.601, which JPEG uses.
 constexpr std::uint8_t luma(int red, int green, int blue) {
   return static_cast<std::uint8_t>((77 * red + 150 * green + 29 * blue + 128) >> 8);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -2,20 +2,16 @@
 
 #include "data/image/resize.h"
 
-#include <array>
-#include <cmath>
 #include <cstring>
-
-#include "data/image/taps.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "data/image/resize.cpp"
 #include <hwy/foreach_target.h>
-// The rest of Highway must follow that.
+// The other Highway headers must come after foreach_target.h.
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace trainerd::HWY_NAMESPACE {
+namespace trainerd::inline data::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, 16>;
@@ -26,15 +22,6 @@ constexpr Index kSlack = 16;
 HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
 HWY_INLINE hn::Vec<Floats> widened(hn::Vec<Bytes> bytes) {
   return hn::ConvertTo(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), bytes));
-}
-
-// Calls body(count), with a constant for the counts of most crops, so that their loops unroll.
-template <class Body>
-HWY_INLINE void with_count(Index count, const Body& body) {
-  if (count == 2) return body(std::integral_constant<Index, 2>());
-  if (count == 3) return body(std::integral_constant<Index, 3>());
-  if (count == 4) return body(std::integral_constant<Index, 4>());
-  body(count);
 }
 
 template <class Count>
@@ -51,7 +38,7 @@ HWY_INLINE void blend_rows(const std::uint8_t* top, Index stride, Count count,
   }
 }
 
-// A pixel's channels are the lanes. The spare ones hold its neighbour's, and are overwritten next.
+// The SIMD lanes hold one pixel's channels. The next pixel overwrites what spare lanes store.
 template <class Count>
 HWY_INLINE void blend_columns(const float* HWY_RESTRICT row, Index channels, Count count,
                               const Taps& taps, float* HWY_RESTRICT blend) {
@@ -80,18 +67,18 @@ HWY_INLINE void round_to_bytes(const float* values, Index length, std::uint8_t* 
 
 void filter(const Patch& patch, const Taps& rows, const Taps& columns, std::uint8_t* pixels) {
   const Index row_bytes = std::ssize(columns.first) * patch.channels;
-  std::vector<float> tall(patch.row_bytes() + kSlack);
-  std::vector<float> wide(row_bytes + kSlack);
+  std::vector<float> vertical_pass(patch.row_bytes() + kSlack);
+  std::vector<float> horizontal_pass(row_bytes + kSlack);
   std::vector<std::uint8_t> bytes(row_bytes + kSlack);
   for (Index y = 0; y < std::ssize(rows.first); ++y) {
-    with_count(rows.count, [&](auto count) HWY_ATTR {
+    with_tap_count(rows.count, [&](auto count) HWY_ATTR {
       blend_rows(patch.row(rows.first[y]), patch.row_bytes(), count, &rows.weights[y * count],
-                 patch.row_bytes(), tall.data());
+                 patch.row_bytes(), vertical_pass.data());
     });
-    with_count(columns.count, [&](auto count) HWY_ATTR {
-      blend_columns(tall.data(), patch.channels, count, columns, wide.data());
+    with_tap_count(columns.count, [&](auto count) HWY_ATTR {
+      blend_columns(vertical_pass.data(), patch.channels, count, columns, horizontal_pass.data());
     });
-    round_to_bytes(wide.data(), row_bytes, bytes.data());
+    round_to_bytes(horizontal_pass.data(), row_bytes, bytes.data());
     std::memcpy(pixels + y * row_bytes, bytes.data(), row_bytes);
   }
 }
@@ -124,35 +111,38 @@ void split_planes(ImageShape shape, const std::uint8_t* pixels, PixelScaling sca
   }
 }
 
-}  // namespace trainerd::HWY_NAMESPACE
+}  // namespace trainerd::inline data::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace trainerd {
+namespace trainerd::inline data {
+
+Taps::Taps(const Resampling& axis, bool reversed)
+    : count(axis.tap_count()), first(axis.targets), weights(axis.targets * count) {
+  for (Index target = 0; target < axis.targets; ++target) {
+    const double center = axis.center_of(reversed ? axis.targets - 1 - target : target);
+    first[target] = axis.first_tap(center);
+    float* own = &weights[target * count];
+    float total = 0;
+    for (Index i = 0; i < count; ++i)
+      total += own[i] = static_cast<float>(axis.weight(first[target] + i, center));
+    for (Index i = 0; i < count; ++i) own[i] /= total;
+  }
+}
 
 HWY_EXPORT(filter);
 HWY_EXPORT(split_planes);
 
-void resize(const Patch& patch, const Region& region, bool mirror, ImageShape target,
+void resize(const Patch& patch, const Resampling& rows, const Resampling& columns, bool mirror,
             Pixels pixels) {
-  const bool is_whole = patch.columns == Range{0, target.width} &&
-                        patch.rows == Range{0, target.height} &&
-                        region.width == static_cast<double>(target.width) &&
-                        region.height == static_cast<double>(target.height);
-  if (is_whole && !mirror) {
-    std::copy_n(patch.row(0), target.size(), pixels.begin());
-    return;
-  }
-  const Taps rows(region.top - static_cast<double>(patch.rows.begin), region.height,
-                  patch.rows.size(), target.height);
-  const Taps columns(region.left - static_cast<double>(patch.columns.begin), region.width,
-                     patch.columns.size(), target.width, mirror);
-  HWY_DYNAMIC_DISPATCH(filter)(patch, rows, columns, pixels.data());
+  const Taps down(rows.within(patch.rows));
+  const Taps across(columns.within(patch.columns), mirror);
+  HWY_DYNAMIC_DISPATCH(filter)(patch, down, across, pixels.data());
 }
 
 void to_planes(ImageShape shape, const std::uint8_t* pixels, PixelScaling scaling, float* planes) {
   HWY_DYNAMIC_DISPATCH(split_planes)(shape, pixels, scaling, planes);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data
 #endif

@@ -1,6 +1,5 @@
 #include "data/storage/disk_cache.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -11,7 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -21,10 +20,10 @@ constexpr Index kSlotBytes = 1 << 16;
 constexpr Index kChunkBytes = kSlotBytes - sizeof(Checksum);
 constexpr Index kDiskBlockBytes = 4096;
 
-// The count of the bytes in use, which all processes keep together.
-class Ledger {
+// All processes share one count of the bytes in use. This object locks it while it lives.
+class UsageCounter {
  public:
-  explicit Ledger(const Path& root) : file_(File::for_updating(root / "usage")) {
+  explicit UsageCounter(const Path& root) : file_(File::for_updating(root / "usage")) {
     flock(file_.descriptor(), LOCK_EX);
   }
   Index used() {
@@ -49,21 +48,20 @@ Index disk_bytes_in(const Path& folder) {
   return bytes;
 }
 
-// Not zero for zeros, which is what a hole holds.
+// The checksum is never 0, so that a hole in the sparse file cannot pass as a chunk of zeros.
 Checksum checksum_of(std::string_view chunk, Index number) {
   return crc32c(bytes_of(chunk), static_cast<Checksum>(number)) | 1;
 }
 
-// One file's copy.
-class Copy {
+class CachedFile {
  public:
-  Copy(Path path, Index file_bytes) : path_(std::move(path)), file_bytes_(file_bytes) {}
+  CachedFile(Path path, Index file_bytes) : path_(std::move(path)), file_bytes_(file_bytes) {}
 
   Range bytes_of_chunks(Range chunks) const {
     return {chunks.begin * kChunkBytes, std::min(chunks.end * kChunkBytes, file_bytes_)};
   }
 
-  // Puts the chunks that are there into `content`, and returns the span of the others.
+  // This copies the cached chunks into `content`, and returns a range that covers the missing ones.
   Range load(Range chunks, std::string& content) const {
     std::string slots(chunks.size() * kSlotBytes, '\0');
     try {
@@ -107,13 +105,14 @@ class Copy {
 
 }  // namespace
 
-DiskCache::DiskCache(const DiskCacheOptions& options, std::string_view data_set, Index wanted_bytes)
+DiskCache::DiskCache(const DiskCacheOptions& options, std::string_view dataset_key,
+                     Index wanted_bytes)
     : root_(options.folder / "trainerd-cache-v1"),
-      folder_(root_ / short_digest(data_set)),
-      most_bytes_(options.most_bytes) {
+      folder_(root_ / short_digest(dataset_key)),
+      max_bytes_(options.max_bytes) {
   std::error_code error;
   fs::create_directories(folder_, error);
-  if (error) throw BadInput("--cache_dir: cannot make {}: {}", root_.string(), error.message());
+  if (error) throw BadInput("--cache_dir: cannot create {}: {}", root_.string(), error.message());
   fs::last_write_time(folder_, fs::file_time_type::clock::now(), error);
   try {
     make_room(wanted_bytes);
@@ -123,10 +122,10 @@ DiskCache::DiskCache(const DiskCacheOptions& options, std::string_view data_set,
 }
 
 void DiskCache::make_room(Index wanted_bytes) const {
-  Ledger ledger(root_);
+  UsageCounter usage(root_);
   std::error_code ignored;
   Index own = disk_bytes_in(folder_);
-  if (own > most_bytes_) {
+  if (own > max_bytes_) {
     for (const Path& group : entries_of(folder_)) fs::remove_all(group, ignored);
     own = 0;
   }
@@ -139,28 +138,28 @@ void DiskCache::make_room(Index wanted_bytes) const {
   Index others = 0;
   for (const auto& [time, other] : newest_first) {
     const Index bytes = disk_bytes_in(other);
-    if (others + bytes + std::max(own, wanted_bytes) <= most_bytes_) {
+    if (others + bytes + std::max(own, wanted_bytes) <= max_bytes_) {
       others += bytes;
     } else {
       fs::remove_all(other, ignored);
     }
   }
-  ledger.set(own + others);
+  usage.set(own + others);
 }
 
 bool DiskCache::reserve(Index bytes) const {
-  Ledger ledger(root_);
-  const Index used = ledger.used() + bytes;
-  if (used <= most_bytes_) ledger.set(used);
-  return used <= most_bytes_;
+  UsageCounter usage(root_);
+  const Index used = usage.used() + bytes;
+  if (used <= max_bytes_) usage.set(used);
+  return used <= max_bytes_;
 }
 
-std::string DiskCache::read(const Path& file, const Stamp& stamp, Range bytes,
+std::string DiskCache::read(const Path& file, const FileInfo& info, Range bytes,
                             const Fetch& fetch) const {
   if (bytes.size() == 0) return {};
   const std::string name =
-      short_digest(fmt::format("{} {} {}", stamp.size, stamp.modified_nanoseconds, file.string()));
-  const Copy copy(folder_ / name.substr(0, 2) / name, stamp.size);
+      short_digest(fmt::format("{} {} {}", info.size, info.modified_nanoseconds, file.string()));
+  const CachedFile copy(folder_ / name.substr(0, 2) / name, info.size);
   const Range chunks{bytes.begin / kChunkBytes, ceil_div(bytes.end, kChunkBytes)};
   const Range whole = copy.bytes_of_chunks(chunks);
   std::string content(whole.size(), '\0');
@@ -173,16 +172,16 @@ std::string DiskCache::read(const Path& file, const Stamp& stamp, Range bytes,
       if (reserve(round_up(stored, kDiskBlockBytes))) {
         copy.store(missing, fetched);
       } else if (!is_full_.exchange(true)) {
-        log_info(fmt::format("the cache is full at {}. --cache_size_gb sets its size",
-                             format_bytes(most_bytes_)));
+        log_info(fmt::format("the cache is full at {}. To cache more, raise --cache_size_gb",
+                             format_bytes(max_bytes_)));
       }
     } catch (const Failure& failure) {
       if (!is_full_.exchange(true)) {
-        log_warning_from_any_rank(fmt::format("{}. The cache stays as it is", failure.what()));
+        log_warning_from_any_rank(fmt::format("{}. No more data will be cached", failure.what()));
       }
     }
   }
   return content.substr(bytes.begin - whole.begin, bytes.size());
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,3 +1,6 @@
+// DiskCache implements --cache_dir: it copies what is read of a dataset to a local disk until it is
+// full. Every epoch reads every sample once, so eviction would not raise the hit rate.
+
 #pragma once
 
 #include <functional>
@@ -5,27 +8,24 @@
 
 #include "data/storage/storage.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
 struct DiskCacheOptions {
   Path folder;
-  Index most_bytes = 0;
+  Index max_bytes = 0;
 };
 
-// A local copy of whatever is read of one data set, until it is full. Every epoch reads everything
-// once, so what came first is as good to keep as any.
-//
-// A file's copy is a sparse file of chunks, each with a checksum. A hole or a torn write reads as a
-// miss, and writers agree on the bytes, so processes share a cache with no lock on its contents.
+// Each file is cached as a sparse file of checksummed chunks. A hole or a torn write reads as a
+// miss, and all writers write the same bytes, so processes share the contents without a lock.
 class DiskCache {
  public:
   using Fetch = std::function<std::string(Range)>;
 
-  // Makes room for `wanted_bytes` at the cost of other data sets. Throws BadInput.
-  DiskCache(const DiskCacheOptions& options, std::string_view data_set, Index wanted_bytes);
+  // This evicts other datasets to make room for `wanted_bytes`. It throws BadInput.
+  DiskCache(const DiskCacheOptions& options, std::string_view dataset_key, Index wanted_bytes);
 
-  // Calls `fetch` once at most. A cache that cannot be read or written is only slower.
-  std::string read(const Path& file, const Stamp& stamp, Range bytes, const Fetch& fetch) const;
+  // This calls `fetch` at most once. A cache that fails only makes the read slower.
+  std::string read(const Path& file, const FileInfo& info, Range bytes, const Fetch& fetch) const;
 
  private:
   void make_room(Index wanted_bytes) const;
@@ -33,8 +33,8 @@ class DiskCache {
 
   Path root_;
   Path folder_;
-  Index most_bytes_;
+  Index max_bytes_;
   mutable std::atomic<bool> is_full_ = false;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

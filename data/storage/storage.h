@@ -1,22 +1,27 @@
+// Storage reads from a file system that may be slow, flaky or hung, as NFS can be. It retries
+// transient errors with back-off and a new file descriptor.
+
 #pragma once
 
 #include <future>
+#include <list>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/stopwatch.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// Tells whether a file or a folder has changed.
-struct Stamp {
+// Comparing two of these shows whether a file or folder has changed.
+struct FileInfo {
   Index size = 0;
   Index modified_nanoseconds = 0;
   bool is_folder = false;
 
-  bool operator==(const Stamp&) const = default;
+  bool operator==(const FileInfo&) const = default;
 };
 
 struct FolderEntry {
@@ -29,25 +34,24 @@ struct StorageOptions {
   bool (*stop_was_requested)() = [] { return false; };
 };
 
-// Reads from a file system that may be slow, flaky or hung, as NFS is. What may pass is tried again
-// with back-off and a fresh descriptor. Any thread may call it, but a call may never return, so the
-// calls belong on a Crew, with `await` on the thread that needs the result.
+// Any thread may call these methods, but a call on a hung mount never returns. Run them on a
+// ThreadPool, and wait for the result with `await`, which enforces the timeout.
 class Storage {
  public:
-  explicit Storage(const StorageOptions& options);
-  ~Storage();
+  explicit Storage(const StorageOptions& options) : options_(options) {}
 
-  // Nothing if there is no such file. These follow symbolic links.
-  std::optional<Stamp> stamp(const Path& path) const;
-  // In name order, without hidden entries and what desktops and archivers leave behind.
-  std::vector<FolderEntry> list(const Path& folder) const;
+  // The result is empty if the file does not exist. All methods follow symbolic links.
+  std::optional<FileInfo> stat(const Path& path) const;
+  // The entries are sorted by name, and those that match is_junk_name() are omitted.
+  // With `max_entries`, the listing stops there, which is enough to see what a huge folder holds.
+  std::vector<FolderEntry> list(const Path& folder, std::size_t max_entries = SIZE_MAX) const;
 
-  // The bytes must be there: a short read is an error of the storage.
+  // The range must exist, so a short read counts as an I/O error.
   std::string read(const Path& path, Range bytes) const;
-  // A file's first bytes, and all of a shorter one. Nothing if there is no such file.
-  std::optional<std::string> read_start(const Path& path, Index most_bytes) const;
+  // This reads up to `max_bytes`. The result is empty if the file does not exist.
+  std::optional<std::string> read_start(const Path& path, Index max_bytes) const;
 
-  // Throws Failure, with the path, once any call has taken longer than the timeout.
+  // This throws a Failure that names the path once any call has exceeded the timeout.
   void check_for_hang() const;
   bool stop_was_requested() const { return options_.stop_was_requested(); }
 
@@ -60,18 +64,23 @@ class Storage {
   }
 
  private:
-  class Calls;
+  struct Call {
+    const Path* path;
+    Stopwatch age{};
+    bool was_logged = false;
+  };
 
   template <class Attempt>
-  void persist(const Path& path, const Attempt& attempt) const;
+  void retry(const Path& path, const Attempt& attempt) const;
 
   StorageOptions options_;
-  std::unique_ptr<Calls> calls_;
+  mutable std::mutex mutex_;
+  mutable std::list<Call> calls_;  // These are the calls in progress, oldest first.
 };
 
 using SharedStorage = std::shared_ptr<const Storage>;
 
-// Such as .DS_Store, __MACOSX and Thumbs.db.
-bool is_litter(std::string_view name);
+// This matches hidden files and what desktops leave behind, such as __MACOSX and Thumbs.db.
+bool is_junk_name(std::string_view name);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -6,13 +6,13 @@
 
 #include "base/error.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 namespace {
 
 constexpr int kRawDeflate = -MAX_WBITS;
 constexpr int kGzip = MAX_WBITS + 16;
 constexpr Index kTrailerBytes = 8;
-constexpr Index kPieceBytes = 1 << 16;
+constexpr Index kStreamPieceBytes = 1 << 16;
 
 Bytef* zlib_bytes(const char* bytes) { return reinterpret_cast<Bytef*>(const_cast<char*>(bytes)); }
 
@@ -24,7 +24,7 @@ class Stream::Inflater {
  public:
   Inflater(Stream& owner, std::string input, Index spacing) : owner_(owner), spacing_(spacing) {
     ensure(inflateInit2(&zlib_, kGzip) == Z_OK, "zlib starts");
-    give(std::move(input));
+    set_input(std::move(input));
   }
   Inflater(const Inflater&) = delete;
   Inflater& operator=(const Inflater&) = delete;
@@ -41,14 +41,14 @@ class Stream::Inflater {
     inflateSetDictionary(&zlib_, zlib_bytes(point.window.data()), point.window.size());
   }
 
-  // Appends to `content`. False at the end.
-  bool unpack_some(std::string& content) {
+  // This appends to `content`, and returns false at the end of the file.
+  bool inflate_some(std::string& content) {
     const std::size_t before = content.size();
-    content.resize(before + kPieceBytes);
+    content.resize(before + kStreamPieceBytes);
     zlib_.next_out = zlib_bytes(&content[before]);
-    zlib_.avail_out = kPieceBytes;
+    zlib_.avail_out = kStreamPieceBytes;
     while (zlib_.avail_out > 0 && !has_ended_) advance();
-    content.erase(before + kPieceBytes - zlib_.avail_out);
+    content.erase(before + kStreamPieceBytes - zlib_.avail_out);
     return content.size() > before;
   }
 
@@ -59,19 +59,19 @@ class Stream::Inflater {
     const int status = inflate(&zlib_, Z_BLOCK);
     produced_ += room - zlib_.avail_out;
     if (status == Z_STREAM_END) return start_next_member();
-    if (status == Z_OK) return note_access_point();
+    if (status == Z_OK) return record_access_point();
     has_ended_ = true;
-    owner_.damage_ = status == Z_BUF_ERROR ? "is cut short" : "has damaged gzip data";
+    owner_.damage_ = status == Z_BUF_ERROR ? "is truncated" : "has damaged gzip data";
   }
 
-  // Files that were gzipped in pieces and joined are one file. Padding may follow.
+  // Concatenated gzip members form one file, and padding may follow the last one.
   void start_next_member() {
     if (std::exchange(is_raw_, false)) drop_input(kTrailerBytes);
     has_ended_ = !has_input() || *zlib_.next_in != 0x1F;
     inflateReset2(&zlib_, kGzip);
   }
 
-  void note_access_point() {
+  void record_access_point() {
     const bool is_between_blocks = (zlib_.data_type & 128) != 0 && (zlib_.data_type & 64) == 0;
     std::vector<AccessPoint>& points = owner_.points_;
     if (spacing_ == 0 || !is_between_blocks) return;
@@ -83,13 +83,13 @@ class Stream::Inflater {
                       window.substr(0, length)});
   }
 
-  void give(std::string input) {
+  void set_input(std::string input) {
     input_ = std::move(input);
     zlib_.next_in = zlib_bytes(input_.data());
     zlib_.avail_in = input_.size();
   }
   bool has_input() {
-    if (zlib_.avail_in == 0) give(owner_.read_stored());
+    if (zlib_.avail_in == 0) set_input(owner_.read_stored());
     return zlib_.avail_in > 0;
   }
   void drop_input(Index count) {
@@ -105,10 +105,10 @@ class Stream::Inflater {
   bool has_ended_ = false;
 };
 
-Stream::Stream(StoredFile file, Packing packing, Index spacing, Index read_bytes)
+Stream::Stream(StoredFile file, Compression compression, Index spacing, Index read_bytes)
     : file_(std::move(file)), read_bytes_(read_bytes) {
   buffer_ = read_stored();
-  if (packing == Packing::none || !is_gzipped(buffer_)) return;
+  if (compression == Compression::none || !is_gzipped(buffer_)) return;
   inflater_ = std::make_unique<Inflater>(*this, std::exchange(buffer_, {}), spacing);
 }
 
@@ -132,7 +132,7 @@ std::string Stream::read_stored() {
 
 bool Stream::refill() {
   buffer_.erase(buffer_.begin(), buffer_.begin() + std::exchange(taken_, 0));
-  if (inflater_) return inflater_->unpack_some(buffer_);
+  if (inflater_) return inflater_->inflate_some(buffer_);
   const std::string more = read_stored();
   buffer_ += more;
   return !more.empty();
@@ -155,4 +155,4 @@ bool Stream::skip(Index count) {
   }
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,3 +1,5 @@
+// Stream reads a file sequentially in large reads, and decompresses it if it is gzipped.
+
 #pragma once
 
 #include <functional>
@@ -8,14 +10,14 @@
 
 #include "base/file.h"
 
-namespace trainerd {
+namespace trainerd::inline data {
 
-// A file as it is stored.
+// A StoredFile gives access to a file's bytes before any decompression.
 struct StoredFile {
   Index size = 0;
   std::function<std::string(Range)> read;
 
-  // Either must outlast the result.
+  // The argument of `of` must outlive the result.
   static StoredFile of(File& file) {
     return {file.size(), [&file](Range range) {
               std::string bytes(range.size(), '\0');
@@ -29,38 +31,36 @@ struct StoredFile {
   }
 };
 
-// A place from which a gzipped file can be unpacked without all that precedes it.
+// Decompression can resume at an access point without reading the data before it.
 struct AccessPoint {
   Index stored_offset = 0;
-  int spare_bits = 0;  // Of the byte before that, which belong to what follows.
-  Index offset = 0;    // In the unpacked content.
-  std::string window;  // The content before it, which what follows may refer to.
+  int spare_bits = 0;  // This many bits of the preceding byte belong to the next block.
+  Index offset = 0;    // This offset is in the decompressed content.
+  std::string window;  // Later blocks may refer back to this preceding content.
 };
 
-// A file's content from front to back, in large reads. What is gzipped is unpacked.
 class Stream {
  public:
-  enum class Packing { by_content, none };
+  enum class Compression { detect, none };
   static constexpr Index kReadBytes = 1 << 20;
 
-  // Takes an access point about every `spacing` bytes of content.
-  explicit Stream(StoredFile file, Packing packing = Packing::by_content, Index spacing = 0,
+  // The stream records an access point about every `spacing` bytes of content, unless that is 0.
+  explicit Stream(StoredFile file, Compression compression = Compression::detect, Index spacing = 0,
                   Index read_bytes = kReadBytes);
-  // Goes on from an access point.
   Stream(StoredFile file, const AccessPoint& point, Index read_bytes);
   ~Stream();
 
-  // The next bytes, without taking them. There are fewer only at the end. The view lasts until a
-  // call asks for bytes beyond it.
+  // This returns the next bytes without consuming them, and fewer only at the end of the file. The
+  // view is valid until a call asks for bytes beyond it.
   std::string_view peek(Index count);
-  // False if the content ends first.
+  // The result is false if the content ends first.
   bool skip(Index count);
   void skip_rest() { skip(std::numeric_limits<Index>::max()); }
-  // False if the content is known to end before that offset.
+  // The result is false only if the content is known to end before `offset`.
   bool may_reach(Index offset) const { return inflater_ || offset <= file_.size; }
 
   Index position() const { return position_; }
-  // Why a gzipped file's content ended early, or "".
+  // This says why a gzip file ended early, and is empty if it did not.
   std::string_view damage() const { return damage_; }
   std::vector<AccessPoint> take_access_points() { return std::move(points_); }
 
@@ -82,4 +82,4 @@ class Stream {
   std::vector<AccessPoint> points_;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline data

@@ -1,0 +1,24 @@
+// LayoutFlags hold what the user has said outright about the data. They outrank every other source.
+
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace trainerd::inline data {
+
+struct LayoutFlags {
+  std::optional<Path> train_data{};
+  std::optional<Path> validation_data{};
+  std::optional<Path> image_root{};
+  std::string label_from{};  // It is "folder", "table", a regular expression, or empty.
+  std::string path_column{};
+  std::string label_column{};
+  std::string split_column{};
+  std::optional<Path> class_names{};
+  bool labels_are_classes = false;
+};
+
+}  // namespace trainerd::inline data

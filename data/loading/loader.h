@@ -1,0 +1,56 @@
+// Loader is trainerd's DataLoader: it reads, decodes and augments the slices that a sampler names.
+
+#pragma once
+
+#include "data/loading/augment.h"
+#include "data/loading/bad_records.h"
+#include "data/loading/read_ahead.h"
+
+namespace trainerd::inline data {
+
+// A DecodeRequest offers an upright JPEG to the GPU. The CPU decodes those that are not done.
+struct DecodeRequest {
+  const StoredImage* image;
+  ImageShape stored;
+  Crop crop;
+  Pixels pixels;
+  bool is_done = false;
+};
+using DeviceDecoder = std::function<void(std::span<DecodeRequest>)>;
+
+struct LoaderOptions {
+  ImageShape shape;
+  double center_crop_fraction = 1;             // It applies when there is no random crop.
+  std::optional<Augmentation> augmentation{};  // It is set only for training.
+  std::vector<float> class_weights{};          // If it is empty, every weight is 1.
+  std::uint64_t seed = 0;
+  Index read_ahead_bytes = 0;
+  CropMode crop_mode = CropMode::center;
+  // Without it, resizing is bilinear. With it, a crop that is not random is also exact.
+  std::optional<Interpolation> interpolation{};
+  Color letterbox_color{};
+  DeviceDecoder device_decoder{};
+};
+
+// A slice depends only on the data, the options and its request. In training, the seed chooses a
+// replacement for a bad record. In validation, a bad record gets Target::none().
+class Loader {
+ public:
+  Loader(SharedDataset dataset, BatchSampler sampler, LoaderOptions options);
+
+  // This loads the next slice on all threads, appends its bad samples to `bad`, and returns its
+  // size, which is 0 after the last slice. It throws Error if the storage fails or hangs.
+  Index load(Pixels pixels, std::span<Target> targets, std::vector<BadSample>& bad);
+
+ private:
+  class SliceTask;
+
+  SharedDataset dataset_;
+  LoaderOptions options_;
+  ReadAhead read_ahead_;
+};
+
+// These class weights make all classes count equally, and average 1 over the samples.
+std::vector<float> balanced_weights(const std::vector<Index>& class_counts);
+
+}  // namespace trainerd::inline data
