@@ -1,3 +1,4 @@
+// This header detects a stalled worker, which still sends heartbeats but makes no progress.
 #pragma once
 
 #include <atomic>
@@ -5,19 +6,19 @@
 #include <string>
 #include <vector>
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// What a worker's main thread is at, for the thread that sends its heartbeats.
+// Activity tells the heartbeat thread what the worker's main thread is doing.
 class Activity {
  public:
-  struct Reading {
+  struct Snapshot {
     std::string doing;
-    bool waits = false;  // For the other workers.
-    double seconds = 0;  // Since it last got anywhere.
+    bool waits = false;  // It is waiting for the other workers.
+    double seconds = 0;  // This much time has passed since it last made progress.
   };
 
-  // A literal that can follow "has been". One that begins with "waiting" is not the worker's own
-  // work.
+  // `doing` must be a string literal that completes "the worker has been ...". Begin it with
+  // "waiting" if the time goes to something other than the worker's own computing, such as a disk.
   void set(const char* doing) {
     doing_ = doing;
     advance();
@@ -28,8 +29,8 @@ class Activity {
   }
   void advance() { ++changes_; }
 
-  // From one thread, with the time since its last call.
-  Reading read(double seconds);
+  // Only one thread may call this. `seconds` is the time since its previous call.
+  Snapshot read(double seconds);
 
  private:
   std::atomic<const char*> doing_ = "setting up";
@@ -39,25 +40,24 @@ class Activity {
   double unchanged_seconds_ = 0;
 };
 
-// Names a worker that is alive but gets nowhere.
-class HoldupWatch {
+class StallDetector {
  public:
   struct Worker {
     std::string name;
-    Activity::Reading activity;
+    Activity::Snapshot activity;
   };
-  struct Holdup {
+  struct Stall {
     std::string text;
     bool is_fatal;
   };
 
-  // It speaks of one after some heartbeats' time, and then ever more rarely. One is fatal once
-  // another worker has waited for `patience`.
-  std::optional<Holdup> check(const std::vector<Worker>& workers, double peer_timeout,
-                              double patience);
+  // Reports the slowest worker after several peer timeouts, and then at doubling intervals. The
+  // stall is fatal once another worker has waited for `stall_timeout`.
+  std::optional<Stall> check(const std::vector<Worker>& workers, double peer_timeout,
+                             double stall_timeout);
 
  private:
-  double named_seconds_ = 0;
+  double reported_seconds_ = 0;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,3 +1,6 @@
+// An Exchange runs collectives on flat host buffers, like a process group in torch.distributed. All
+// workers must start the same collectives in the same order. The collectives then run in the
+// background and finish in that order.
 #pragma once
 
 #include <chrono>
@@ -11,12 +14,12 @@
 #include "base/index.h"
 #include "comm/activity.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// In place. Every worker ends with the same bits.
-struct Sum {
+// An AllReduce sums in place. Every worker ends with the same bits.
+struct AllReduce {
   std::variant<std::span<float>, std::span<std::int64_t>> values;
-  bool travels_as_bf16 = false;  // For floats. Terms and the sum are rounded, but added in fp32.
+  bool travels_as_bf16 = false;  // Terms and result are rounded to bf16, but added in fp32.
 
   std::span<std::byte> bytes() const {
     return std::visit([](auto all) -> std::span<std::byte> { return std::as_writable_bytes(all); },
@@ -24,7 +27,7 @@ struct Sum {
   }
 };
 
-// `all` has one equal part for each worker, in rank order. Each starts with its own part filled.
+// `all` has one equal part for each worker, in rank order. Each worker fills its own part first.
 struct AllGather {
   std::span<std::byte> all;
 };
@@ -40,40 +43,39 @@ struct Broadcast {
   int root = 0;
 };
 
-using Collective = std::variant<Sum, AllGather, AllToAll, Broadcast>;
+using Collective = std::variant<AllReduce, AllGather, AllToAll, Broadcast>;
 
 class Group;
-class Store;
+class ParameterStore;
 
-// Why a job ends.
+// An Ending says why a job ends.
 struct Ending {
   ExitStatus status;
   std::string reason{};
-  bool was_reported = false;  // By another process.
+  bool was_reported = false;  // Another process has already printed the reason.
 };
 
-// The job goes on, but not in this generation. It is no Error, so it passes all who handle those.
-class Regrouping : public std::exception {
+// This is thrown when the job continues in a new generation. It is not an Error, so that handlers
+// of errors let it pass on to the recovery code.
+class MembershipChange : public std::exception {
  public:
   const char* what() const noexcept override { return "the job's processes have changed"; }
 };
 
-// The job has ended, other than by an error of this process.
+// This is thrown when the job has ended for any reason other than an error in this process.
 class PeerFailure : public Error {
  public:
   explicit PeerFailure(const Ending& cause) : Error(cause.status, cause.reason), ending(cause) {}
   Ending ending;
 };
 
-// How a job's workers combine flat buffers. All must start the same collectives in the same order.
-// They then run in the background, and finish in that order.
 class Exchange {
  public:
   using Ticket = Index;
   using Seconds = std::chrono::duration<double>;
 
-  // The most that one collective may carry for each worker.
-  static constexpr Index kMostBytes = Index{1} << 30;
+  // One collective may carry at most this much for each worker.
+  static constexpr Index kMaxBytes = Index{1} << 30;
 
   virtual ~Exchange() = default;
 
@@ -83,23 +85,23 @@ class Exchange {
   // The buffers belong to the exchange until `wait` for this or a later ticket has returned or
   // thrown, or until `abort` has returned.
   [[nodiscard]] virtual Ticket start(const Collective& collective) = 0;
-  // Throws Regrouping, PeerFailure or Failure, and aborts, if the collective cannot finish.
+  // Aborts and throws MembershipChange, PeerFailure or Failure if the collective cannot finish.
   virtual void wait(Ticket ticket) = 0;
-  // For a worker that is alive, and for one that sends no heartbeat.
+  // `set_timeout` limits the wait for a live worker, and `set_peer_timeout` that for a heartbeat.
   virtual void set_timeout(Seconds timeout) = 0;
   virtual void set_peer_timeout(Seconds /*timeout*/) {}
-  // Whether no more collectives can finish. `check` then throws as `wait` does.
+  // Returns true once no more collectives can finish. `check` then throws as `wait` does.
   virtual bool is_interrupted() { return false; }
   virtual void check() {}
 
-  // Gives up all collectives: for good, or in a group for this generation.
+  // Abandons all collectives. Only a group's exchange works again, in its next generation.
   virtual void abort() noexcept = 0;
 
-  // A collective, for an end that all workers have come to. No other may follow.
+  // Ends the job by agreement. All workers must call this, and no collective may follow.
   virtual void leave(const Ending& /*ending*/) {}
-  // Null unless the exchange goes through servers.
-  virtual Store* store() { return nullptr; }
-  // Null where the workers are fixed.
+  // Returns null unless the exchange goes through parameter servers.
+  virtual ParameterStore* store() { return nullptr; }
+  // Returns null if the set of workers is fixed, as under MPI.
   virtual Group* group() { return nullptr; }
 
   void run(const Collective& collective) { wait(start(collective)); }
@@ -108,7 +110,6 @@ class Exchange {
   Activity activity;
 };
 
-// For a job of one worker.
-std::unique_ptr<Exchange> make_lone_exchange();
+std::unique_ptr<Exchange> make_single_worker_exchange();
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,24 +1,24 @@
 #include "comm/reducer.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 namespace {
 
-class LoneReducer final : public Reducer {
+class SingleWorkerReducer final : public Reducer {
  public:
-  void start(const Sum& /*bucket*/) override {}
+  void start(const AllReduce& /*bucket*/) override {}
   void join() override {}
   void abort() noexcept override {}
-  bool is_recordable() const override { return true; }
+  bool is_capturable() const override { return true; }
 };
 
 class HostReducer final : public Reducer {
  public:
   explicit HostReducer(Exchange& exchange) : exchange_(exchange) {}
 
-  void start(const Sum& bucket) override { last_ = exchange_.start(bucket); }
+  void start(const AllReduce& bucket) override { last_ = exchange_.start(bucket); }
   void join() override { exchange_.wait(last_); }
   void abort() noexcept override { exchange_.abort(); }
-  bool is_recordable() const override { return false; }
+  bool is_capturable() const override { return false; }
 
  private:
   Exchange& exchange_;
@@ -27,10 +27,12 @@ class HostReducer final : public Reducer {
 
 }  // namespace
 
-std::unique_ptr<Reducer> make_lone_reducer() { return std::make_unique<LoneReducer>(); }
+std::unique_ptr<Reducer> make_single_worker_reducer() {
+  return std::make_unique<SingleWorkerReducer>();
+}
 
 std::unique_ptr<Reducer> make_host_reducer(Exchange& exchange) {
   return std::make_unique<HostReducer>(exchange);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,3 +1,5 @@
+// A Reducer all-reduces a step's gradient buckets. The buckets lie in a device's memory, and each
+// all-reduce is ordered with the other work that is queued on that device.
 #pragma once
 
 #include <functional>
@@ -5,46 +7,43 @@
 #include "base/error.h"
 #include "comm/exchange.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// Sums a step's buckets over all workers. The buckets lie in a back end's memory, and their sums
-// take a place in the order of its work.
 class Reducer {
  public:
   virtual ~Reducer() = default;
 
-  // Begins once the work given so far has filled the bucket. Later work goes on beside it.
-  virtual void start(const Sum& bucket) = 0;
-  // Work given after this sees all the sums.
+  // The all-reduce begins when the work queued so far is done, and overlaps with later work.
+  virtual void start(const AllReduce& bucket) = 0;
+  // Work that is queued after this call sees the results of all started buckets.
   virtual void join() = 0;
-  // Gives up all sums for good, and lets go of their memory.
+  // Abandons all buckets and releases their memory. The reducer cannot be used again.
   virtual void abort() noexcept = 0;
 
-  // Whether `start` and `join` only give work to a device, so that they can be recorded.
-  virtual bool is_recordable() const = 0;
-  // Throws LinkFailure if sums that are under way cannot finish.
+  // Returns true if `start` and `join` only queue device work, so a CUDA graph can capture them.
+  virtual bool is_capturable() const = 0;
+  // Throws ReducerFailure if a bucket in flight cannot finish.
   virtual void check() const {}
 };
 
-// A reducer has failed. A new one may work.
-class LinkFailure : public Failure {
+// This is thrown when a reducer has failed, but a new one may work.
+class ReducerFailure : public Failure {
  public:
   using Failure::Failure;
 };
 
-// How a worker joins a reducer that has connections of its own.
-struct LinkOptions {
+// These options connect a worker to a reducer that has connections of its own, such as NCCL's.
+struct ReducerOptions {
   std::string id;
   int rank = 0;
   int size = 1;
   Exchange::Seconds timeout{};
-  std::function<bool()> is_given_up = [] { return false; };  // It then waits no longer.
-  Index most_bf16_values = 0;                                // In a sum that travels as bf16.
+  std::function<bool()> is_given_up = [] { return false; };  // True ends any wait.
+  Index max_bf16_values = 0;  // This is the size of the largest bucket that travels as bf16.
 };
 
-// For a job of one worker, whose buckets are their own sums.
-std::unique_ptr<Reducer> make_lone_reducer();
-// For buckets in the host's memory.
+std::unique_ptr<Reducer> make_single_worker_reducer();
+// This reducer passes buckets in host memory to the exchange.
 std::unique_ptr<Reducer> make_host_reducer(Exchange& exchange);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,39 +1,40 @@
+// A PsClient sends one worker's requests to the parameter servers of one generation. Parts are sent
+// in order, as each server's window allows. Collectives and ParameterStore calls have separate
+// windows, because a collective may wait long for a slow worker. The client has no socket or clock,
+// and runs on its channels' thread.
 #pragma once
 
 #include <deque>
 #include <optional>
 #include <unordered_map>
 
+#include "comm/parameter_store.h"
 #include "comm/ps/parts.h"
-#include "comm/store.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// One worker's requests to the servers of one generation. Parts leave in order as their server's
-// window allows. Collectives and the store's calls have windows of their own, since a collective
-// may wait long for a slow worker. It has no socket or clock, and lives on its channels' thread.
-class Client {
+class PsClient {
  public:
   struct Hooks {
     std::function<void()> on_answer;
-    std::function<void()> on_change;  // Something has finished, or all has failed.
+    std::function<void()> on_change;  // A collective or a batch of calls has finished or failed.
     std::function<void()> request_stop;
   };
-  // Who is most likely to blame.
+  // A Fault names the process that most likely broke the exchange.
   struct Fault {
     bool is_server;
     int index;
   };
 
-  Client(Locality locality, std::vector<SharedChannel> servers, Hooks hooks);
-  Client(const Client&) = delete;
-  Client& operator=(const Client&) = delete;
-  ~Client() { cut(); }
+  PsClient(Locality locality, std::vector<SharedChannel> servers, Hooks hooks);
+  PsClient(const PsClient&) = delete;
+  PsClient& operator=(const PsClient&) = delete;
+  ~PsClient() { abort_channels(); }
 
   // Tickets count from 1.
   void start(const Collective& collective);
-  void start(std::span<const Store::Call> calls, const std::string& recipe);
-  // From here on it touches no buffer.
+  void start(std::span<const ParameterStore::Call> calls, const std::string& recipe);
+  // After this call the client touches no buffer.
   void abort() { fail({false, locality_.rank}); }
 
   Exchange::Ticket finished() const { return finished_; }
@@ -41,39 +42,39 @@ class Client {
   const std::optional<Fault>& fault() const { return fault_; }
 
  private:
-  class Port;
-  struct Open {
-    Legs legs;  // Those that are left. A part holds its place in the window through all of them.
+  class Reader;
+  struct PendingPart {
+    Hops hops;  // These remain to be sent. A part keeps its slot in the window until its last hop.
     Index lane;
-    Exchange::Ticket ticket;  // 0 for the store.
+    Exchange::Ticket ticket;  // It is 0 for a ParameterStore call.
   };
-  struct Lane {
+  struct Lane {  // Each server has one for collectives and one for store calls.
     std::deque<Index> waiting;
     Index in_flight = 0;
   };
 
   Index server_count() const { return std::ssize(servers_); }
-  Index server_of(const Open& open) const;
+  Index server_of(const PendingPart& pending) const;
   void send(Index id);
-  void enqueue(Legs legs, Index id, Index lane, Exchange::Ticket ticket);
-  void send_due(Index number);
+  void enqueue(Hops hops, Index id, Index lane, Exchange::Ticket ticket);
+  void fill_window(Index number);
   void retire_tickets();
-  std::span<std::byte> place_of(Index id, Index server);
+  std::span<std::byte> buffer_for(Index id, Index server);
   void finish(Index id);
   void fail(Fault fault);
-  void cut();
+  void abort_channels();
 
   Locality locality_;
   std::vector<SharedChannel> servers_;
   Hooks hooks_;
   std::vector<Lane> lanes_;
-  std::unordered_map<Index, Open> open_;
-  std::deque<Index> unanswered_;  // For each ticket after `finished_`.
+  std::unordered_map<Index, PendingPart> pending_;
+  std::deque<Index> parts_left_;  // There is one count for each ticket after `finished_`.
   Exchange::Ticket finished_ = 0;
   Index answered_calls_ = 0;
-  Index collective_parts_ = 0;  // They have the even ids, which are the same on all workers.
+  Index collective_parts_ = 0;  // These have the even ids, which are the same on all workers.
   Index store_parts_ = 0;
   std::optional<Fault> fault_;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,3 +1,4 @@
+// This header splits a collective into parts, and each part into requests to parameter servers.
 #pragma once
 
 #include <functional>
@@ -7,36 +8,36 @@
 #include "comm/ps.pb.h"
 #include "comm/rpc/channel.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// One request to one server, and where its answer goes.
+// A PartRequest is one request to one server, with the place for its answer.
 struct PartRequest {
   wire::Request request;
   Payload outgoing{};
   std::span<std::byte> incoming{};
-  std::function<void()> unpack{};  // Owns `incoming`, where that is not the answer's last place.
-  std::function<void()> pack{};    // Fills `outgoing`, just before it leaves.
-  int server = -1;                 // One on this host. By default the one whose turn it is.
+  std::function<void()> unpack{};  // If set, it owns `incoming` and copies the answer onward.
+  std::function<void()> pack{};    // If set, it fills `outgoing` just before the send.
+  int server = -1;                 // This names a server on this host. -1 picks one round-robin.
 };
 
-// A part's requests, each of which leaves when the last is answered.
-using Legs = std::vector<PartRequest>;
+// These are one part's requests. Each is sent when the one before it has been answered.
+using Hops = std::vector<PartRequest>;
 
-// Where a worker stands among the others.
+// Locality says which workers and servers share this worker's host.
 struct Locality {
   int rank = 0;
   int size = 1;
-  int crossing = 0;                  // How many terms of a sum cross the network. 0 is all.
-  std::vector<int> neighbours{};     // The ranks whose terms cross as one with its own.
-  std::vector<int> local_servers{};  // Where those add up.
+  int remote_terms = 0;              // This many terms of a sum cross the network. 0 means all.
+  std::vector<int> local_ranks{};    // These ranks add their terms before one crosses.
+  std::vector<int> local_servers{};  // They add them on these servers.
 };
 
-// All workers cut a collective alike. Sums and broadcasts travel from and to where they lie.
+// All workers split a collective in the same way. Sums and broadcasts are sent without a copy.
 //
-// A worker sends each byte of a sum once and receives it once. With a server on each of N workers'
-// hosts, a link carries 2 (N - 1) / N of the bytes each way, as in a ring, but in two hops. The
-// workers of one host first add up on a server there, and take turns to carry a part across.
-std::vector<Legs> parts_of(const Collective& collective, const Locality& locality,
+// A worker sends and receives each byte of a sum once. With a server on each of N workers' hosts, a
+// link carries 2 (N - 1) / N of the bytes each way, as in a ring, but in two hops. The workers of
+// one host first add their terms on a local server, and take turns to send that subtotal across.
+std::vector<Hops> parts_of(const Collective& collective, const Locality& locality,
                            Index first_number);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,17 +1,15 @@
 #include "comm/ps/server.h"
 
-#include <cstring>
-
 #include "base/bf16.h"
 #include "comm/ps.pb.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 namespace {
 
 using Request = wire::Request;
 
-// Far more than a worker's window. A host's own legs may all meet at one server.
-constexpr std::size_t kMostRoundsForEachWorker = 256;
+// This is far above a worker's window, because all of a host's local hops may meet at one server.
+constexpr std::size_t kMaxRoundsPerWorker = 256;
 
 template <class Number>
 std::span<Number> numbers_in(std::vector<std::byte>& bytes) {
@@ -31,21 +29,22 @@ void add(std::vector<std::byte>& terms, std::vector<std::byte>& totals) {
 
 }  // namespace
 
-class Server::Port final : public Receiver {
+class Server::Reader final : public Receiver {
  public:
-  Port(Server& server, int worker) : server_(server), worker_(worker) {}
+  Reader(Server& server, int worker) : server_(server), worker_(worker) {}
 
-  std::span<std::byte> begin(std::string_view header, Index payload_bytes) override {
+  std::span<std::byte> on_header(std::string_view header, Index payload_bytes) override {
     request_ = parsed<Request>(header);
-    if (payload_bytes > Store::kPartBytes) throw Failure("it sent a part that is too large");
+    if (payload_bytes > ParameterStore::kPartBytes)
+      throw Failure("the worker sent a part that is too large");
     payload_ = server_.buffer_of(payload_bytes);
     return *payload_;
   }
-  bool end() override {
+  bool on_payload() override {
     server_.take(worker_, request_, std::move(payload_));
     return true;
   }
-  void lose(const std::string& /*reason*/) override { server_.lose(worker_); }
+  void on_closed(const std::string& /*reason*/) override { server_.lose(worker_); }
 
  private:
   Server& server_;
@@ -54,24 +53,24 @@ class Server::Port final : public Receiver {
   Buffer payload_;
 };
 
-Server::Server(int workers, Shelves& shelves, ServerHooks hooks)
-    : workers_(workers), shelves_(shelves), hooks_(std::move(hooks)) {}
+Server::Server(int workers, Storage& storage, ServerHooks hooks)
+    : workers_(workers), storage_(storage), hooks_(std::move(hooks)) {}
 
 Server::~Server() {
   lost_ = 0;
   for (const SharedChannel& worker : workers_) {
-    if (worker) worker->cut();
+    if (worker) worker->abort();
   }
 }
 
-void Server::seat(int rank, SharedChannel channel) {
-  if (rank < 0 || rank >= std::ssize(workers_) || workers_[rank]) return channel->cut();
+void Server::attach(int rank, SharedChannel channel) {
+  if (rank < 0 || rank >= std::ssize(workers_) || workers_[rank]) return channel->abort();
   workers_[rank] = std::move(channel);
-  if (lost_) return tell_of_loss(*workers_[rank]);
-  workers_[rank]->read_into(std::make_shared<Port>(*this, rank));
+  if (lost_) return report_loss(*workers_[rank]);
+  workers_[rank]->read_into(std::make_shared<Reader>(*this, rank));
 }
 
-// Fresh memory would cost a page fault for every 4 KiB of every step.
+// Buffers are reused, because fresh memory would cost a page fault for every 4 KiB of every step.
 Server::Buffer Server::buffer_of(Index bytes) {
   const auto is_free = [](const Buffer& buffer) { return buffer.use_count() == 1; };
   const auto found = std::find_if(buffers_.begin(), buffers_.end(), is_free);
@@ -83,9 +82,9 @@ Server::Buffer Server::buffer_of(Index bytes) {
 }
 
 void Server::take(int worker, const Request& request, Buffer payload) {
-  shelves_.received_bytes += std::ssize(*payload);
+  storage_.received_bytes += std::ssize(*payload);
   if (!wire::Request_Kind_IsValid(request.kind()) || request.kind() == Request::UNKNOWN) {
-    throw Failure("it sent an unknown request");
+    throw Failure("the worker sent an unknown request");
   }
   if (lost_) return;
   if (request.kind() >= Request::PUT && request.kind() <= Request::UPDATE)
@@ -99,25 +98,21 @@ void Server::contribute(int worker, const Request& request, Buffer payload) {
   const Index bytes = kind == Request::BROADCAST ? 0 : std::ssize(*payload);
   const bool is_for_all = request.parties() == 0;
   const std::tuple key(request.id(), request.is_local(), request.is_for_root());
-  auto place = rounds_.find(key);
-  if (place == rounds_.end()) {
-    Round fresh{kind,
-                request.root(),
-                bytes,
-                std::vector<Buffer>(size),
-                std::vector<bool>(size),
-                is_for_all ? size : request.parties(),
-                request.is_for_root()};
-    place = rounds_.emplace(key, std::move(fresh)).first;
+  const auto [entry, is_new] = rounds_.try_emplace(key, Round{kind, request.root(), bytes});
+  Round& round = entry->second;
+  if (is_new) {
+    round.parts.resize(size);
+    round.has_arrived.resize(size);
+    round.missing = is_for_all ? size : request.parties();
+    round.is_for_root = request.is_for_root();
   }
-  Round& round = place->second;
   const bool needs_all = !is_sum(kind) && kind != Request::BROADCAST;
   if (round.kind != kind || round.root != request.root() || round.bytes != bytes ||
-      round.has_come[worker] || round.root < 0 || round.root >= size ||
-      (needs_all && !is_for_all) || rounds_.size() > kMostRoundsForEachWorker * size) {
-    throw Failure("it is out of step with the other workers");
+      round.has_arrived[worker] || round.root < 0 || round.root >= size ||
+      (needs_all && !is_for_all) || rounds_.size() > kMaxRoundsPerWorker * size) {
+    throw Failure("the worker's collective does not match the other workers'");
   }
-  round.has_come[worker] = true;
+  round.has_arrived[worker] = true;
   if (is_sum(kind)) {
     add_term(round, std::move(payload));
   } else {
@@ -125,7 +120,7 @@ void Server::contribute(int worker, const Request& request, Buffer payload) {
   }
   if (--round.missing > 0) return;
   answer(request.id(), round);
-  rounds_.erase(place);
+  rounds_.erase(entry);
 }
 
 void Server::add_term(Round& round, Buffer term) {
@@ -160,27 +155,28 @@ void Server::answer(Index id, const Round& round) {
   };
   const Buffer common = round.kind == Request::GATHER ? joined(0, round.bytes) : result_of(round);
   for (int worker = 0; worker < size; ++worker) {
-    if (!round.has_come[worker]) continue;
+    if (!round.has_arrived[worker]) continue;
     if (round.kind == Request::TRANSPOSE) {
       reply(worker, id, joined(worker * (round.bytes / size), round.bytes / size));
     } else {
-      const bool has_no_use =
+      const bool needs_no_payload =
           worker == round.root ? round.kind == Request::BROADCAST : round.is_for_root;
-      reply(worker, id, has_no_use ? nullptr : common);
+      reply(worker, id, needs_no_payload ? nullptr : common);
     }
   }
 }
 
 void Server::serve_store(int worker, const Request& request, const Buffer& payload) {
-  if (request.row() < 0 || request.row() >= Store::kMostRows) throw Failure("it named no row");
-  std::vector<std::vector<std::byte>>& rows = shelves_.parts[request.part()];
-  rows.resize(Store::kMostRows);
+  if (request.row() < 0 || request.row() >= ParameterStore::kMaxRows)
+    throw Failure("the worker asked for row {}, which does not exist", request.row());
+  std::vector<std::vector<std::byte>>& rows = storage_.parts[request.part()];
+  rows.resize(ParameterStore::kMaxRows);
   if (request.kind() == Request::UPDATE) hooks_.rule(rows, *payload, request.recipe());
   if (request.kind() == Request::PUT) {
     rows[request.row()] = *payload;
     return reply(worker, request.id(), nullptr);
   }
-  *payload = rows[request.row()];  // Another update may come before it has left.
+  *payload = rows[request.row()];  // This copies, since the row may change before it is sent.
   reply(worker, request.id(), payload);
 }
 
@@ -192,19 +188,19 @@ void Server::reply(int worker, Index id, const Buffer& payload) {
                          payload ? Payload{*payload, payload} : Payload());
 }
 
-// No collective can finish now, and the others should not wait to find that out.
+// No collective can finish without this worker, so the others are told at once.
 void Server::lose(int worker) {
   if (lost_) return;
   lost_ = worker;
   for (const SharedChannel& other : workers_) {
-    if (other) tell_of_loss(*other);
+    if (other) report_loss(*other);
   }
 }
 
-void Server::tell_of_loss(Channel& channel) const {
+void Server::report_loss(Channel& channel) const {
   wire::Reply header;
   header.mutable_ending()->set_worker(lost_.value_or(0));
   channel.send(header.SerializeAsString(), {});
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

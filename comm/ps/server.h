@@ -1,51 +1,52 @@
+// A Server is one shard of the parameter server, for one generation. It combines the parts that the
+// workers send under one id and returns the result, so synchronous training leaves no state here.
+// It has no socket or clock, and runs on its channels' thread.
 #pragma once
 
 #include <map>
 #include <optional>
 
+#include "comm/parameter_store.h"
 #include "comm/rpc/channel.h"
-#include "comm/store.h"
 
-namespace trainerd {
-
-namespace wire {
+namespace trainerd::wire {
 class Request;
 }
 
+namespace trainerd::inline comm {
+
 struct ServerHooks {
-  Store::Rule rule;
+  ParameterStore::Rule rule;
   std::function<bool()> wants_stop;
 };
 
-// One shard of the parameter server, for one generation. It combines the parts that all workers
-// send under one id, and sends each the result, so a synchronous job leaves no state here. It has
-// no socket or clock, and lives on its channels' thread.
 class Server {
  public:
-  // What outlasts a generation.
-  struct Shelves {
+  // Storage holds the ParameterStore's parts, and outlives a generation.
+  struct Storage {
     std::map<Index, std::vector<std::vector<std::byte>>> parts;
     Index received_bytes = 0;
   };
 
-  Server(int workers, Shelves& shelves, ServerHooks hooks);
+  Server(int workers, Storage& storage, ServerHooks hooks);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   ~Server();
 
-  void seat(int rank, SharedChannel channel);
+  void attach(int rank, SharedChannel channel);
 
  private:
-  class Port;
+  class Reader;
   using Buffer = std::shared_ptr<std::vector<std::byte>>;
+  // A Round collects the workers' contributions to one part of a collective.
   struct Round {
     int kind;
     int root;
     Index bytes;
-    std::vector<Buffer> parts;  // By worker. A sum keeps only its total, in the first.
-    std::vector<bool> has_come;
-    Index missing;
-    bool is_for_root;
+    std::vector<Buffer> parts{};  // Each worker has one. A sum keeps only its total, in the first.
+    std::vector<bool> has_arrived{};
+    Index missing = 0;
+    bool is_for_root = false;
   };
 
   Buffer buffer_of(Index bytes);
@@ -57,14 +58,14 @@ class Server {
   void serve_store(int worker, const wire::Request& request, const Buffer& payload);
   void reply(int worker, Index id, const Buffer& payload);
   void lose(int worker);
-  void tell_of_loss(Channel& channel) const;
+  void report_loss(Channel& channel) const;
 
   std::vector<SharedChannel> workers_;
-  Shelves& shelves_;
+  Storage& storage_;
   ServerHooks hooks_;
   std::vector<Buffer> buffers_;
-  std::map<std::tuple<Index, bool, bool>, Round> rounds_;  // By id, and by the leg of its part.
+  std::map<std::tuple<Index, bool, bool>, Round> rounds_;  // The key is the id and the hop.
   std::optional<int> lost_;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

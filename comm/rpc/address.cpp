@@ -4,10 +4,9 @@
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <poll.h>
 
+#include <algorithm>
 #include <array>
-#include <functional>
 #include <memory>
 
 #include "base/error.h"
@@ -15,7 +14,7 @@
 #include "base/host.h"
 #include "base/text.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 namespace {
 
 constexpr int kLastPort = 65'535;
@@ -26,14 +25,15 @@ int port_in(std::string_view text) {
   return port > 0 && port <= kLastPort ? port : 0;
 }
 
-// Null, with the reason in `status`.
-Resolved resolve(const Address& address, int flags, int& status) {
-  addrinfo wanted{};
-  wanted.ai_socktype = SOCK_STREAM;
-  wanted.ai_flags = flags;
+// Returns null if the name does not resolve.
+Resolved resolve(const Address& address, int flags) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  hints.ai_flags = flags;
   addrinfo* found = nullptr;
-  status = getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &wanted, &found);
-  return {status == 0 ? found : nullptr, freeaddrinfo};
+  const std::string port = std::to_string(address.port);
+  const int error = getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found);
+  return {error == 0 ? found : nullptr, freeaddrinfo};
 }
 
 Address address_of(const sockaddr* address) {
@@ -55,31 +55,26 @@ Address end_of(int socket, int (*ask)(int, sockaddr*, socklen_t*)) {
   return address_of(reinterpret_cast<sockaddr*>(&address));
 }
 
-Descriptor socket_for(const addrinfo& place) {
-  return Descriptor(socket(place.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-}
-
-// With errno, where it fails.
+// On failure this returns an empty Descriptor and sets errno.
 Descriptor try_listening(const Address& address) {
-  int status = 0;
-  const Resolved place = resolve(address, AI_PASSIVE, status);
+  const Resolved resolved = resolve(address, AI_PASSIVE);
   errno = EADDRNOTAVAIL;
-  Descriptor socket = place ? socket_for(*place) : Descriptor();
+  if (!resolved) return Descriptor();
+  Descriptor socket(::socket(resolved->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!socket) return socket;
   const int yes = 1;
   const int no = 0;
   setsockopt(socket.number(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   setsockopt(socket.number(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-  const bool listens = bind(socket.number(), place->ai_addr, place->ai_addrlen) == 0 &&
+  const bool listens = bind(socket.number(), resolved->ai_addr, resolved->ai_addrlen) == 0 &&
                        listen(socket.number(), SOMAXCONN) == 0;
   return listens ? std::move(socket) : Descriptor();
 }
 
 bool is_private_to_host(std::string_view interface) {
-  constexpr std::array kStarts{"docker", "br-", "virbr", "veth",   "cni",   "flannel", "cali",
-                               "lxc",    "lxd", "kube-", "podman", "weave", "cilium",  "vmnet"};
-  return std::any_of(kStarts.begin(), kStarts.end(),
-                     [&](const char* start) { return interface.starts_with(start); });
+  constexpr std::array kPrefixes{"docker", "br-", "virbr", "veth",   "cni",   "flannel", "cali",
+                                 "lxc",    "lxd", "kube-", "podman", "weave", "cilium",  "vmnet"};
+  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return interface.starts_with(prefix); });
 }
 
 }  // namespace
@@ -92,7 +87,7 @@ Address Address::parse(std::string_view text) {
   if (is_bracketed) host = host.substr(1, host.size() - 2);
   const int port = port_in(text.substr(std::min(colon + 1, text.size())));
   if (port == 0 || host.empty() || host.find_first_of(is_bracketed ? " " : " :/") != host.npos) {
-    throw BadInput("'{}' is no address like n1:2222 or [fd00::1]:2222", printable(text));
+    throw BadInput("'{}' is not an address like n1:2222 or [fd00::1]:2222", printable(text));
   }
   return {std::string(host), port};
 }
@@ -112,7 +107,7 @@ std::vector<Address> parse_addresses(std::string_view list) {
 
 std::string text_of(const std::vector<Address>& addresses) {
   std::vector<std::string> texts(addresses.size());
-  std::transform(addresses.begin(), addresses.end(), texts.begin(), std::mem_fn(&Address::text));
+  std::ranges::transform(addresses, texts.begin(), &Address::text);
   return join(texts, ",");
 }
 
@@ -147,38 +142,18 @@ Descriptor listen_on(const std::string& host, PortRange ports) {
                  host_name(), reason);
 }
 
-Descriptor connect_to(const Address& address, double seconds) {
-  int error = 0;
-  const Resolved places = resolve(address, 0, error);
-  if (!places) throw Failure("{}", gai_strerror(error));
-  for (const addrinfo* place = places.get(); place != nullptr; place = place->ai_next) {
-    Descriptor socket = socket_for(*place);
-    error = connect(socket.number(), place->ai_addr, place->ai_addrlen) == 0 ? 0 : errno;
-    if (error == EINPROGRESS) {
-      pollfd wanted{socket.number(), POLLOUT, 0};
-      socklen_t size = sizeof error;
-      error = ETIMEDOUT;
-      if (poll(&wanted, 1, static_cast<int>(1000 * seconds)) > 0) {
-        getsockopt(socket.number(), SOL_SOCKET, SO_ERROR, &error, &size);
-      }
-    }
-    if (error == 0) return socket;
-  }
-  throw Failure("{}", std::generic_category().message(error));
-}
-
 Address own_end_of(int socket) { return end_of(socket, getsockname); }
 Address far_end_of(int socket) { return end_of(socket, getpeername); }
 
 std::string listening_host_for(const std::string& name) {
-  int status = 0;
-  if (resolve({name}, AI_NUMERICHOST, status)) return name;
-  // A host's own name often leads to the loopback, though only on that host.
+  if (resolve({name}, AI_NUMERICHOST)) return name;
+  // On the host itself its name often resolves to the loopback, which peers could not reach.
   const auto first_label = [](const std::string& full) { return full.substr(0, full.find('.')); };
   if (first_label(name) == first_label(host_name()) && name != "localhost") return "";
-  const Resolved places = resolve({name}, 0, status);
-  for (const addrinfo* place = places.get(); place != nullptr; place = place->ai_next) {
-    const Address found = address_of(place->ai_addr);
+  const Resolved all_resolved = resolve({name}, 0);
+  for (const addrinfo* resolved = all_resolved.get(); resolved != nullptr;
+       resolved = resolved->ai_next) {
+    const Address found = address_of(resolved->ai_addr);
     if (found.host.starts_with("127.") && found.host != "127.0.1.1") return found.host;
   }
   return "";
@@ -208,4 +183,4 @@ std::vector<std::string> own_addresses(std::string_view interfaces) {
                  printable(interfaces));
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,3 +1,5 @@
+// A Channel is an ordered, authenticated connection to one peer. It carries frames, each of which
+// has a Protobuf header and a payload of raw bytes.
 #pragma once
 
 #include <memory>
@@ -8,28 +10,27 @@
 #include "base/index.h"
 #include "comm/rpc/address.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// Bytes that are sent from where they lie. With no `owner`, the sender keeps them there until the
-// peer has answered or the channel is cut.
+// A Payload is sent without a copy. If it has no `owner`, the sender must keep the bytes alive
+// until the peer has answered or the channel is aborted.
 struct Payload {
   std::span<const std::byte> bytes{};
   std::shared_ptr<const void> owner{};
 };
 
-// Takes a channel's frames, on the network's thread. An Error that it throws ends the channel.
+// A Receiver gets a channel's frames on the network thread. Throwing an Error closes the channel.
 class Receiver {
  public:
   virtual ~Receiver() = default;
 
-  // A frame begins. Returns where its payload goes.
-  virtual std::span<std::byte> begin(std::string_view header, Index payload_bytes) = 0;
-  // The payload is there. Returns whether to read on.
-  virtual bool end() = 0;
-  virtual void lose(const std::string& reason) = 0;
+  // Returns the buffer that the frame's payload should be read into.
+  virtual std::span<std::byte> on_header(std::string_view header, Index payload_bytes) = 0;
+  // The payload has arrived. Returns whether to read the next frame.
+  virtual bool on_payload() = 0;
+  virtual void on_closed(const std::string& reason) = 0;
 };
 
-// Frames, in order, to and from a peer that has proved itself.
 class Channel {
  public:
   virtual ~Channel() = default;
@@ -38,13 +39,12 @@ class Channel {
   virtual void send(std::string header, Payload payload) = 0;
   // Nothing is read until there is a receiver, which holds back a peer that sends too much.
   virtual void read_into(std::shared_ptr<Receiver> receiver) = 0;
-  // Once all that was sent has left.
+  // Closes the channel after all queued frames have been sent.
   virtual void close() = 0;
 
-  // On the network's thread. From here on it touches no payload and calls no receiver.
-  virtual void cut() = 0;
+  // Only the network thread may call this. Afterwards no payload or receiver is touched.
+  virtual void abort() = 0;
 
-  virtual Address own_end() const { return {}; }
   virtual Address far_end() const { return {}; }
 };
 
@@ -54,7 +54,7 @@ template <class Message>
 Message parsed(std::string_view header) {
   Message message;
   if (message.ParseFromArray(header.data(), static_cast<int>(header.size()))) return message;
-  throw Failure("it sent a header that cannot be read");
+  throw Failure("the peer sent a header that cannot be parsed");
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

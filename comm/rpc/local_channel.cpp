@@ -3,17 +3,17 @@
 
 #include "comm/rpc/network.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 namespace {
 
-// All of it belongs to the network's thread.
+// Only the network thread touches a Pipe.
 struct Pipe {
   struct End {
     std::deque<std::pair<std::string, Payload>> incoming;
     std::shared_ptr<Receiver> receiver;
   };
   std::array<End, 2> ends;
-  bool is_cut = false;
+  bool is_aborted = false;
 
   void deliver(int side) {
     End& end = ends[side];
@@ -23,22 +23,23 @@ struct Pipe {
       end.incoming.pop_front();
       try {
         const std::span<const std::byte> bytes = frame.second.bytes;
-        const std::span<std::byte> place = receiver->begin(frame.first, std::ssize(bytes));
-        if (place.size() != bytes.size()) throw Failure("it sent a wrong length");
-        std::copy(bytes.begin(), bytes.end(), place.begin());
-        if (!receiver->end()) end.receiver = nullptr;
+        const std::span<std::byte> buffer = receiver->on_header(frame.first, std::ssize(bytes));
+        if (buffer.size() != bytes.size())
+          throw Failure("the peer sent a payload of the wrong length");
+        std::copy(bytes.begin(), bytes.end(), buffer.begin());
+        if (!receiver->on_payload()) end.receiver = nullptr;
       } catch (const Error& error) {
-        cut(side);
-        receiver->lose(error.what());
+        abort(side);
+        receiver->on_closed(error.what());
       }
     }
   }
 
-  void cut(int side) {
-    is_cut = true;
+  void abort(int side) {
+    is_aborted = true;
     const std::shared_ptr<Receiver> other = ends[1 - side].receiver;
     ends = {};
-    if (other) other->lose("it closed the connection");
+    if (other) other->on_closed("the peer closed the connection");
   }
 };
 
@@ -49,22 +50,22 @@ class LocalChannel final : public Channel {
 
   void send(std::string header, Payload payload) override {
     network_.post([pipe = pipe_, side = 1 - side_, header, payload] {
-      if (pipe->is_cut) return;
+      if (pipe->is_aborted) return;
       pipe->ends[side].incoming.emplace_back(header, payload);
       pipe->deliver(side);
     });
   }
   void read_into(std::shared_ptr<Receiver> receiver) override {
     network_.post([pipe = pipe_, side = side_, receiver] {
-      if (pipe->is_cut) return;
+      if (pipe->is_aborted) return;
       pipe->ends[side].receiver = receiver;
       pipe->deliver(side);
     });
   }
   void close() override {
-    network_.post([pipe = pipe_, side = side_] { pipe->cut(side); });
+    network_.post([pipe = pipe_, side = side_] { pipe->abort(side); });
   }
-  void cut() override { pipe_->cut(side_); }
+  void abort() override { pipe_->abort(side_); }
 
  private:
   Network& network_;
@@ -80,4 +81,4 @@ std::pair<SharedChannel, SharedChannel> local_channel(Network& network) {
           std::make_shared<LocalChannel>(network, pipe, 1)};
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,3 +1,5 @@
+// A Network is the one background thread that does all of a process's socket I/O, with Asio. It
+// must outlive its channels and listeners.
 #pragma once
 
 #include <functional>
@@ -5,49 +7,45 @@
 #include "comm/rpc/channel.h"
 #include "comm/rpc/tls.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// Shakes hands with all who call, and drops those that fail or dawdle.
+// A Listener authenticates incoming connections, and drops those that fail or take too long.
 class Listener {
  public:
   virtual ~Listener() = default;
 
-  // Null if nobody comes in time.
+  // Returns null if no peer connects in time.
   virtual SharedChannel accept(double seconds) = 0;
 };
 
-// A channel, or why there is none.
-struct Dialed {
+// A DialResult holds a channel, or the reason why the connection failed.
+struct DialResult {
   SharedChannel channel{};
-  std::string fault{};
-  bool is_wrong_key = false;
+  std::string error{};
+  bool is_wrong_key = false;  // A peer answered, but did not accept the key.
+  bool is_refused = false;    // Nothing listens at the address.
 };
 
-// The one thread that moves a process's frames. It must outlast its channels and listeners.
 class Network {
  public:
-  // Without `encrypts_payloads`, large payloads travel plainly between their sealed headers.
+  // Headers are always encrypted. Large payloads are encrypted only with `encrypts_payloads`.
   explicit Network(bool encrypts_payloads = true);
-  Network(const Network&) = delete;
-  Network& operator=(const Network&) = delete;
+  // Waits briefly for closed channels to send their last frames.
   ~Network();
-
-  // Gives the channels that were closed a moment to finish. So does the destructor.
-  void drain();
 
   void post(std::function<void()> work);
   void after(double seconds, std::function<void()> work);
-  // From another thread. Returns when it is done.
+  // Runs `work` on the network thread and waits for it. Call this only from another thread.
   void run(const std::function<void()>& work);
 
-  // As the client on a connected socket. Throws WrongKey or Failure.
+  // Does the client's TLS handshake on a connected socket. Throws WrongKey or Failure.
   SharedChannel secure(Descriptor socket, const std::string& key, double seconds);
-  // The same from an address, with no waiting. `then` runs on the network's thread.
-  void dial(const Address& address, const std::string& key,
-            std::function<void(const Dialed&)> then);
-  // With `on_call`, that gets the callers, on the network's thread.
-  std::unique_ptr<Listener> listen(Descriptor socket, Keys keys,
-                                   std::function<void(SharedChannel)> on_call = {});
+  // Connects and does the handshake in the background. `then` runs on the network thread.
+  void dial(const Address& address, const std::string& key, double seconds,
+            std::function<void(const DialResult&)> then);
+  // If `on_accept` is given, it gets the channels on the network thread, and `accept` gets none.
+  std::shared_ptr<Listener> listen(Descriptor socket, Keys keys,
+                                   std::function<void(SharedChannel)> on_accept = {});
 
   struct Loop;
 
@@ -55,7 +53,9 @@ class Network {
   std::unique_ptr<Loop> loop_;
 };
 
-// Two ends within this process.
+// Opens a plain TCP connection. Throws Failure with only the reason, such as "Connection refused".
+Descriptor connect_to(const Address& address, double seconds);
+// Returns two connected channels within this process, which copy frames without a socket.
 std::pair<SharedChannel, SharedChannel> local_channel(Network& network);
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

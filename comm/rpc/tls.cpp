@@ -9,17 +9,16 @@
 #include "base/error.h"
 #include "base/file.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 namespace {
 
-constexpr std::string_view kIdentity = "trainerd";
 constexpr std::size_t kRenewalBytes = std::size_t{64} << 30;
 
 const unsigned char* unsigned_bytes(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
-std::string identity_of(const std::string& key) { return key_for(key, std::string(kIdentity)); }
+std::string identity_of(const std::string& key) { return key_for(key, "trainerd"); }
 
 SSL_SESSION* session_with(SSL* ssl, const std::string& key) {
   constexpr std::array<unsigned char, 2> kAes128GcmSha256{0x13, 0x01};
@@ -58,7 +57,7 @@ int find_key(SSL* ssl, const unsigned char* identity, std::size_t size, SSL_SESS
 
 SSL_CTX* context() {
   static SSL_CTX* const shared = [] {
-    // Threads may be in a handshake while the process exits.
+    // OpenSSL must not clean up at exit, because other threads may still be in a handshake.
     OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
     SSL_CTX* made = SSL_CTX_new(TLS_method());
     if (made == nullptr) throw Failure("OpenSSL cannot start");
@@ -89,18 +88,25 @@ std::string key_for(const std::string& token, const std::string& purpose) {
   return {reinterpret_cast<const char*>(digest.data()), size};
 }
 
+std::vector<std::string> derive_keys(const std::vector<std::string>& tokens,
+                                     const std::vector<std::string>& purposes) {
+  std::vector<std::string> keys;
+  for (const std::string& token : tokens) {
+    for (const std::string& purpose : purposes) keys.push_back(key_for(token, purpose));
+  }
+  return keys;
+}
+
 Tls::Tls(int socket, Side side, Keys keys)
     : keys_(std::move(keys)), ssl_(SSL_new(context()), SSL_free) {
   if (!ssl_ || SSL_set_fd(ssl_.get(), socket) != 1) throw Failure("OpenSSL is out of memory");
   SSL_set_app_data(ssl_.get(), this);
-  // With no authority, any certificate that a server shows fails.
+  // No certificate authority is loaded, so a server that shows a certificate is rejected.
   if (side == Side::client) SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER, nullptr);
   side == Side::client ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
 }
 
-Tls::~Tls() = default;
-
-Tls::Wait Tls::shake_hands() {
+Tls::Wait Tls::handshake() {
   forget_errors();
   const int result = SSL_do_handshake(ssl_.get());
   const bool was_alerted = ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET &&
@@ -123,14 +129,14 @@ Tls::Wait Tls::write(std::span<const std::byte>& bytes) {
   std::size_t count = 0;
   const int result = SSL_write_ex(ssl_.get(), bytes.data(), bytes.size(), &count);
   if (result == 1) bytes = bytes.subspan(count);
-  if (result == 1) sealed_bytes_ += count;
+  if (result == 1) encrypted_bytes_ += count;
   return wait_after(result);
 }
 
 void Tls::renew_key_if_due() {
-  if (sealed_bytes_ < kRenewalBytes) return;
+  if (encrypted_bytes_ < kRenewalBytes) return;
   SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
-  sealed_bytes_ = 0;
+  encrypted_bytes_ = 0;
 }
 
 Tls::Wait Tls::wait_after(int result) const {
@@ -141,9 +147,9 @@ Tls::Wait Tls::wait_after(int result) const {
   if (error == SSL_ERROR_SYSCALL && errno != 0) throw Failure("{}", system_error_text());
   const char* reason = ERR_reason_error_string(ERR_peek_error());
   if (reason == nullptr || std::string_view(reason).starts_with("unexpected eof")) {
-    throw Failure("it closed the connection");
+    throw Failure("the peer closed the connection");
   }
   throw Failure("TLS failed: {}", reason);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,3 +1,6 @@
+// Tls runs TLS 1.3 on a non-blocking socket. It uses no certificates: a pre-shared key
+// authenticates both sides, and an ephemeral key exchange gives forward secrecy. It never reads
+// past a record, so unencrypted payloads can travel between two records.
 #pragma once
 
 #include <functional>
@@ -8,15 +11,14 @@
 
 struct ssl_st;
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
-// A key for one purpose, so that a connection to the wrong job or role fails in its handshake.
+// Derives a key for one purpose, so a connection to the wrong job or role fails its handshake.
 std::string key_for(const std::string& token, const std::string& purpose);
+std::vector<std::string> derive_keys(const std::vector<std::string>& tokens,
+                                     const std::vector<std::string>& purposes);
 using Keys = std::function<std::vector<std::string>()>;
 
-// TLS 1.3 on a non-blocking socket. There are no certificates: a pre-shared key proves both sides,
-// and an ephemeral exchange keeps past traffic safe if it leaks. It reads nothing past a record, so
-// plain bytes may lie between two.
 class Tls {
  public:
   enum class Side { client, server };
@@ -24,15 +26,13 @@ class Tls {
 
   // A client offers the first key.
   Tls(int socket, Side side, Keys keys);
-  Tls(const Tls&) = delete;
-  Tls& operator=(const Tls&) = delete;
-  ~Tls();
+  Tls(Tls&&) = delete;  // OpenSSL holds a pointer to this object.
 
-  // Each goes as far as the socket allows, and takes what it moved off `bytes`. They throw Failure.
-  Wait shake_hands();
+  // These do what they can without blocking, and advance `bytes`. They throw Failure.
+  Wait handshake();
   Wait read(std::span<std::byte>& bytes);
   Wait write(std::span<const std::byte>& bytes);
-  // One key must not seal a week of gradients. Call it between frames.
+  // AES-GCM limits how much data one key may safely encrypt. Call this between frames.
   void renew_key_if_due();
 
   const Keys& keys() const { return keys_; }
@@ -42,10 +42,10 @@ class Tls {
 
   Keys keys_;
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
-  std::size_t sealed_bytes_ = 0;
+  std::size_t encrypted_bytes_ = 0;
 };
 
-// The peer speaks TLS, but has none of our keys.
+// This is thrown when the peer speaks TLS but has none of our keys.
 class WrongKey : public std::exception {};
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

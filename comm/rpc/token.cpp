@@ -5,30 +5,26 @@
 
 #include <array>
 
-#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/host.h"
 #include "base/text.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 namespace {
 
-// Anyone else's file may have been planted.
-bool is_private(const Path& file) {
-  struct stat status {};
-  return stat(file.c_str(), &status) == 0 && status.st_uid == geteuid() &&
-         (status.st_mode & (S_IRWXG | S_IRWXO)) == 0 && S_ISREG(status.st_mode);
-}
-
+// A token that another user could have written or read proves nothing.
 std::string token_in(const Path& file) {
-  return is_private(file) ? std::string(trim(read_text_if_readable(file).value_or(""))) : "";
+  struct stat status {};
+  const bool is_private = stat(file.c_str(), &status) == 0 && status.st_uid == geteuid() &&
+                          (status.st_mode & (S_IRWXG | S_IRWXO)) == 0 && S_ISREG(status.st_mode);
+  return is_private ? std::string(trim(read_text_if_readable(file).value_or(""))) : "";
 }
 
 }  // namespace
 
 std::string random_token() {
   std::array<unsigned char, 32> bytes{};
-  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw Failure("there is no source of chance");
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw Failure("OpenSSL has no random bytes");
   std::string token;
   for (const unsigned char byte : bytes) token += fmt::format("{:02x}", byte);
   return token;
@@ -36,14 +32,14 @@ std::string random_token() {
 
 std::uint64_t random_id() { return std::stoull(random_token().substr(0, 15), nullptr, 16) + 1; }
 
-void keep_token(const Path& file, const std::string& token) {
+void write_token_if_absent(const Path& file, const std::string& token) {
   std::error_code ignored;
   if (std::filesystem::exists(file, ignored)) return;
   std::filesystem::create_directories(file.parent_path(), ignored);
   std::string draft = file.string() + ".XXXXXX";
   const Descriptor descriptor(mkstemp(draft.data()));
   const std::string line = token + "\n";
-  // Of several that come at once, `link` lets one win, on NFS too.
+  // If several processes do this at once, `link` lets exactly one win, even on NFS.
   const bool is_kept = descriptor &&
                        write(descriptor.number(), line.data(), line.size()) == std::ssize(line) &&
                        fsync(descriptor.number()) == 0 &&
@@ -58,7 +54,7 @@ Keyring Keyring::of_user() {
   if (!given.empty() || config_folder().empty()) return {given};
   const Path file = Path(config_folder()) / "token";
   try {
-    keep_token(file, random_token());
+    write_token_if_absent(file, random_token());
   } catch (const Failure&) {
     return {};
   }
@@ -70,12 +66,12 @@ Keyring Keyring::of_user() {
 
 std::vector<std::string> Keyring::tokens() const {
   std::vector<std::string> all{own};
-  for (const Path& place : places) {
-    all.push_back(token_in(place));
-    for (const Path& file : entries_of(place)) all.push_back(token_in(file));
+  for (const Path& path : places) {
+    all.push_back(token_in(path));
+    for (const Path& file : entries_of(path)) all.push_back(token_in(file));
   }
   std::erase(all, "");
   return all;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm

@@ -1,26 +1,27 @@
+// Tokens are the shared secrets by which a user's processes authenticate each other.
 #pragma once
 
 #include "base/file.h"
 
-namespace trainerd {
+namespace trainerd::inline comm {
 
 std::string random_token();
-// Never 0.
+// The result is never 0, so 0 can stand for "no process".
 std::uint64_t random_id();
-// Makes a file that only its owner can read, unless there is one. Throws Failure.
-void keep_token(const Path& file, const std::string& token);
+// Creates the file so that only its owner can read it. Throws Failure.
+void write_token_if_absent(const Path& file, const std::string& token);
 
-// The tokens that a process may prove itself with, and accepts.
+// A Keyring holds the tokens that a process offers and accepts.
 struct Keyring {
   std::string own;
-  // Files of more, or folders of such files. They are read each time, since a peer may make them.
+  // These token files and folders are reread on every use, because a peer may create them later.
   std::vector<Path> places{};
 
-  // $TRAINERD_TOKEN, or else the one in the user's config folder, which is made on first use. `own`
-  // is empty if there is neither. Throws BadInput for a file that others can read.
+  // Uses $TRAINERD_TOKEN, or else the token in the user's config folder, which is created on first
+  // use. `own` is empty if there is neither. Throws BadInput if others can read the file.
   static Keyring of_user();
 
   std::vector<std::string> tokens() const;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::inline comm
