@@ -1,23 +1,21 @@
+// `trainerd k8s` writes the manifests for a job, as Indexed Jobs or as a Kubeflow TFJob.
+
 #include <yaml-cpp/emitter.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/encoding.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "daemon/cluster/commands.h"
-#include "daemon/cluster/forwarding.h"
-#include "daemon/cluster/needs.h"
-#include "daemon/job/replicas.h"
+#include "daemon/cluster/schedulers.h"
 
-namespace trainerd {
+namespace trainerd::cluster {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
 constexpr int kPort = 2222;
-constexpr Index kSharedMemoryMib = 1024;  // For NCCL. It counts against the pod's memory.
+constexpr Index kSharedMemoryMib = 1024;  // NCCL needs it, and it counts as pod memory.
 constexpr Index kRestarts = 6;
 
 // All text is quoted, so that none is taken for a number or a boolean.
@@ -41,63 +39,47 @@ void emit(YAML::Emitter& out, const Json& value) {
   }
 }
 
-// Kubernetes would expand $(NAME).
-std::string as_text(std::string_view word) {
+// Doubling each dollar sign keeps Kubernetes from expanding $(NAME).
+std::string escaped_word(std::string_view word) {
   std::string escaped;
   for (const char c : word) escaped.append(c == '$' ? 2 : 1, c);
   return escaped;
 }
 
-std::string checked_name(const std::string& name, const char* flag, std::size_t longest) {
-  const bool fits = !name.empty() && name.size() <= longest && std::islower(name[0]) != 0 &&
-                    name.back() != '-' &&
-                    name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == name.npos;
-  if (fits) return name;
-  throw BadInput("--{} takes up to {} lower-case letters, digits and dashes, not '{}'", flag,
-                 longest, printable(name));
-}
-
 class Manifests {
  public:
-  explicit Manifests(const Settings& given)
-      : given_(given),
-        is_tfjob_(given.text("kind") == "tfjob"),
-        workers_(given.integer("workers")),
-        ps_(given.integer("num_ps")),
-        gpus_(given.text("device") == "cpu" ? 0
-              : given.has("num_gpus")       ? given.integer("num_gpus")
-                                            : 1),
-        local_workers_(std::max(local_workers_in(given), 1)),
-        needs_(RoleNeeds::of(given, workers_ * local_workers_, gpus_ > 0)) {
-    constexpr std::size_t kLongestName = 48;  // A pod's host name adds a role and an index.
-    std::string by_model = "trainerd-" + given.text("model");
-    std::replace_if(
-        by_model.begin(), by_model.end(), [](char c) { return c == '_' || c == '.'; }, '-');
-    name_ = checked_name(given.has("name") ? given.text("name") : by_model, "name", kLongestName);
+  explicit Manifests(const config::KubernetesConfig& config)
+      : config_(config),
+        gpus_(job_.device == config::DeviceChoice::cpu ? 0 : job_.gpus.value_or(1)),
+        local_workers_(std::max(job_.local_workers, 1)),
+        needs_(RoleNeeds::of(job_.given, config.worker_pods * local_workers_, job_.ps_count,
+                             gpus_ > 0 ? train::kGpuProfile : train::kCpuProfile)) {
     find_mount();
   }
 
   std::vector<Json> all() const {
     std::vector<Json> documents;
-    if (!mount_.empty() && !given_.has("volume_claim")) documents.push_back(claim());
-    if (is_tfjob_) {
+    if (!mount_.empty() && config_.volume_claim.empty()) documents.push_back(claim());
+    if (config_.is_tfjob) {
       documents.push_back(tfjob());
       return documents;
     }
     documents.push_back(service());
-    if (ps_ > 0) documents.push_back(job("ps", ps_));
-    documents.push_back(job("worker", workers_));
+    if (job_.ps_count > 0) documents.push_back(job("ps", job_.ps_count));
+    documents.push_back(job("worker", config_.worker_pods));
     return documents;
   }
 
-  std::string secret() const { return name_ + "-token"; }
+  std::string secret() const { return config_.name + "-token"; }
 
  private:
   // By default the volume is the top folder of the job's paths.
   void find_mount() {
-    mount_ = given_.text("mount_path");
-    for (const char* flag : {"train_dir", "data_dir", "init_weights"}) {
-      const Path path = given_.text(flag);
+    std::vector<std::pair<std::string, Path>> paths{{"train_dir", job_.train_dir}};
+    paths.insert(paths.end(), job_.data_paths.begin(), job_.data_paths.end());
+    if (!job_.init_weights.starts_with("hf:"))
+      paths.emplace_back("init_weights", job_.init_weights);
+    for (const auto& [flag, path] : paths) {
       if (path.relative_path().empty()) continue;
       if (mount_.empty()) mount_ = "/" / *path.relative_path().begin();
       if ((path / "").native().starts_with((mount_ / "").native())) continue;
@@ -109,49 +91,52 @@ class Manifests {
       throw BadInput("a volume at {} would hide the image's own. Give --mount_path",
                      mount_.string());
     }
-    if (mount_.empty() || mounters() == 1) return;
+    if (mount_.empty() || mounting_pods() == 1) return;
     log_warning(fmt::format("{} pods mount the claim {}, so it must be ReadWriteMany, as NFS is",
-                            mounters(), claim_name()));
+                            mounting_pods(), claim_name()));
   }
 
-  // A ps that is started again sees in the train folder that the job has finished.
-  Index mounters() const { return workers_ + (given_.has("train_dir") ? ps_ : 0); }
+  // A restarted parameter server needs the train folder, to see whether the job has finished.
+  Index mounting_pods() const {
+    return config_.worker_pods + (!job_.train_dir.empty() ? job_.ps_count : 0);
+  }
   std::string claim_name() const {
-    return given_.has("volume_claim") ? given_.text("volume_claim") : name_;
+    return config_.volume_claim.empty() ? config_.name : config_.volume_claim;
   }
   Json labels() const {
-    return {{"app.kubernetes.io/name", "trainerd"}, {"app.kubernetes.io/instance", name_}};
+    return {{"app.kubernetes.io/name", "trainerd"}, {"app.kubernetes.io/instance", config_.name}};
   }
 
   Json document(const char* version, const char* kind, const std::string& name, Json spec) const {
     Json metadata{{"name", name}, {"labels", labels()}};
-    if (given_.has("namespace")) metadata["namespace"] = given_.text("namespace");
+    if (!config_.name_space.empty()) metadata["namespace"] = config_.name_space;
     return {
         {"apiVersion", version}, {"kind", kind}, {"metadata", metadata}, {"spec", std::move(spec)}};
   }
 
   Json claim() const {
-    Json spec{{"accessModes", Json::array({mounters() > 1 ? "ReadWriteMany" : "ReadWriteOnce"})}};
-    spec["resources"]["requests"]["storage"] = given_.text("volume_size_gb") + "Gi";
-    return document("v1", "PersistentVolumeClaim", name_, spec);
+    Json spec{
+        {"accessModes", Json::array({mounting_pods() > 1 ? "ReadWriteMany" : "ReadWriteOnce"})}};
+    spec["resources"]["requests"]["storage"] = fmt::format("{}Gi", config_.volume_gib);
+    return document("v1", "PersistentVolumeClaim", config_.name, spec);
   }
 
   Json service() const {
-    return document("v1", "Service", name_,
+    return document("v1", "Service", config_.name,
                     {{"clusterIP", "None"},
                      {"publishNotReadyAddresses", true},
                      {"selector", labels()},
                      {"ports", Json::array({{{"name", "trainerd"}, {"port", kPort}}})}});
   }
 
-  // When one pod fails, all do, and all are replaced. Bad input is final.
+  // When one pod fails, all fail and are replaced. Exit status 2 (bad input) is not retried.
   Json job(const std::string& role, Index count) const {
     Json rule{{"action", "FailJob"},
               {"onExitCodes", {{"operator", "In"}, {"values", Json::array({2})}}}};
     Json pods = pod(role);
     pods["spec"]["restartPolicy"] = "Never";
-    pods["spec"]["subdomain"] = name_;
-    return document("batch/v1", "Job", fmt::format("{}-{}", name_, role),
+    pods["spec"]["subdomain"] = config_.name;
+    return document("batch/v1", "Job", fmt::format("{}-{}", config_.name, role),
                     {{"completionMode", "Indexed"},
                      {"completions", count},
                      {"parallelism", count},
@@ -161,22 +146,22 @@ class Manifests {
   }
 
   Json tfjob() const {
-    Json spec{{"runPolicy", {{"backoffLimit", kRestarts * (workers_ + ps_)}}}};
+    Json spec{{"runPolicy", {{"backoffLimit", kRestarts * (config_.worker_pods + job_.ps_count)}}}};
     const auto replicas = [&](const char* role, Index count) {
       return Json{{"replicas", count}, {"restartPolicy", "OnFailure"}, {"template", pod(role)}};
     };
-    if (ps_ > 0) spec["tfReplicaSpecs"]["PS"] = replicas("ps", ps_);
-    spec["tfReplicaSpecs"]["Worker"] = replicas("worker", workers_);
-    return document("kubeflow.org/v1", "TFJob", name_, spec);
+    if (job_.ps_count > 0) spec["tfReplicaSpecs"]["PS"] = replicas("ps", job_.ps_count);
+    spec["tfReplicaSpecs"]["Worker"] = replicas("worker", config_.worker_pods);
+    return document("kubeflow.org/v1", "TFJob", config_.name, spec);
   }
 
   Json pod(const std::string& role) const {
-    Json container{{"name", is_tfjob_ ? "tensorflow" : "trainerd"},
-                   {"image", given_.text("image")},
+    Json container{{"name", config_.is_tfjob ? "tensorflow" : "trainerd"},
+                   {"image", config_.image},
                    {"command", Json::array({"trainerd"})},
                    {"args", arguments(role)},
                    {"env", variables()},
-                   {"ports", Json::array({{{"name", is_tfjob_ ? "tfjob-port" : "trainerd"},
+                   {"ports", Json::array({{{"name", config_.is_tfjob ? "tfjob-port" : "trainerd"},
                                            {"containerPort", kPort}}})},
                    {"resources", resources(role == "ps")}};
     Json spec{{"terminationGracePeriodSeconds", 120}};
@@ -189,7 +174,7 @@ class Manifests {
       mount("shared-memory", "/dev/shm", "emptyDir",
             {{"medium", "Memory"}, {"sizeLimit", fmt::format("{}Mi", kSharedMemoryMib)}});
     }
-    if (!mount_.empty() && (role == "worker" || given_.has("train_dir"))) {
+    if (!mount_.empty() && (role == "worker" || !job_.train_dir.empty())) {
       mount("data", mount_, "persistentVolumeClaim", {{"claimName", claim_name()}});
     }
     spec["containers"] = Json::array({container});
@@ -209,20 +194,20 @@ class Manifests {
   // A TFJob's operator tells each pod its place in TF_CONFIG.
   Json arguments(const std::string& role) const {
     Json words = Json::array();
-    for (const std::string& word : forwarded_flags(given_).as_words())
-      words.push_back(as_text(word));
-    if (gpus_ == 0 && !given_.has("device")) words.push_back("--device=cpu");
-    if (is_tfjob_) return words;
+    for (const std::string& word : config::forwarded_flags(job_.given).as_words())
+      words.push_back(escaped_word(word));
+    if (gpus_ == 0 && !job_.names_device) words.push_back("--device=cpu");
+    if (config_.is_tfjob) return words;
     const auto hosts = [&](const char* of, Index count) {
       std::vector<std::string> names(count);
       for (Index i = 0; i < count; ++i)
-        names[i] = fmt::format("{0}-{1}-{2}.{0}:{3}", name_, of, i, kPort);
+        names[i] = fmt::format("{0}-{1}-{2}.{0}:{3}", config_.name, of, i, kPort);
       return fmt::format("--{}_hosts={}", of, join(names, ","));
     };
     words.insert(words.end(),
                  {Json("--job_name=" + role), Json("--task_index=$(JOB_COMPLETION_INDEX)"),
-                  Json(hosts("worker", workers_))});
-    if (ps_ > 0) words.push_back(hosts("ps", ps_));
+                  Json(hosts("worker", config_.worker_pods))});
+    if (job_.ps_count > 0) words.push_back(hosts("ps", job_.ps_count));
     return words;
   }
 
@@ -234,35 +219,28 @@ class Manifests {
     Json index{{"name", "JOB_COMPLETION_INDEX"}};
     index["valueFrom"]["fieldRef"]["fieldPath"] =
         "metadata.annotations['batch.kubernetes.io/job-completion-index']";
-    if (!is_tfjob_) list.push_back(index);
-    for (const auto& [name, value] : named_variables(given_))
-      list.push_back({{"name", name}, {"value", as_text(value)}});
+    if (!config_.is_tfjob) list.push_back(index);
+    for (const auto& [name, value] : job_.variables)
+      list.push_back({{"name", name}, {"value", escaped_word(value)}});
     return list;
   }
 
-  const Settings& given_;
-  bool is_tfjob_;
-  Index workers_;
-  Index ps_;
+  const config::KubernetesConfig& config_;
+  const config::RemoteJob& job_ = config_.job;
   Index gpus_;
   Index local_workers_;
   RoleNeeds needs_;
-  std::string name_;
-  Path mount_;
+  Path mount_ = config_.mount_path;
 };
 
 }  // namespace
 
-std::string kubernetes_manifests(const Settings& given) {
-  check_job_flags(given);
-  if (!given.has("image"))
-    throw BadInput("`trainerd k8s` needs --image, one that has trainerd in its PATH");
-  if (given.has("namespace")) checked_name(given.text("namespace"), "namespace", 63);
-  const Manifests manifests(given);
+std::string kubernetes_manifests(const config::KubernetesConfig& config) {
+  const Manifests manifests(config);
   std::string text = fmt::format(
       "# First make the token:\n#   openssl rand -hex 32 | kubectl create secret generic {}{} "
       "--from-file=token=/dev/stdin\n",
-      manifests.secret(), given.has("namespace") ? " -n " + given.text("namespace") : "");
+      manifests.secret(), config.name_space.empty() ? "" : " -n " + config.name_space);
   for (const Json& document : manifests.all()) {
     YAML::Emitter out;
     emit(out, document);
@@ -271,4 +249,4 @@ std::string kubernetes_manifests(const Settings& given) {
   return text;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::cluster

@@ -1,57 +1,93 @@
-#include "daemon/cluster/needs.h"
+// This file estimates the cores and the memory that a job's processes need.
 
-#include <cmath>
-
-#include "daemon/job/design.h"
-#include "daemon/job/recipe.h"
-#include "daemon/sizing.h"
-#include "data/synthetic.h"
+#include "daemon/cluster/schedulers.h"
+#include "daemon/config/repository_config.h"
+#include "daemon/config/resume.h"
+#include "daemon/config/run_request.h"
+#include "daemon/store/hub.h"
+#include "daemon/store/train_folder.h"
+#include "daemon/store/weight_source.h"
+#include "data/loading/synthetic.h"
 #include "kernels/cpu/backend.h"
-#include "models/fusion.h"
+#include "models/plan/plan.h"
 
-namespace trainerd {
+namespace trainerd::cluster {
 namespace {
 
 constexpr Index kMib = 1 << 20;
-constexpr Index kDecodingCores = 8;  // About what keeps one GPU fed with photographs.
-constexpr Index kMostCores = 16;
-constexpr double kStepSeconds = 0.5;
-constexpr Index kBaseBytes = 256 * kMib;     // The program, its libraries and its sockets.
-constexpr Index kDataBytes = 256 * kMib;     // An index, or IDX files.
-constexpr Index kDriverBytes = 3072 * kMib;  // CUDA's libraries on the host.
+constexpr Index kBaseBytes = 256 * kMib;  // This is for the program, its libraries and its sockets.
+constexpr Index kDataBytes = 256 * kMib;  // This is for a data set's index, or for IDX files.
 
 Index with_margin(Index bytes) { return round_up(ceil_div(bytes + bytes / 4, kMib), 128); }
 
+config::WeightsMetadata metadata_of_weights(const config::WeightsRequest& weights) {
+  const std::string name = weights.path.native();
+  if (!name.starts_with("hf:")) return store::WeightSource(weights).metadata();
+  if (const std::string model = config::model_in_hub_name(name); !model.empty())
+    return config::WeightsMetadata::from({{"model", model}});
+  // Only the configs are needed, so the callback ends the download before the weights.
+  struct ConfigRead : std::exception {};
+  config::WeightsMetadata metadata;
+  try {
+    store::fetch_from_hub(name.substr(3), [&](const Path& folder) {
+      metadata = config::read_repository_config(folder, name, "");
+      throw ConfigRead();
+    });
+  } catch (const ConfigRead&) {  // NOLINT(bugprone-empty-catch): the metadata is complete.
+  }
+  return metadata;
+}
+
+// Without --model, a job takes its model from the run that it resumes, or else from its weights.
+config::Settings with_known_model(const config::Settings& given) try {
+  if (!config::JobFlags::from(given).model.empty()) return given;
+  const config::RunRequest request = config::RunRequest::from(given);
+  if (request.train_dir) {
+    if (const auto run = store::TrainFolder(*request.train_dir).find_run())
+      return config::inherit(given, config::saved_settings(run->record.settings));
+  }
+  if (!request.init_weights) return given;
+  return metadata_of_weights(*request.init_weights).as_defaults_for(given).as_allowed_by(given);
+} catch (const Error& error) {
+  throw BadInput("the job's resources depend on its model, so give --model. Reading it failed: {}",
+                 error.what());
+}
+
 }  // namespace
 
-RoleNeeds RoleNeeds::of(const Settings& given, Index workers, bool is_on_gpu) {
-  Job job = Job::from(with_recipe(given).over(Settings::defaults()));
-  const Design& entry = job.design;
-  if (job.batch_size == 0) job.batch_size = entry.batch_size;
-  if (job.global_batch_size == 0) job.global_batch_size = job.batch_size * workers;
-  const Index side =
-      std::max(job.image_size > 0 ? job.image_size : entry.input.h, entry.smallest_side);
-  const ImageShape shape{entry.input.c, side, side};
-  const Data data = make_synthetic_data(entry.home_dataset, shape, job.classes, job.seed);
-  const std::unique_ptr<HostBackend> backend = make_cpu_backend({1, job.deterministic});
-  const Model model =
-      fuse(model_in(given, {1, shape.channels, side, side}, data.classes.size()), *backend);
-  const Workload workload{job, model, *backend, data, shape, static_cast<int>(workers), is_on_gpu};
+RoleNeeds RoleNeeds::of(const config::Settings& given, Index workers, Index ps_count,
+                        const train::DeviceProfile& device) {
+  config::RunConfig config = config::RunConfig::resolve(with_known_model(given));
+  const ModelSpec& spec = config.model_spec;
+  if (config.batch_size == 0) config.batch_size = spec.batch_size;
+  if (config.global_batch_size == 0) config.global_batch_size = config.batch_size * workers;
+  const ImageShape asked = config.input.resized({spec.input.c, spec.input.h, spec.input.w});
+  const ImageShape shape{asked.channels, std::max(asked.height, spec.smallest_side),
+                         std::max(asked.width, spec.smallest_side)};
+  const Data data = make_synthetic_data(spec.home_dataset, shape, config.classes, config.seed);
+  const std::unique_ptr<HostBackend> backend = make_cpu_backend({1, config.deterministic});
+  const Model unfused = spec.build(
+      {spec.input_for({1, shape.channels, shape.height, shape.width}), data.classes.size()});
+  const Model model = fuse(unfused, *backend);
+  const train::Workload workload{config, model, *backend, data, shape, static_cast<int>(workers),
+                                 device};
 
-  const Index arena = is_on_gpu ? 0 : arena_bytes(workload.make_plans({}));
-  const Index held = job.is_asynchronous ? workload.state_bytes() : 0;
-  const Index ps_count = given.integer("num_ps");
-  const Index bytes = workload.host_bytes(arena) + kBaseBytes + (is_on_gpu ? kDriverBytes : 0) +
-                      (job.train_dir ? workload.state_bytes() : 0) +
-                      (ps_count == 0 ? held / workers : 0) +
-                      (job.is_benchmark() ? 0 : job.input.read_ahead_bytes / 4 * 5 + kDataBytes);
-  const auto to_compute =
-      static_cast<Index>(std::ceil(nominal_step_seconds(workload, 1) / kStepSeconds));
-  const Index cores = is_on_gpu ? (job.is_benchmark() ? 2 : kDecodingCores)
-                                : std::clamp<Index>(to_compute, 1, kMostCores);
-  return {job.threads > 0 ? job.threads : cores, with_margin(bytes),
-          with_margin(kBaseBytes + held / std::max<Index>(ps_count, 1)), workload.host_bytes(arena),
+  const train::HostRequest request = device.host_request(workload);
+  const Index served = config.is_asynchronous ? workload.state_bytes() : 0;
+  const Index bytes =
+      request.worker_bytes + kBaseBytes + request.driver_bytes +
+      (config.train_dir ? workload.state_bytes() : 0) + (ps_count == 0 ? served / workers : 0) +
+      (config.is_benchmark() ? 0 : config.input.read_ahead_bytes / 4 * 5 + kDataBytes);
+  const Index cores = config.threads > 0 ? config.threads : request.cores;
+  const Index ps_mib = with_margin(kBaseBytes + served / std::max<Index>(ps_count, 1));
+  config.classes = data.classes.size();
+  return {config,
+          unfused,
+          cores,
+          with_margin(bytes),
+          ps_mib,
+          request.worker_bytes,
           workload.state_bytes()};
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::cluster

@@ -5,7 +5,7 @@
 #include "base/host.h"
 #include "base/text.h"
 
-namespace trainerd {
+namespace trainerd::cluster {
 namespace {
 
 constexpr double kAnswerSeconds = 30;
@@ -13,14 +13,16 @@ constexpr double kHandshakeSeconds = 5;
 
 }  // namespace
 
-Client::Client(const Settings& settings) : given(settings), keyring(Keyring::of_user()) {
-  keyring.places = {node_folder() / "tokens"};
+ClusterClient::ClusterClient(config::ClusterConfig cluster)
+    : config(std::move(cluster)), keyring(Keyring::of_user()) {
+  keyring.places = {node::node_folder() / "tokens"};
   if (keyring.own.empty())
     throw BadInput("cannot keep a token in {}. Set $TRAINERD_TOKEN", config_folder());
 }
 
-NodeLink::NodeLink(Client& client, Target target) : client_(client), target_(std::move(target)) {
-  if (client.given.has("ssh_command")) target_.ssh_command = client.given.text("ssh_command");
+NodeLink::NodeLink(ClusterClient& client, Target target)
+    : client_(client), target_(std::move(target)) {
+  if (!client.config.ssh_command.empty()) target_.ssh_command = client.config.ssh_command;
   reconnect();
 }
 
@@ -31,14 +33,14 @@ void NodeLink::reconnect() try { connect(); } catch (const Error& error) {
 }
 
 void NodeLink::connect() {
-  line_.reset();
+  channel_.reset();
   const auto call = [&](std::vector<Address> addresses, double seconds) {
-    greet(dial(client_.network, {std::move(addresses), client_.keyring, kNodePurpose}, seconds));
+    greet(dial(client_.network, {std::move(addresses), client_.keyring, node::kNodePurpose},
+               seconds));
   };
-  if (client_.given.has("daemon_port")) {
+  if (client_.config.daemon_port > 0) {
     const std::string host = name().substr(name().find('@') + 1);
-    return call({{host, static_cast<int>(client_.given.integer("daemon_port"))}},
-                kHandshakeSeconds);
+    return call({{host, client_.config.daemon_port}}, kHandshakeSeconds);
   }
   const bool is_here =
       name() == host_name() || (name() == "localhost" && target_.ssh_command.empty());
@@ -48,7 +50,7 @@ void NodeLink::connect() {
   } catch (const Failure&) {
     target_.addresses.clear();
   }
-  const PortRange ports = PortRange::parse(client_.given.text("port_range"));
+  const PortRange ports = client_.config.ports;
   const TunnelOptions options{
       is_here ? "" : name(),
       target_.ssh_command,
@@ -56,37 +58,36 @@ void NodeLink::connect() {
                                 : "--port_range="},
       target_.is_for_job,
       client_.keyring.own};
-  for (bool is_last = false; !line_; is_last = true) {
+  for (bool is_last_try = false; !channel_; is_last_try = true) {
     tunnel_ = std::make_unique<Tunnel>(options);
     try {
-      greet(Line(client_.network.secure(tunnel_->take_socket(),
-                                        key_for(options.token, kNodePurpose), kHandshakeSeconds)));
+      greet(BlockingChannel(client_.network.secure(
+          tunnel_->take_socket(), key_for(options.token, node::kNodePurpose), kHandshakeSeconds)));
     } catch (const WrongKey&) {
       throw Failure("its daemon refuses our token");
     } catch (const Failure&) {
-      if (is_last) throw;
+      if (is_last_try) throw;
     }
   }
 }
 
-// An idle daemon may leave just as we reach it, but not once it has answered.
-void NodeLink::greet(Line line) {
-  wire::NodeCall call;
-  call.set_kind(wire::NodeCall::GREET);
-  line.send(call);
-  if (!line.receive<wire::NodeAnswer>(kAnswerSeconds)) throw Failure("its daemon does not answer");
-  line_ = std::move(line);
+// An idle daemon may exit just as a client connects. Once it has answered, it stays.
+void NodeLink::greet(BlockingChannel channel) {
+  channel.send(node::make_call(wire::NodeCall::GREET));
+  if (!channel.receive<wire::NodeAnswer>(kAnswerSeconds))
+    throw Failure("its daemon does not answer");
+  channel_ = std::move(channel);
 }
 
 wire::NodeAnswer NodeLink::ask(const wire::NodeCall& call) {
   std::optional<wire::NodeAnswer> answer;
   try {
-    if (!line_) throw Failure("there is no connection");
-    line_->send(call);
-    answer = line_->receive<wire::NodeAnswer>(kAnswerSeconds);
-    if (!answer) throw Failure("it does not answer. Is a mount hung there?");
+    if (!channel_) throw Failure("there is no connection");
+    channel_->send(call);
+    answer = channel_->receive<wire::NodeAnswer>(kAnswerSeconds);
+    if (!answer) throw Failure("it does not answer. A file system there may be hung");
   } catch (const Failure& failure) {
-    line_.reset();
+    channel_.reset();
     throw Failure("lost the daemon on {}: {}", name(), failure.what());
   }
   if (answer->error().empty()) return *answer;
@@ -94,12 +95,10 @@ wire::NodeAnswer NodeLink::ask(const wire::NodeCall& call) {
               fmt::format("on {}: {}", name(), printable(answer->error())));
 }
 
-wire::NodeAnswer NodeLink::ask(wire::NodeCall::Kind kind, const std::string& id) {
-  wire::NodeCall call;
-  call.set_kind(kind);
-  call.set_id(id);
-  call.set_interfaces(client_.given.text("interface"));
-  return ask(call);
+wire::NodeAnswer::Description NodeLink::describe(const std::string& interfaces) {
+  wire::NodeCall call = node::make_call(wire::NodeCall::DESCRIBE);
+  call.set_interfaces(interfaces);
+  return ask(call).description();
 }
 
 void for_all_hosts(Index count, const std::function<void(Index)>& work) {
@@ -113,4 +112,4 @@ NodeLink::Target target_of(const wire::JobSpec& spec, int share) {
   return {spec.shares(share).name(), spec.shares(share).addresses(), spec.ssh_command()};
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::cluster

@@ -1,18 +1,15 @@
-#include <limits>
+// `trainerd slurm` writes a batch script that saves before its time limit and requeues itself.
 
 #include "base/child.h"
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "daemon/cluster/commands.h"
-#include "daemon/cluster/forwarding.h"
-#include "daemon/cluster/needs.h"
-#include "daemon/job/replicas.h"
+#include "daemon/cluster/schedulers.h"
 
-namespace trainerd {
+namespace trainerd::cluster {
 namespace {
 
-// A signal reaches the shell only while it waits in `wait`, which then returns early.
+// The shell handles a signal only during `wait`, which then returns early.
 constexpr const char* kWaiting = R"(step=$!
 
 # USR1 announces the time limit, and TERM a scancel.
@@ -30,13 +27,13 @@ fi
 exit "$status"
 )";
 
-// The smallest node's. 0 where sinfo does not tell.
+// These are the resources of the partition's smallest node, or 0 if sinfo does not report them.
 struct NodeShape {
   Index cores = 0;
   Index gpus = 0;
 };
 
-// From a list like "gpu:a100:4(S:0-1),mps:400".
+// Counts the GPUs in a list like "gpu:a100:4(S:0-1),mps:400".
 Index gpus_in(const std::string& resources) {
   Index gpus = 0;
   for (const std::string& resource : split(resources, ',')) {
@@ -48,21 +45,21 @@ Index gpus_in(const std::string& resources) {
 }
 
 NodeShape shape_of(const std::string& partition) {
-  std::optional<NodeShape> least;
+  std::optional<NodeShape> smallest;
   for (const std::string& line :
        split(output_of({"sinfo", "--noheader", "--exact", "--format=%P %c %G"}, 5).value_or(""),
              '\n')) {
     const std::vector<std::string> cells = split(line, ' ');
     if (cells.size() != 3) continue;
-    const bool is_meant = partition.empty() ? cells[0].ends_with('*')
-                                            : cells[0] == partition || cells[0] == partition + "*";
-    if (!is_meant) continue;
+    const bool is_chosen = partition.empty() ? cells[0].ends_with('*')
+                                             : cells[0] == partition || cells[0] == partition + "*";
+    if (!is_chosen) continue;
     const NodeShape shape{parse_number<Index>(cells[1]).value_or(0), gpus_in(cells[2])};
-    least = least
-                ? NodeShape{std::min(least->cores, shape.cores), std::min(least->gpus, shape.gpus)}
-                : shape;
+    smallest = smallest ? NodeShape{std::min(smallest->cores, shape.cores),
+                                    std::min(smallest->gpus, shape.gpus)}
+                        : shape;
   }
-  return least.value_or(NodeShape());
+  return smallest.value_or(NodeShape());
 }
 
 // SLURM's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
@@ -93,71 +90,74 @@ std::string directive(std::string_view option, const std::string& value) {
   if (std::all_of(value.begin(), value.end(), is_plain))
     return fmt::format("#SBATCH --{}={}\n", option, value);
   if (printable(value) != value)
-    throw BadInput("'{}' cannot stand in an #SBATCH line", printable(value));
+    throw BadInput("an #SBATCH line cannot hold the control characters in '{}'", printable(value));
   std::string quoted;
   for (const char c : value)
     quoted += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
   return fmt::format("#SBATCH --{}=\"{}\"\n", option, quoted);
 }
 
-std::string resources_for(const Settings& given) {
-  const NodeShape node = shape_of(given.text("partition"));
-  const std::string device = given.text("device");
-  const Index gpus = device == "cpu"         ? 0
-                     : given.has("num_gpus") ? given.integer("num_gpus")
-                                             : std::max<Index>(node.gpus, device == "gpu" ? 1 : 0);
-  const Index nodes = given.integer("nodes");
-  const Index workers =
-      std::max<Index>(local_workers_in(given) > 0 ? local_workers_in(given) : gpus, 1);
-  if (given.integer("num_ps") % nodes != 0)
-    throw BadInput("--num_ps must be a multiple of --nodes");
-  const Index ps = given.integer("num_ps") / nodes;
-  const RoleNeeds needs = RoleNeeds::of(given, nodes * workers, gpus > 0);
-  const Index cores = node.cores == 0 || given.has("num_intra_threads")
+// The script may be shown on a terminal, so bash's $'...' spells out what is not printable.
+std::string script_word(std::string_view word) {
+  if (printable_lines(word) == word) return shell_quoted(word);
+  std::string quoted = "$'";
+  for (const unsigned char byte : word) {
+    const bool is_plain = byte >= ' ' && byte <= '~' && byte != '\'' && byte != '\\';
+    quoted += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
+  }
+  return quoted + "'";
+}
+
+std::string resources_for(const config::SlurmConfig& config) {
+  const config::RemoteJob& job = config.job;
+  const NodeShape node = shape_of(config.partition);
+  const Index default_gpus =
+      std::max<Index>(node.gpus, job.device == config::DeviceChoice::gpu ? 1 : 0);
+  const Index gpus = job.device == config::DeviceChoice::cpu ? 0 : job.gpus.value_or(default_gpus);
+  const Index workers = std::max<Index>(job.local_workers > 0 ? job.local_workers : gpus, 1);
+  if (job.ps_count % config.nodes != 0) throw BadInput("--num_ps must be a multiple of --nodes");
+  const Index ps = job.ps_count / config.nodes;
+  const RoleNeeds needs = RoleNeeds::of(job.given, config.nodes * workers, job.ps_count,
+                                        gpus > 0 ? train::kGpuProfile : train::kCpuProfile);
+  const Index cores = node.cores == 0 || job.threads > 0
                           ? needs.worker_cores
                           : std::clamp<Index>(node.cores / (workers + ps), 1, needs.worker_cores);
   return fmt::format(
       "#SBATCH --nodes={}\n#SBATCH --ntasks-per-node={}\n#SBATCH --cpus-per-task={}\n#SBATCH "
       "--mem={}M\n{}",
-      nodes, workers + ps, cores, workers * needs.worker_mib + ps * needs.ps_mib,
+      config.nodes, workers + ps, cores, workers * needs.worker_mib + ps * needs.ps_mib,
       gpus > 0 ? fmt::format("#SBATCH --gres=gpu:{}\n", gpus) : "");
 }
 
 }  // namespace
 
-std::string slurm_script(const Settings& given) {
-  check_job_flags(given);
-  // SLURM may send the signal a minute early, and a checkpoint takes its time.
-  const Index lead = std::clamp<Index>(seconds_in(given.text("time")) / 10, 20, 300);
-  std::string script = "#!/bin/bash\n";
-  script += directive("job-name",
-                      given.has("name") ? given.text("name") : "trainerd-" + given.text("model"));
-  script += resources_for(given);
-  for (const char* flag : {"time", "partition", "account"})
-    script += directive(flag, given.text(flag));
+std::string slurm_script(const config::SlurmConfig& config) {
+  // SLURM may send the signal a minute early, and a checkpoint takes time to write.
+  const Index lead = std::clamp<Index>(seconds_in(config.time_limit) / 10, 20, 300);
+  std::string script = "#!/bin/bash\n" + directive("job-name", config.name) +
+                       resources_for(config) + directive("time", config.time_limit) +
+                       directive("partition", config.partition) +
+                       directive("account", config.account);
   script += fmt::format(
       "#SBATCH --signal=B:USR1@{}\n#SBATCH --requeue\n#SBATCH --open-mode=append\n", lead);
-  for (const std::string& line : given.list("sbatch")) {
+  for (const std::string& line : config.sbatch_options) {
     if (!line.starts_with('-') && !line.starts_with("#SBATCH ")) {
       throw BadInput("--sbatch takes an option like --sbatch=--qos=long, not '{}'",
                      printable(line));
     }
     script += fmt::format("{}{}\n", line.starts_with('-') ? "#SBATCH " : "", line);
   }
-  if (given.has("preamble")) script += fmt::format("\n{}\n", given.text("preamble"));
-  if (!given.has("train_dir") && given.has("data_dir")) {
+  if (!config.preamble.empty()) script += fmt::format("\n{}\n", config.preamble);
+  if (config.job.train_dir.empty() && config.job.names_data) {
     log_warning("there is no --train_dir, so the job can neither save nor resume");
   }
 
-  Settings flags = forwarded_flags(given).only(
-      [](const Flag& flag) { return flag.scope != Flag::Scope::launch; });
-  if (given.integer("num_ps") > 0) flags.set("num_ps", given.text("num_ps"));
-  // The last ranks are the ps, so dealing ranks out in turn gives each node as many.
-  script +=
-      fmt::format("\nsrun --mpi=none --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"{} {}",
-                  flags.has("num_ps") ? " --distribution=cyclic" : "", shell_quoted(own_program()));
-  for (const std::string& word : flags.as_words()) script += " \\\n  " + shell_quoted(word);
+  // The last ranks are the parameter servers, so a cyclic distribution spreads them evenly.
+  script += fmt::format("\nsrun --mpi=none --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"{} {}",
+                        config.job.ps_count > 0 ? " --distribution=cyclic" : "",
+                        script_word(own_program()));
+  for (const std::string& word : config.task_arguments) script += " \\\n  " + script_word(word);
   return script + " &\n" + kWaiting;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::cluster

@@ -1,14 +1,14 @@
-#include "daemon/cluster/submit.h"
+// Submitting takes two rounds. Every host first prepares the job, and only then commits it.
+
+#include <unistd.h>
 
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "daemon/cluster/forwarding.h"
-#include "daemon/cluster/hosts.h"
-#include "daemon/job/replicas.h"
+#include "daemon/cluster/job_control.h"
 #include "daemon/node/program.h"
 
-namespace trainerd {
+namespace trainerd::cluster {
 namespace {
 
 using Call = wire::NodeCall;
@@ -21,52 +21,56 @@ void add_pair(wire::Pair& pair, const std::string& name, const std::string& valu
   pair.set_value(value);
 }
 
-wire::JobSpec describe_job(const Settings& given) {
+wire::JobSpec describe_job(const config::RemoteJob& request, const std::string& ssh_command) {
   wire::JobSpec spec;
   spec.set_id(random_token().substr(0, kIdLength));
-  spec.set_build(own_build());
+  spec.set_build(node::own_build());
   spec.set_token(random_token());
   spec.set_submitted(unix_seconds());
-  spec.set_ssh_command(given.text("ssh_command"));
-  const Settings flags = forwarded_flags(given);
-  for (const auto& [name, value] : flags.values()) add_pair(*spec.add_flags(), name, value);
-  for (const auto& [name, value] : forwarded_variables(given))
-    add_pair(*spec.add_variables(), name, value);
+  spec.set_ssh_command(ssh_command);
+  for (const auto& [name, value] : request.flags) add_pair(*spec.add_flags(), name, value);
+  config::NamedValues variables = request.variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("NCCL_") || text.starts_with("CUDA_HOME="))
+      variables.emplace(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
+  }
+  for (const auto& [name, value] : variables) add_pair(*spec.add_variables(), name, value);
   return spec;
 }
 
-// Two names may lead to one daemon.
-void share_out(Client& client, const std::vector<HostEntry>& hosts, SubmittedJob& job) {
+// If two names lead to the same daemon, they become one share with the slots of both.
+void assign_shares(ClusterClient& client, const std::vector<config::HostEntry>& hosts,
+                   const config::JobFlags& flags, SubmittedJob& job) {
   NodeLinks links(hosts.size());
   std::vector<Description> nodes(hosts.size());
   for_all_hosts(std::ssize(hosts), [&](Index i) {
     links[i] = std::make_unique<NodeLink>(
         client, NodeLink::Target{.name = hosts[i].name, .is_for_job = true});
-    nodes[i] = links[i]->ask(Call::DESCRIBE).description();
+    nodes[i] = links[i]->describe(flags.interfaces);
   });
   for (std::size_t i = 0; i < hosts.size(); ++i) {
-    HostEntry host = hosts[i];
+    config::HostEntry host = hosts[i];
     if (!links[i]) continue;
     for (std::size_t other = i + 1; other < hosts.size(); ++other) {
       if (nodes[other].instance() != nodes[i].instance()) continue;
       host.slots = std::max(host.slots, 1) + std::max(hosts[other].slots, 1);
       links[other].reset();
     }
-    *job.spec.add_shares() = share_for(host, nodes[i], client.given);
+    *job.spec.add_shares() = share_for(host, nodes[i], flags);
     job.links.push_back(std::move(links[i]));
   }
-  for (int ps = 0; ps < client.given.integer("num_ps"); ++ps) {
+  for (int ps = 0; ps < flags.ps_count; ++ps) {
     wire::Share& share = *job.spec.mutable_shares(ps % job.spec.shares_size());
     share.set_ps(share.ps() + 1);
   }
 }
 
-// Returns its place in all hosts' queues.
+// Returns the job's place in the queue, which is the same on all hosts.
 Index prepare(SubmittedJob& job) {
   std::vector<Index> orders(job.links.size());
   const auto prepare_share = [&](Index i) {
-    Call call;
-    call.set_kind(Call::PREPARE);
+    Call call = node::make_call(Call::PREPARE);
     *call.mutable_spec() = job.spec;
     call.mutable_spec()->set_own_share(static_cast<int>(i));
     const wire::JobRecord record = job.links[i]->ask(call).jobs(0);
@@ -79,18 +83,16 @@ Index prepare(SubmittedJob& job) {
 }
 
 void commit(SubmittedJob& job, Index order) {
-  Call call;
-  call.set_kind(Call::COMMIT);
-  call.set_id(job.spec.id());
+  Call call = node::make_call(Call::COMMIT, job.spec.id());
   call.set_order(order);
   try {
     for_all_hosts(std::ssize(job.links), [&](Index i) { job.links[i]->ask(call); });
   } catch (const Error&) {
     for (const std::unique_ptr<NodeLink>& link : job.links) {
       try {
-        link->ask(Call::STOP, call.id());
+        link->ask(node::make_call(Call::STOP, call.id()));
       } catch (const Error&) {
-        continue;
+        continue;  // The first error is the one to report.
       }
     }
     throw;
@@ -99,51 +101,50 @@ void commit(SubmittedJob& job, Index order) {
 
 }  // namespace
 
-wire::Share share_for(const HostEntry& host, const Description& node, const Settings& given) {
-  const std::string device = given.text("device");
-  const bool uses_gpus = device != "cpu" && node.gpus() > 0;
-  const Index fewest_gpus =
-      device == "cpu" ? 0 : std::max<Index>(given.integer("num_gpus"), device == "gpu" ? 1 : 0);
-  if (fewest_gpus > node.gpus()) {
-    throw BadInput("{} has {}, as far as nvidia-smi tells, and the job needs {}", host.name,
-                   count_of(node.gpus(), "GPU"), fewest_gpus);
+wire::Share share_for(const config::HostEntry& host, const Description& node,
+                      const config::JobFlags& flags) {
+  const bool is_on_cpu = flags.device == config::DeviceChoice::cpu;
+  const bool uses_gpus = !is_on_cpu && node.gpus() > 0;
+  const Index min_gpus = is_on_cpu
+                             ? 0
+                             : std::max<Index>(flags.gpus.value_or(0),
+                                               flags.device == config::DeviceChoice::gpu ? 1 : 0);
+  if (min_gpus > node.gpus()) {
+    throw BadInput("{} has {} according to nvidia-smi, but the job needs {}", host.name,
+                   count_of(node.gpus(), "GPU"), min_gpus);
   }
   const int by_default = !uses_gpus ? 1 : node.free_gpus() > 0 ? node.free_gpus() : node.gpus();
-  const int asked = host.slots > 0 ? host.slots : local_workers_in(given);
-  const auto threads = static_cast<int>(given.integer("num_intra_threads"));
+  const int asked = host.slots > 0 ? host.slots : flags.local_workers;
   wire::Share share;
   share.set_name(host.name);
   share.set_addresses(node.addresses());
   share.set_workers(asked > 0 ? asked : by_default);
   share.set_gpus(uses_gpus ? std::min(share.workers(), node.gpus()) : 0);
-  share.set_cores(uses_gpus     ? 0
-                  : threads > 0 ? std::min(threads * share.workers(), node.cores())
-                                : node.cores());
+  share.set_cores(uses_gpus           ? 0
+                  : flags.threads > 0 ? std::min(flags.threads * share.workers(), node.cores())
+                                      : node.cores());
   return share;
 }
 
-SubmittedJob submit_job(Client& client) {
-  check_job_flags(client.given);
-  if (environment("CUDA_VISIBLE_DEVICES") && client.given.text("device") != "cpu") {
+SubmittedJob submit_job(ClusterClient& client, const config::RemoteJob& request) {
+  if (environment("CUDA_VISIBLE_DEVICES") && request.device != config::DeviceChoice::cpu) {
     log_warning("$CUDA_VISIBLE_DEVICES does not apply, since the daemons choose free GPUs");
   }
-  std::vector<HostEntry> hosts = hosts_in(client.given);
+  std::vector<config::HostEntry> hosts = client.config.hosts;
   if (hosts.empty()) hosts.push_back({host_name()});
-  SubmittedJob job{describe_job(client.given), {}};
-  share_out(client, hosts, job);
+  SubmittedJob job{describe_job(request, client.config.ssh_command), {}};
+  assign_shares(client, hosts, request, job);
   commit(job, prepare(job));
 
   wire::JobRecord record;
   *record.mutable_spec() = job.spec;
   record.set_state(wire::JobRecord::QUEUED);
   try {
-    write_record(submitted_folder() / job.spec.id(), without_secrets(record));
+    node::write_record(submitted_folder() / job.spec.id(), node::without_secrets(record));
   } catch (const Failure& failure) {
     log_warning(fmt::format("{}. `trainerd status` will need --hosts", failure.what()));
   }
   return job;
 }
 
-Path submitted_folder() { return node_folder() / "submitted"; }
-
-}  // namespace trainerd
+}  // namespace trainerd::cluster

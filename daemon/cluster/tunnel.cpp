@@ -14,14 +14,14 @@
 #include "daemon/node/program.h"
 #include "daemon/node/serve.h"
 
-namespace trainerd {
+namespace trainerd::cluster {
 namespace {
 
 constexpr const char* kWantsProgram = "trainerd: wants the program";
 constexpr double kSilenceSeconds = 20;
 
-// One line with no backslash or exclamation mark, since the login shell may be csh or fish. Hosts
-// that share a home folder may all unpack at once, and one of them wins.
+// The script is one line with no backslash or exclamation mark, since the login shell may be csh or
+// fish. Hosts that share a home folder may all unpack the program at once, and the first one wins.
 std::string script_for(const TunnelOptions& options) {
   return fmt::format(
       R"(d="${{TRAINERD_CACHE:-${{XDG_CACHE_HOME:-$HOME/.cache}}/trainerd}}/programs/{0}"; )"
@@ -30,7 +30,7 @@ std::string script_for(const TunnelOptions& options) {
       R"(head -c "$n" | tar -xmf - -C "$t" && chmod u+x "$t/bin/trainerd" && )"
       R"({{ mv -T "$t" "$d" 2>/dev/null; }}; rm -rf "$t"; [ -d "$d" ] || exit; fi; )"
       R"(exec "$d/bin/trainerd" {2})",
-      own_build(), kWantsProgram, join(options.words, " "));
+      node::own_build(), kWantsProgram, join(options.words, " "));
 }
 
 std::vector<std::string> command_for(const TunnelOptions& options) {
@@ -51,19 +51,23 @@ std::vector<std::string> command_for(const TunnelOptions& options) {
 
 Tunnel::Tunnel(const TunnelOptions& options) {
   auto [ours, theirs] = socket_pair();
-  auto [complaints, their_complaints] = socket_pair();
+  auto [errors, their_errors] = socket_pair();
   socket_ = std::move(ours);
-  complaints_ = std::move(complaints);
-  // Ctrl-C must not cut the way by which the job is stopped.
+  error_output_ = std::move(errors);
+  // ssh gets its own session, since Ctrl-C must not kill the connection that stops the job.
   child_.emplace(ChildOptions{
       .words = command_for(options),
-      .descriptors = {{0, theirs.number()}, {1, theirs.number()}, {2, their_complaints.number()}},
+      .descriptors = {{0, theirs.number()}, {1, theirs.number()}, {2, their_errors.number()}},
       .has_own_session = true,
-      .outlives_us = true});
+      .outlives_parent = true});
   theirs = Descriptor();
-  their_complaints = Descriptor();
+  their_errors = Descriptor();
   try {
-    open(options);
+    // A login script may print lines of its own, so unknown lines are skipped.
+    for (std::string line; line != node::kIsReady; line = read_line(kSilenceSeconds)) {
+      if (line == kWantsProgram) send_program();
+      if (line == node::kWantsToken) write_line(options.token);
+    }
   } catch (const Error&) {
     child_->signal(SIGTERM);
     throw;
@@ -75,61 +79,57 @@ Tunnel::~Tunnel() {
   child_->wait(1);
 }
 
-// A login script may print lines of its own.
-void Tunnel::open(const TunnelOptions& options) {
-  for (std::string line; line != kIsReady; line = next_line()) {
-    if (line == kWantsProgram) send_program();
-    const std::string token = options.token + "\n";
-    if (line == kWantsToken && write(socket_.number(), token.data(), token.size()) < 0)
-      give_up("it hung up");
-  }
+void Tunnel::write_line(const std::string& line) {
+  const std::string text = line + "\n";
+  if (!node::write_all(socket_.number(), text)) fail("it hung up");
 }
 
-std::string Tunnel::next_line() {
+std::string Tunnel::read_line(double timeout_seconds) {
+  constexpr std::size_t kMaxBytes = 1 << 20;
   std::string line;
-  for (const Stopwatch waited; !line.ends_with('\n'); check(waited.seconds())) {
+  for (const Stopwatch waited; !line.ends_with('\n');) {
     const std::optional<std::string> more = read_some(socket_, 0.1, 1);
-    if (!more) give_up("it hung up");
+    if (!more) fail("it hung up");
     line += *more;
+    check_timeout(waited.seconds() > timeout_seconds || line.size() > kMaxBytes);
   }
   return std::string(trim(line));
 }
 
 void Tunnel::send_program() {
-  const int tar = packed_program().number();
+  const int tar = node::packed_program().number();
   const off_t size = lseek(tar, 0, SEEK_END);
-  const std::string count = fmt::format("{}\n", size);
-  if (write(socket_.number(), count.data(), count.size()) < 0) give_up("it hung up");
+  write_line(std::to_string(size));
   fcntl(socket_.number(), F_SETFL, O_NONBLOCK);
   Stopwatch waited;
-  for (off_t sent = 0; sent < size; check(waited.seconds())) {
+  for (off_t sent = 0; sent < size; check_timeout(waited.seconds() > kSilenceSeconds)) {
     pollfd wanted{socket_.number(), POLLOUT, 0};
     if (poll(&wanted, 1, 100) <= 0) continue;
     if (sendfile(socket_.number(), tar, &sent, size - sent) < 0 && errno != EAGAIN)
-      give_up("it hung up");
+      fail("it hung up");
     waited.lap();
   }
   fcntl(socket_.number(), F_SETFL, 0);
 }
 
-void Tunnel::check(double waited_seconds) {
-  if (stop_was_requested()) throw Error(ExitStatus::stopped, "stopped on request");
-  if (waited_seconds > kSilenceSeconds) give_up("it does not answer");
+void Tunnel::check_timeout(bool has_expired) {
+  if (launch::stop_was_requested()) throw Error(ExitStatus::stopped, "stopped on request");
+  if (has_expired) fail("it does not answer");
 }
 
-// Its last lines say why, in ssh's words or trainerd's.
-void Tunnel::give_up(const std::string& otherwise) {
-  constexpr std::size_t kMostLines = 2;
+// The last lines of the error output give the cause, in ssh's words or trainerd's.
+void Tunnel::fail(const std::string& otherwise) {
+  constexpr std::size_t kMaxLines = 2;
   child_->wait(0.5);
   std::vector<std::string> lines;
-  for (std::string line : split(read_some(complaints_, 0, 1 << 16).value_or(""), '\n')) {
+  for (std::string line : split(read_some(error_output_, 0, 1 << 16).value_or(""), '\n')) {
     for (const std::string_view start = "trainerd: error: "; line.find(start) != line.npos;) {
       line.erase(line.find(start), start.size());
     }
     if (!trim(line).empty()) lines.push_back(printable(trim(line)));
   }
-  if (lines.size() > kMostLines) lines.erase(lines.begin(), lines.end() - kMostLines);
+  if (lines.size() > kMaxLines) lines.erase(lines.begin(), lines.end() - kMaxLines);
   throw BadInput("{}", lines.empty() ? otherwise : join(lines, " "));
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::cluster

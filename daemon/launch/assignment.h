@@ -1,28 +1,29 @@
+// A supervisor and the processes that it starts talk through an environment variable one way, and
+// through exit codes the other way. The two may be from different releases.
 #pragma once
 
-#include "base/error.h"
-#include "comm/group/seat.h"
+#include "comm/membership/task_identity.h"
 
-namespace trainerd {
+namespace trainerd::launch {
 
-// What trainerd tells a process that it starts.
-struct Assignment {
+struct RoleAssignment {
   static constexpr const char* kVariable = "TRAINERD_SEAT";
-  static constexpr int kListener = 3;  // Worker 0's descriptor, if `has_listener`.
+  static constexpr int kListener = 3;  // The descriptor of worker 0's socket, if `has_listener`.
 
-  Seat seat;
+  TaskIdentity identity;
   bool has_listener = false;
-  // A daemon's job has one, and may wait long for another host's queue.
-  std::string progress_file{};
-  // Where members keep their addresses once the job has begun. The first release's daemon gives
-  // none, and knows no `Parting`.
-  std::string doors_file{};
+  std::string progress_file{};  // Only the jobs of a node daemon have one.
+  // Members keep their addresses here once the job has begun. The first release's daemon passes no
+  // such file, and does not understand RoleExitCode.
+  std::string peers_file{};
+  bool is_late = false;  // The job had begun before this process tried to join it.
 
-  static std::optional<Assignment> of_this_process();
-  std::string text() const;
+  static std::optional<RoleAssignment> of_this_process();
+  std::string encode() const;
+  bool has_job_begun() const;
 };
 
-// How such a process exits when the job goes on without it. Any other status is the job's own.
-enum class Parting { wants_restart = 70, failed = 71, done = 72, stopped = 73 };
+// A process exits with one of these when the job continues without it. Any other code ends the job.
+enum class RoleExitCode { wants_restart = 70, failed = 71, done = 72, stopped = 73 };
 
-}  // namespace trainerd
+}  // namespace trainerd::launch

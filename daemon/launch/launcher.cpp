@@ -2,26 +2,29 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
+#include "base/child.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
-#include "comm/mpi_exchange.h"
+#include "comm/mpi/exchange.h"
 
-namespace trainerd {
+namespace trainerd::launch {
 namespace {
 
-struct Convention {
+constexpr double kPmiTimeoutSeconds = 600;
+
+struct RankVariables {
   const char* launcher;
   const char* rank;
   const char* size;
 };
 
-// Inner launchers first: under mpirun in a batch job, SLURM's variables describe mpirun.
-constexpr std::array<Convention, 4> kConventions{{
+// Inner launchers come first: under mpirun in a batch job, SLURM's variables describe mpirun.
+constexpr std::array<RankVariables, 4> kRankVariables{{
     {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
     {"torchrun", "RANK", "WORLD_SIZE"},
     {"a PMI launcher (MPICH, Intel MPI or srun --mpi=pmi2)", "PMI_RANK", "PMI_SIZE"},
@@ -39,38 +42,60 @@ Path target_of(const Path& link) {
 }
 
 pid_t parent_of(pid_t process) {
-  for (const auto& line :
-       split(read_text_if_readable(proc(process, "status")).value_or(""), '\n')) {
-    if (line.starts_with("PPid:")) return parse_number<pid_t>(trim(line.substr(5))).value_or(0);
+  const std::string status = read_text_if_readable(proc(process, "status")).value_or("");
+  const std::size_t field = status.find("\nPPid:");
+  return field == std::string::npos
+             ? 0
+             : static_cast<pid_t>(std::strtol(&status[field + 6], nullptr, 10));
+}
+
+// Wrapper scripts may stand between mpirun and this process.
+pid_t open_mpi_ancestor() {
+  for (pid_t process = getppid(); process > 0; process = parent_of(process)) {
+    const std::string name = target_of(proc(process, "exe")).filename();
+    if (is_among(name, {"mpirun", "mpiexec", "orterun", "orted", "prterun", "prte", "prted"}))
+      return process;
   }
   return 0;
 }
 
-// There may be wrapper scripts in between.
-pid_t open_mpi_ancestor() {
-  constexpr std::array kNames{"mpirun", "mpiexec", "orterun", "orted", "prterun", "prte", "prted"};
-  for (pid_t process = getppid(); process > 0; process = parent_of(process)) {
-    const Path name = target_of(proc(process, "exe")).filename();
-    if (std::find(kNames.begin(), kNames.end(), name) != kNames.end()) return process;
+// PMI requests and answers are lines of "name=value" words. Returns the value named `wanted`.
+std::string ask_pmi(const Descriptor& socket, const std::string& request,
+                    const std::string& wanted = "") {
+  const std::string line = fmt::format("cmd={}\n", request);
+  const std::string command = request.substr(0, request.find(' '));
+  bool is_open = write(socket.number(), line.data(), line.size()) == std::ssize(line);
+  std::string answer;
+  for (const Stopwatch waited; !answer.ends_with('\n');) {
+    if (!is_open || waited.seconds() > kPmiTimeoutSeconds)
+      throw Failure("the launcher does not answer the PMI request '{}'", command);
+    const std::optional<std::string> more = read_some(socket, 1);
+    is_open = more.has_value();
+    answer += more.value_or("");
   }
-  return 0;
+  std::string value;
+  for (const std::string& word : split(trim(answer), ' ')) {
+    if (word.starts_with("rc=") && word != "rc=0")
+      throw Failure("the launcher refuses the PMI request '{}'", command);
+    if (word.starts_with(wanted + "=")) value = word.substr(wanted.size() + 1);
+  }
+  return value;
 }
 
 }  // namespace
 
 Launcher Launcher::detect() {
-  for (const Convention& convention : kConventions) {
-    const auto rank = number_in(convention.rank);
-    const auto size = number_in(convention.size);
+  for (const RankVariables& variables : kRankVariables) {
+    const auto rank = number_in(variables.rank);
+    const auto size = number_in(variables.size);
     if (!rank || !size) continue;
-    Launcher launcher{convention.launcher, *rank, *size};
+    Launcher launcher{variables.launcher, *rank, *size};
     const std::string_view name = launcher.name;
     launcher.speaks_open_mpi = name == "mpirun" || (name == "srun" && environment("PMIX_RANK"));
     if (name == "mpirun") {
       launcher.process = open_mpi_ancestor();
       launcher.prefix = target_of(proc(launcher.process, "exe")).parent_path().parent_path();
-    }
-    if (name == "torchrun") {
+    } else if (name == "torchrun") {
       launcher.first_host = text_in("MASTER_ADDR");
       launcher.job = fmt::format("{} {} {}", text_in("MASTER_PORT"), text_in("TORCHELASTIC_RUN_ID"),
                                  text_in("TORCHELASTIC_RESTART_COUNT"));
@@ -78,7 +103,7 @@ Launcher Launcher::detect() {
       launcher.first_host = first_in_slurm_list(text_in("SLURM_STEP_NODELIST"));
       launcher.job = fmt::format("{} {} {}", text_in("SLURM_JOB_ID"), text_in("SLURM_STEP_ID"),
                                  text_in("SLURM_RESTART_COUNT"));
-    } else if (name != "mpirun") {
+    } else {
       launcher.pmi_socket = number_in("PMI_FD").value_or(-1);
     }
     return launcher;
@@ -116,6 +141,18 @@ std::unique_ptr<Exchange> Launcher::join_mpi() {
   return exchange;
 }
 
+std::string Launcher::broadcast_through_pmi(const std::string& text) const {
+  const Descriptor socket(pmi_socket);
+  ask_pmi(socket, "init pmi_version=1 pmi_subversion=1");
+  const std::string key =
+      fmt::format("kvsname={} key=trainerd", ask_pmi(socket, "get_my_kvsname", "kvsname"));
+  if (rank == 0) ask_pmi(socket, fmt::format("put {} value={}", key, text));
+  ask_pmi(socket, "barrier_in");
+  std::string shared = ask_pmi(socket, "get " + key, "value");
+  ask_pmi(socket, "finalize");
+  return shared;
+}
+
 bool Launcher::has_chosen_binding() const {
   for (const char* variable :
        {"OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy",
@@ -123,17 +160,15 @@ bool Launcher::has_chosen_binding() const {
         "OMP_PROC_BIND", "GOMP_CPU_AFFINITY"}) {
     if (environment(variable)) return true;
   }
-  if (process == 0) return false;
   const std::string command = read_text_if_readable(proc(process, "cmdline")).value_or("");
   for (const std::string& word : split(lower_case(command), '\0')) {
-    const Path program = Path(word).filename();
-    if (program == "taskset" || program == "numactl" || program == "hwloc-bind") return true;
-    if (word.find(":pe=") != std::string::npos || word.starts_with("pe-list")) return true;
+    if (is_among(Path(word).filename().native(), {"taskset", "numactl", "hwloc-bind"})) return true;
+    if (word == "-rf" || word.starts_with("pe-list")) return true;
+    if (word.find(":pe=") != std::string::npos) return true;
     const std::string option = word.substr(std::min(word.find_first_not_of('-'), word.size()));
     for (const char* start : {"bind-to", "cpu-set", "cpu-list", "cpus-per", "rankfile"}) {
       if (option.starts_with(start)) return true;
     }
-    if (word == "-rf") return true;
   }
   return false;
 }
@@ -146,4 +181,4 @@ bool Launcher::output_is_terminal() const {
   return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::launch

@@ -6,9 +6,9 @@
 #include "base/log.h"
 #include "base/resource_limits.h"
 #include "base/text.h"
-#include "comm/agree.h"
+#include "comm/collectives.h"
 
-namespace trainerd {
+namespace trainerd::launch {
 namespace {
 
 CoreSet as_set(const std::vector<int>& cores) {
@@ -28,14 +28,14 @@ std::vector<int> as_list(const CoreSet& set) {
 }
 
 template <class Amount>
-Allotment::Quota as_quota(const std::optional<GroupLimit<Amount>>& limit) {
+RankResources::Quota as_quota(const std::optional<CgroupLimit<Amount>>& limit) {
   if (!limit) return {};
   return {static_cast<double>(limit->amount), std::hash<std::string>()(limit->group)};
 }
 
-Allotment own_allotment(const Launcher& launcher, const Cores& cores) {
-  const Limits limits = read_limits();
-  Allotment own;
+RankResources own_resources(const Launcher& launcher, const CpuTopology& cores) {
+  const ResourceLimits limits = read_limits();
+  RankResources own;
   host_name().copy(own.host.data(), own.host.size() - 1);
   own.pid = getpid();
   own.cores = as_set(cores.allowed_to(0));
@@ -47,45 +47,40 @@ Allotment own_allotment(const Launcher& launcher, const Cores& cores) {
   return own;
 }
 
-int threads_in_environment() {
-  const std::string outermost = split(environment("OMP_NUM_THREADS").value_or(""), ',').front();
-  return std::clamp(parse_number<int>(trim(outermost)).value_or(0), 0, 1024);
-}
-
 }  // namespace
 
 Machine Machine::survey(const Launcher& launcher, Exchange& exchange, int threads_wanted) {
-  const Cores cores;
-  Machine machine{gather(exchange, own_allotment(launcher, cores))};
-  const Allotment& own = machine.ranks[exchange.rank()];
-  // With some workers missing, the launcher's word must do for who else is on this host.
-  const bool has_all = !launcher.seat || (launcher.seat->workers == exchange.size() &&
-                                          launcher.seat->index < exchange.size());
-  const std::vector<Allotment> all =
-      has_all ? machine.ranks : std::vector(launcher.seat->local_workers, own);
-  const int place = has_all ? exchange.rank() : launcher.seat->local_index;
-  machine.local_rank =
-      static_cast<int>(std::ranges::count(std::span(all).first(place), own.host, &Allotment::host));
-  const CoreShare share = core_share(all, place);
+  const CpuTopology cores;
+  Machine machine{all_gather(exchange, own_resources(launcher, cores))};
+  const RankResources& own = machine.ranks[exchange.rank()];
+  // While some workers are absent, only the launcher knows how many will share this host.
+  const std::optional<TaskIdentity>& task = launcher.identity;
+  const bool has_all_workers =
+      !task || (task->workers == exchange.size() && task->index < exchange.size());
+  const std::vector<RankResources> all =
+      has_all_workers ? machine.ranks : std::vector(task->local_workers, own);
+  const int index = has_all_workers ? exchange.rank() : task->local_index;
+  machine.local_rank = static_cast<int>(
+      std::ranges::count(std::span(all).first(index), own.host, &RankResources::host));
+  const CoreShare share = core_share(all, index);
   if (share.cores != own.cores) cores.bind_to(as_list(share.cores));
   if (share.idle_cores > 0) {
-    log_warning(
-        fmt::format("the ranks' binding leaves {} idle on {}. `mpirun --bind-to none` "
-                    "frees them all",
-                    count_of(share.idle_cores, "core"), host_name()));
+    log_warning(fmt::format("the ranks' binding leaves {} idle on {}. Try `mpirun --bind-to none`",
+                            count_of(share.idle_cores, "core"), host_name()));
   }
-  if (threads_wanted == 0) threads_wanted = threads_in_environment();
+  const std::string omp_threads = split(environment("OMP_NUM_THREADS").value_or(""), ',').front();
+  if (threads_wanted == 0)
+    threads_wanted = std::min(parse_number<int>(trim(omp_threads)).value_or(0), 1024);
   machine.threads = threads_wanted > 0 ? threads_wanted : share.threads();
-  const std::vector<double> amounts =
-      gather(exchange, std::min<double>(share.amount, machine.threads));
-  machine.fewest_cores = *std::min_element(amounts.begin(), amounts.end());
+  const double own_cores = std::min<double>(share.amount, machine.threads);
+  machine.fewest_cores = std::ranges::min(all_gather(exchange, own_cores));
   return machine;
 }
 
 Index free_memory_bytes() {
-  const Limits limits = read_limits();
+  const ResourceLimits limits = read_limits();
   if (!limits.group_free_bytes) return limits.machine_free_bytes;
   return std::min(limits.machine_free_bytes, limits.group_free_bytes->amount);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::launch

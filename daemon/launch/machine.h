@@ -1,24 +1,22 @@
+// Surveys the CPU cores and the memory that each rank of a job may use.
 #pragma once
-
-#include <vector>
 
 #include "daemon/launch/launcher.h"
 #include "daemon/launch/shares.h"
 
-namespace trainerd {
+namespace trainerd::launch {
 
-// What the job's ranks have to work with.
 struct Machine {
-  std::vector<Allotment> ranks;
+  std::vector<RankResources> ranks;
   int threads = 1;
-  double fewest_cores = 1;  // The smallest share that any rank has.
-  int local_rank = 0;       // This one's place among the ranks of its host.
+  double fewest_cores = 1;  // The smallest share of cores that any rank has.
+  int local_rank = 0;       // This rank's index among the ranks on its host.
 
-  // A collective. It also moves this rank onto its share of the cores.
+  // This is a collective call. It also binds this rank to its share of the cores.
   static Machine survey(const Launcher& launcher, Exchange& exchange, int threads_wanted);
 };
 
-// What this process may still allocate.
+// Returns how much this process may still allocate, within the limit of its cgroup.
 Index free_memory_bytes();
 
-}  // namespace trainerd
+}  // namespace trainerd::launch

@@ -1,3 +1,5 @@
+// Divides a host's cores and memory among the ranks that run on it. This code makes no system
+// calls.
 #pragma once
 
 #include <array>
@@ -7,21 +9,21 @@
 
 #include "base/index.h"
 
-namespace trainerd {
+namespace trainerd::launch {
 
 using CoreSet = std::bitset<1024>;
 
-// What one rank may use. Plain bytes, so that ranks can gather each other's.
-struct Allotment {
+// The resources of one rank. It holds no pointers, so that the ranks can all-gather it as bytes.
+struct RankResources {
   std::array<char, 65> host{};
   Index pid = 0;
   CoreSet cores;
-  CoreSet launcher_cores;  // What mpirun had before it bound its ranks. Empty without one.
+  CoreSet launcher_cores;  // The cores of mpirun itself. Empty without mpirun.
   bool has_chosen_binding = false;
 
-  // The limit of a control group, which ranks on one host with the same `group` share.
+  // A cgroup limit. The ranks on one host that have the same `group` share it.
   struct Quota {
-    double amount = -1;  // Negative where there is none.
+    double amount = -1;  // Negative if there is no limit.
     std::size_t group = 0;
   };
   Quota core_quota;
@@ -29,18 +31,17 @@ struct Allotment {
   Index host_free_bytes = 0;
 };
 
-// How one rank shares its host's cores with the others there.
 struct CoreShare {
-  CoreSet cores;         // Where to run. More than it was given if mpirun's default left some idle.
-  double amount = 0;     // How many cores' worth of time it gets.
-  Index idle_cores = 0;  // Those that a binding of the user's keeps all ranks from.
+  CoreSet cores;         // Includes cores that mpirun's default binding left idle.
+  double amount = 0;     // How many cores' worth of time the rank gets.
+  Index idle_cores = 0;  // The cores that the user's own binding leaves unused.
 
   int threads() const { return std::max(static_cast<int>(amount + 1e-6), 1); }
 };
-CoreShare core_share(std::span<const Allotment> ranks, int rank);
+CoreShare core_share(std::span<const RankResources> ranks, int rank);
 
-// The memory that leaves the least to each of the ranks that share it.
-struct MemoryRoom {
+// An amount of memory that several ranks share.
+struct MemoryBudget {
   Index bytes = 0;
   Index ranks = 1;
   std::string where;  // Such as "free on n1".
@@ -49,6 +50,7 @@ struct MemoryRoom {
     return bytes_per_rank <= (bytes - extra) / ranks;
   }
 };
-MemoryRoom tightest_memory(std::span<const Allotment> ranks);
+// Returns the budget that leaves the least memory to each of its ranks. `ranks` is not empty.
+MemoryBudget tightest_memory(std::span<const RankResources> ranks);
 
-}  // namespace trainerd
+}  // namespace trainerd::launch

@@ -1,16 +1,17 @@
+// Turns signals into requests that the training loop checks between steps.
 #pragma once
 
-namespace trainerd {
+namespace trainerd::launch {
 
-// Turns SIGUSR1, SIGUSR2, SIGTERM and SIGINT into a request to stop. A second one asks no more than
-// the first, since SLURM sends SIGTERM twice. Call it before any thread is started.
+// Makes SIGUSR1, SIGUSR2, SIGTERM and SIGINT request a stop. A second signal does no more than the
+// first, since SLURM sends SIGTERM twice. Call this before any thread starts.
 void catch_stop_signals();
+// For work with nothing to save: those signals end the process again, as does one that has come.
+void release_stop_signals();
 bool stop_was_requested();
 void request_stop();
-// The signal by which a daemon takes a process out of a job that goes on.
+// A node daemon sends this signal to take a process out of a job that continues.
 int leave_signal();
 bool leave_was_requested();
-// For work that has nothing to save: the signals end the process again, as does one that has come.
-void release_stop_signals();
 
-}  // namespace trainerd
+}  // namespace trainerd::launch

@@ -5,18 +5,19 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "daemon/job/settings.h"
 #include "daemon/node/program.h"
 
-namespace trainerd {
+namespace trainerd::node {
 namespace {
 
+using Call = wire::NodeCall;
 using Record = wire::JobRecord;
 
-constexpr std::size_t kMostEnded = 100;
-constexpr double kSurveySeconds = 2;
+constexpr std::size_t kMaxEnded = 100;
+constexpr double kGpuQuerySeconds = 2;
 constexpr const char* kOrphaned = "the daemon died, and the job's roles with it";
 
+// Touching the copy also keeps remove_old_programs from deleting it.
 Path program_for(const wire::JobSpec& spec) {
   Path installed = installed_program(spec.build());
   std::error_code missing;
@@ -27,14 +28,14 @@ Path program_for(const wire::JobSpec& spec) {
   throw BadInput("its daemon is another build of trainerd. Restart it, or let SSH copy this one");
 }
 
-std::vector<Assignment> assignments_in(const Record& record, const Path& progress_file,
-                                       const Path& doors_file) {
+std::vector<launch::RoleAssignment> assignments_in(const Record& record, const Path& progress_file,
+                                                   const Path& peers_file) {
   const wire::JobSpec& spec = record.spec();
   const int workers = own_share(spec).workers();
-  Seat first{.job = spec.id(),
-             .workers = 0,
-             .lobby = parse_addresses(record.lobby()),
-             .local_workers = workers};
+  TaskIdentity first{.job = spec.id(),
+                     .workers = 0,
+                     .rendezvous = parse_addresses(record.lobby()),
+                     .local_workers = workers};
   int first_ps = 0;
   for (int i = 0; i < spec.shares_size(); ++i) {
     const wire::Share& share = spec.shares(i);
@@ -43,25 +44,25 @@ std::vector<Assignment> assignments_in(const Record& record, const Path& progres
     first.workers += share.is_added() ? 0 : share.workers();
     first.ps_count += share.ps();
   }
-  std::vector<Assignment> assignments(workers + own_share(spec).ps(),
-                                      {first, false, progress_file, doors_file});
+  std::vector<launch::RoleAssignment> assignments(workers + own_share(spec).ps(),
+                                                  {first, false, progress_file, peers_file});
   for (int i = 0; i < std::ssize(assignments); ++i) {
-    Seat& seat = assignments[i].seat;
-    seat.is_ps = i >= workers;
-    seat.index = seat.is_ps ? first_ps + i - workers : first.index + i;
-    seat.local_index = seat.is_ps ? 0 : i;
+    TaskIdentity& task = assignments[i].identity;
+    task.is_ps = i >= workers;
+    task.index = task.is_ps ? first_ps + i - workers : first.index + i;
+    task.local_index = task.is_ps ? 0 : i;
   }
   return assignments;
 }
 
-Index most_restarts_in(const wire::JobSpec& spec) {
-  Settings flags;
-  flags.set("max_restarts", flag_in(spec, "max_restarts"));
-  return flags.integer("max_restarts");
+void amend_shares(wire::JobSpec& spec, const wire::JobSpec& newer) {
+  for (int i = spec.shares_size(); i < newer.shares_size(); ++i)
+    *spec.add_shares() = newer.shares(i);
+  spec.mutable_shares(newer.own_share())->set_addresses(own_share(newer).addresses());
 }
 
-// A host that joins late cannot fail the job.
-Roles::End own_end(const Record& record, ExitStatus status) {
+// If a host that joins a running job cannot start, it only leaves. The job itself goes on.
+launch::RoleSupervisor::Outcome local_outcome(const Record& record, ExitStatus status) {
   return {status, !record.spec().doors().empty()};
 }
 
@@ -81,81 +82,72 @@ NodeJobs::NodeJobs(Path folder, int cores) : folder_(std::move(folder)), cores_(
         job.listener = listen_on("", {port, port});
       }
     } catch (const Error& error) {
-      end(job, own_end(job.record, ExitStatus::failed), error.what());
+      end(job, local_outcome(job.record, ExitStatus::failed), error.what());
     }
   }
 }
 
-Record NodeJobs::prepare(const wire::JobSpec& spec, const std::string& lobby) {
-  program_for(spec);
+Record NodeJobs::prepare(const wire::JobSpec& spec, const std::string& rendezvous) {
+  program_for(spec);  // It throws if this host cannot run the job's build.
   Job job;
   *job.record.mutable_spec() = spec;
-  job.record.set_lobby(lobby);
+  job.record.set_lobby(rendezvous);
   if (spec.own_share() == 0) {
-    job.listener = listen_on("", PortRange::parse(flag_in(spec, "port_range")));
+    job.listener = listen_on("", PortRange::parse(flags_of(spec).port_range));
     const int port = own_end_of(job.listener.number()).port;
     job.record.mutable_spec()->set_lobby_port(port);
     job.record.set_lobby(Address{"127.0.0.1", port}.text());
   }
   const std::lock_guard lock(mutex_);
-  if (is_winding_down_) throw Failure("its daemon is shutting down");
+  if (is_shutting_down_) throw Failure("its daemon is shutting down");
   job.record.set_order(++last_order_);
   if (jobs_.contains(spec.id()) && jobs_[spec.id()].record.has_left()) jobs_.erase(spec.id());
   const auto [place, is_new] = jobs_.emplace(spec.id(), std::move(job));
   if (!is_new) throw Failure("it has a job {} already", spec.id());
-  return shown(place->second);
+  return snapshot(place->second);
 }
 
-Record NodeJobs::commit(const std::string& id, Index order) {
+Record NodeJobs::apply(const Call& call) {
   const std::lock_guard lock(mutex_);
-  Job& job = job_called(id);
-  if (job.record.state() != Record::PREPARED) return shown(job);
-  Record queued = job.record;
-  queued.set_order(order);
-  queued.set_state(Record::QUEUED);
-  write_record(folder_ / id / "job", queued);
-  job.record = queued;
-  last_order_ = std::max(last_order_, order);
-  return shown(job);
-}
-
-Record NodeJobs::stop(const std::string& id, ExitStatus cause, bool has_ended) {
-  const std::lock_guard lock(mutex_);
-  Job& job = job_called(id);
-  if (job.roles) {
-    has_ended ? job.roles->wind_up(cause) : job.roles->request_stop();
-  } else if (job.record.state() != Record::ENDED) {
-    end(job, has_ended ? Roles::End{cause, false} : own_end(job.record, ExitStatus::stopped));
+  const Call::Kind kind = call.kind();
+  Job& job = job_with_id(kind == Call::AMEND ? call.spec().id() : call.id());
+  const bool has_ended = job.record.state() == Record::ENDED;
+  if (kind == Call::COMMIT && job.record.state() == Record::PREPARED) commit(job, call.order());
+  if (kind == Call::STOP && !has_ended) stop(job, call);
+  if (kind == Call::KILL && job.roles) job.roles->kill();
+  if (kind == Call::LEAVE && !has_ended)
+    job.roles ? job.roles->retire() : end(job, {ExitStatus::done, true});
+  if (kind == Call::AMEND) {
+    amend_shares(*job.record.mutable_spec(), call.spec());
+    save(job);
   }
-  return shown(job);
-}
-
-Record NodeJobs::invite(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  const Job& job = job_called(id);
-  Record record = shown(job);
-  *record.mutable_spec() = job.record.spec();
-  record.mutable_spec()->set_doors(read_text_if_readable(doors_of(id)).value_or(""));
+  Record record = snapshot(job);
+  if (kind == Call::INVITE) {
+    *record.mutable_spec() = job.record.spec();
+    record.mutable_spec()->set_doors(
+        read_text_if_readable(file_of(call.id(), "doors")).value_or(""));
+  }
   return record;
 }
 
-void NodeJobs::amend(const wire::JobSpec& spec) {
-  const std::lock_guard lock(mutex_);
-  Job& job = job_called(spec.id());
-  auto& shares = *job.record.mutable_spec()->mutable_shares();
-  while (shares.size() < spec.shares_size()) {
-    const wire::Share& next = spec.shares(shares.size());
-    *shares.Add() = next;
-  }
-  shares[spec.own_share()].set_addresses(own_share(spec).addresses());
-  save(job);
+void NodeJobs::commit(Job& job, Index order) {
+  Record queued = job.record;
+  queued.set_order(order);
+  queued.set_state(Record::QUEUED);
+  write_record(file_of(queued.spec().id(), "job"), queued);
+  job.record = queued;
+  last_order_ = std::max(last_order_, order);
 }
 
-void NodeJobs::leave(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  Job& job = job_called(id);
-  if (job.roles) return job.roles->retire();
-  if (job.record.state() != Record::ENDED) end(job, {ExitStatus::done, true});
+// If the job has already ended on another host, its status there becomes its status here.
+void NodeJobs::stop(Job& job, const Call& call) {
+  const auto cause = static_cast<ExitStatus>(call.cause());
+  if (call.has_ended() || cause != ExitStatus::done) {
+    job.roles ? job.roles->end_job(cause) : end(job, {cause, false});
+  } else {
+    job.roles ? job.roles->request_stop()
+              : end(job, local_outcome(job.record, ExitStatus::stopped));
+  }
 }
 
 std::vector<wire::JobSpec> NodeJobs::orphans() {
@@ -169,36 +161,27 @@ std::vector<wire::JobSpec> NodeJobs::orphans() {
 
 void NodeJobs::abandon(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  Job& job = job_called(id);
+  Job& job = job_with_id(id);
   if (job.record.state() == Record::RUNNING) end(job, {ExitStatus::failed, true}, kOrphaned);
 }
 
 void NodeJobs::rejoin(const wire::JobSpec& spec) {
   const std::lock_guard lock(mutex_);
-  Job& job = job_called(spec.id());
+  Job& job = job_with_id(spec.id());
   if (job.record.state() != Record::RUNNING) return;
-  tell(job, fmt::format("warning: on {}: {}. Starting them again", host_name(), kOrphaned));
+  append_to_log(job,
+                fmt::format("warning: on {}: {}. Starting them again", host_name(), kOrphaned));
   *job.record.mutable_spec() = spec;
   job.record.set_state(Record::QUEUED);
   job.record.clear_gpus();
   try {
     if (spec.own_share() == 0) job.listener = listen_on("", {spec.lobby_port(), spec.lobby_port()});
   } catch (const BadInput&) {
-    return;  // Worker 0 takes another port, and finds the others by their doors.
+    return;  // Worker 0 takes another port, and finds the others in the peers file.
   }
 }
 
-void NodeJobs::kill(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  if (const Job& job = job_called(id); job.roles) job.roles->kill();
-}
-
-Record NodeJobs::find(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  return shown(job_called(id));
-}
-
-void NodeJobs::forget(const std::string& id) {
+void NodeJobs::cancel(const std::string& id) {
   const std::lock_guard lock(mutex_);
   if (jobs_.contains(id) && jobs_[id].record.state() == Record::PREPARED) jobs_.erase(id);
 }
@@ -207,44 +190,45 @@ std::vector<Record> NodeJobs::list() {
   const std::lock_guard lock(mutex_);
   std::vector<Record> records;
   for (const Job* job : in_order()) {
-    if (job->record.state() != Record::PREPARED) records.push_back(shown(*job));
+    if (job->record.state() != Record::PREPARED) records.push_back(snapshot(*job));
   }
   return records;
 }
 
-Index NodeJobs::count_free(const std::vector<NodeCard>& cards) {
+Index NodeJobs::count_free(const std::vector<NodeGpu>& gpus) {
   const std::lock_guard lock(mutex_);
-  return std::ssize(free_among(cards));
+  return std::ssize(free_among(gpus));
 }
 
 bool NodeJobs::is_idle() {
   const std::lock_guard lock(mutex_);
-  return ended_.empty() && std::all_of(jobs_.begin(), jobs_.end(), [](const auto& entry) {
+  return ended_.empty() && std::ranges::all_of(jobs_, [](const auto& entry) {
            return entry.second.record.state() == Record::ENDED;
          });
 }
 
 std::vector<Record> NodeJobs::advance() {
-  std::optional<std::vector<NodeCard>> cards;
-  if (std::exchange(wants_cards_, false) &&
-      (!since_survey_ || since_survey_->seconds() > kSurveySeconds)) {
-    cards = survey_cards();
-    since_survey_.emplace();
+  std::optional<std::vector<NodeGpu>> gpus;
+  if (std::exchange(wants_gpus_, false) &&
+      (!since_gpu_query_ || since_gpu_query_->seconds() > kGpuQuerySeconds)) {
+    gpus = query_gpus();
+    since_gpu_query_.emplace();
   }
   const std::lock_guard lock(mutex_);
   for (auto& [id, job] : jobs_) {
     if (!job.roles) continue;
     const auto warn = [this, &job = job](const std::string& line) {
-      tell(job, "warning: " + line);
+      append_to_log(job, "warning: " + line);
     };
-    if (const std::optional<Roles::End> how = job.roles->poll(warn)) end(job, *how);
+    if (const std::optional<launch::RoleSupervisor::Outcome> outcome = job.roles->poll(warn))
+      end(job, *outcome);
   }
   const Job* blocker = nullptr;
   for (Job* job : in_order()) {
-    if (job->record.state() > Record::QUEUED || is_winding_down_) continue;
+    if (job->record.state() > Record::QUEUED || is_shutting_down_) continue;
     if (blocker != nullptr) {
       job->record.set_progress("waits behind job " + blocker->record.spec().id());
-    } else if (job->record.state() == Record::PREPARED || !try_to_start(*job, cards)) {
+    } else if (job->record.state() == Record::PREPARED || !try_to_start(*job, gpus)) {
       blocker = job;
     }
   }
@@ -252,57 +236,60 @@ std::vector<Record> NodeJobs::advance() {
   return std::exchange(ended_, {});
 }
 
-bool NodeJobs::wind_down() {
+bool NodeJobs::shut_down() {
   const std::lock_guard lock(mutex_);
   bool any_runs = false;
   for (auto& [id, job] : jobs_) {
-    if (job.roles && !is_winding_down_) job.roles->request_stop();
+    if (job.roles && !is_shutting_down_) job.roles->request_stop();
     any_runs = any_runs || job.roles;
   }
-  is_winding_down_ = true;
+  is_shutting_down_ = true;
   return any_runs;
 }
 
-NodeJobs::Job& NodeJobs::job_called(const std::string& id) {
+NodeJobs::Job& NodeJobs::job_with_id(const std::string& id) {
   const auto found = jobs_.find(id);
   if (found == jobs_.end()) throw BadInput("there is no job {}", printable(id));
   return found->second;
 }
 
-// The map has them by id, which breaks ties alike on all hosts.
+// The map is sorted by id, so the stable sort breaks ties in the same way on all hosts.
 std::vector<NodeJobs::Job*> NodeJobs::in_order() {
   std::vector<Job*> all;
   all.reserve(jobs_.size());
   for (auto& [id, job] : jobs_) all.push_back(&job);
-  std::stable_sort(all.begin(), all.end(), [](const Job* a, const Job* b) {
-    return a->record.order() < b->record.order();
-  });
+  std::ranges::stable_sort(all, {}, [](const Job* job) { return job->record.order(); });
   return all;
 }
 
-Record NodeJobs::shown(const Job& job) const {
+Record NodeJobs::snapshot(const Job& job) const {
   Record record = without_secrets(job.record);
   if (!job.roles) return record;
-  const Path file = folder_ / record.spec().id() / "progress";
-  record.set_progress(std::string(trim(read_text_if_readable(file).value_or(""))));
+  const std::string id = record.spec().id();
+  const auto read = [&](const char* name) {
+    return std::string(trim(read_text_if_readable(file_of(id, name)).value_or("")));
+  };
+  record.set_progress(read("progress"));
+  record.set_model(read("model"));
+  if (const std::optional<double> top1 = parse_number<double>(read("top1"))) record.set_top1(*top1);
   struct stat status {};
-  if (stat(file.c_str(), &status) == 0)
+  if (stat(file_of(id, "progress").c_str(), &status) == 0)
     record.set_progress_time(static_cast<double>(status.st_mtime));
-  for (const Roles::Role& role : job.roles->all()) {
+  for (const launch::RoleSupervisor::Role& role : job.roles->roles()) {
     if (!role.child) continue;
     Record::Role& entry = *record.add_roles();
-    entry.set_is_ps(role.assignment.seat.is_ps);
-    entry.set_index(role.assignment.seat.index);
+    entry.set_is_ps(role.assignment.identity.is_ps);
+    entry.set_index(role.assignment.identity.index);
     entry.set_pid(role.child->pid());
   }
   return record;
 }
 
-// A job that has just started is not yet seen on its cards.
-std::vector<std::string> NodeJobs::free_among(const std::vector<NodeCard>& cards) const {
+// nvidia-smi does not show a job that has only just started, so this also skips the jobs' GPUs.
+std::vector<std::string> NodeJobs::free_among(const std::vector<NodeGpu>& gpus) const {
   std::vector<std::string> free;
-  for (const NodeCard& card : cards) {
-    if (!card.is_busy) free.push_back(card.uuid);
+  for (const NodeGpu& gpu : gpus) {
+    if (!gpu.is_busy) free.push_back(gpu.uuid);
   }
   for (const auto& [id, job] : jobs_) {
     if (!job.roles) continue;
@@ -311,7 +298,7 @@ std::vector<std::string> NodeJobs::free_among(const std::vector<NodeCard>& cards
   return free;
 }
 
-bool NodeJobs::try_to_start(Job& job, const std::optional<std::vector<NodeCard>>& cards) {
+bool NodeJobs::try_to_start(Job& job, const std::optional<std::vector<NodeGpu>>& gpus) {
   const wire::Share& share = own_share(job.record.spec());
   int free_cores = cores_;
   for (const auto& [id, other] : jobs_) {
@@ -322,9 +309,9 @@ bool NodeJobs::try_to_start(Job& job, const std::optional<std::vector<NodeCard>>
     return false;
   }
   if (share.gpus() > 0) {
-    wants_cards_ = true;
-    if (!cards) return false;
-    const std::vector<std::string> free = free_among(*cards);
+    wants_gpus_ = true;
+    if (!gpus) return false;
+    const std::vector<std::string> free = free_among(*gpus);
     job.record.set_progress(
         fmt::format("waits for {}, and {} free", count_of(share.gpus(), "GPU"),
                     free.empty() ? "none is" : fmt::format("only {}", free.size())));
@@ -334,7 +321,7 @@ bool NodeJobs::try_to_start(Job& job, const std::optional<std::vector<NodeCard>>
   try {
     start(job);
   } catch (const Error& error) {
-    end(job, own_end(job.record, ExitStatus::failed), error.what());
+    end(job, local_outcome(job.record, ExitStatus::failed), error.what());
   }
   return true;
 }
@@ -344,9 +331,9 @@ void NodeJobs::start(Job& job) {
   const wire::JobSpec& spec = record.spec();
   std::vector<File> files;
   files.push_back(File::for_reading("/dev/null"));
-  files.push_back(File::for_appending(output_of(spec.id())));
-  files.push_back(File::for_appending(log_of(spec.id())));
-  if (!spec.doors().empty()) write_atomically(doors_of(spec.id()), spec.doors());
+  files.push_back(File::for_appending(file_of(spec.id(), "output")));
+  files.push_back(File::for_appending(file_of(spec.id(), "log")));
+  if (!spec.doors().empty()) write_atomically(file_of(spec.id(), "doors"), spec.doors());
   ChildOptions program{.words = {program_for(spec)},
                        .descriptors = {{0, files[0].descriptor()},
                                        {1, files[1].descriptor()},
@@ -363,36 +350,36 @@ void NodeJobs::start(Job& job) {
   record.set_state(Record::RUNNING);
   record.clear_progress();
   save(job);
-  job.roles = std::make_unique<Roles>(
+  job.roles = std::make_unique<launch::RoleSupervisor>(
       program, std::move(files),
-      assignments_in(record, folder_ / spec.id() / "progress", doors_of(spec.id())),
-      std::move(job.listener), most_restarts_in(spec));
+      assignments_in(record, file_of(spec.id(), "progress"), file_of(spec.id(), "doors")),
+      std::move(job.listener), flags_of(spec).max_restarts);
   log_info(fmt::format("job {} has started", spec.id()));
 }
 
-void NodeJobs::end(Job& job, Roles::End how, const std::string& error) {
-  if (!error.empty()) tell(job, fmt::format("error: on {}: {}", host_name(), error));
-
+void NodeJobs::end(Job& job, launch::RoleSupervisor::Outcome outcome, const std::string& error) {
+  if (!error.empty()) append_to_log(job, fmt::format("error: on {}: {}", host_name(), error));
   if (!job.roles) job.record.clear_progress();
-  job = {shown(job)};
+  job = {snapshot(job)};
   job.record.set_state(Record::ENDED);
-  job.record.set_exit_status(static_cast<int>(how.status));
-  job.record.set_has_left(how.has_left && job.record.spec().shares_size() > 1);
+  job.record.set_exit_status(static_cast<int>(outcome.status));
+  job.record.set_has_left(outcome.has_left && job.record.spec().shares_size() > 1);
   save(job);
-  if (!how.has_left) ended_.push_back(job.record);
+  if (!outcome.has_left) ended_.push_back(job.record);
   log_info(fmt::format("job {} has ended with status {}", job.record.spec().id(),
                        job.record.exit_status()));
 }
 
 // A full disk must not end the daemon, and with it the jobs.
-void NodeJobs::tell(const Job& job, const std::string& line) const try {
-  File::for_appending(log_of(job.record.spec().id())).write(fmt::format("trainerd: {}\n", line));
+void NodeJobs::append_to_log(const Job& job, const std::string& line) const try {
+  File::for_appending(file_of(job.record.spec().id(), "log"))
+      .write(fmt::format("trainerd: {}\n", line));
 } catch (const Failure& failure) {
   log_warning(failure.what());
 }
 
 void NodeJobs::save(const Job& job) const try {
-  write_record(folder_ / job.record.spec().id() / "job", job.record);
+  write_record(file_of(job.record.spec().id(), "job"), job.record);
 } catch (const Failure& failure) {
   log_warning(failure.what());
 }
@@ -400,11 +387,11 @@ void NodeJobs::save(const Job& job) const try {
 void NodeJobs::prune() {
   std::vector<Job*> ended = in_order();
   std::erase_if(ended, [](const Job* job) { return job->record.state() != Record::ENDED; });
-  if (ended.size() <= kMostEnded) return;
+  if (ended.size() <= kMaxEnded) return;
   const std::string id = ended.front()->record.spec().id();
   std::error_code ignored;
   std::filesystem::remove_all(folder_ / id, ignored);
   jobs_.erase(id);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::node

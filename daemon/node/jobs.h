@@ -1,71 +1,64 @@
+// NodeJobs holds the jobs of one host, from the queue to their end.
+//
+// Jobs start strictly in order. Each host proposes a place after all that it has seen, and the
+// client commits the highest proposal. So all hosts agree on the order, and two jobs can never each
+// hold a host that the other waits for.
 #pragma once
 
 #include <mutex>
 
-#include "daemon/launch/roles.h"
-#include "daemon/node/cards.h"
+#include "daemon/launch/role_supervisor.h"
+#include "daemon/node/gpus.h"
 #include "daemon/node/records.h"
 
-namespace trainerd {
+namespace trainerd::node {
 
-// A host's jobs, from their queue to their end. Any thread may call it, but always the same one
-// `advance`, since roles die with the thread that started them.
-//
-// Jobs start strictly in order. Each host proposes an order past all that it has seen, and the
-// client commits the highest. So all hosts have the same order, and no two jobs each hold a host
-// that the other waits for.
+// Any thread may call the methods. `advance` must always run on the same thread, because a job's
+// processes die with the thread that started them.
 class NodeJobs {
  public:
-  // Takes up the jobs that an earlier daemon left.
+  // Loads the jobs that an earlier daemon left in `folder`.
   NodeJobs(Path folder, int cores);
 
-  // These throw Error.
-  wire::JobRecord prepare(const wire::JobSpec& spec, const std::string& lobby);
-  wire::JobRecord commit(const std::string& id, Index order);
-  // If the job `has_ended` elsewhere, that `cause` becomes its status here too.
-  wire::JobRecord stop(const std::string& id, ExitStatus cause, bool has_ended);
-  wire::JobRecord invite(const std::string& id);
-  void amend(const wire::JobSpec& spec);
-  void leave(const std::string& id);
-  void kill(const std::string& id);
-  wire::JobRecord find(const std::string& id);
-  // If it was only prepared.
-  void forget(const std::string& id);
+  // Reserves a place in the queue. `cancel` gives it up, unless the job has been committed.
+  wire::JobRecord prepare(const wire::JobSpec& spec, const std::string& rendezvous);
+  void cancel(const std::string& id);
+  // Carries out a call about one job (see node.proto), and returns that job. Throws Error.
+  wire::JobRecord apply(const wire::NodeCall& call);
 
-  // The jobs of several hosts that ran when the last daemon died. Each is to be stopped, abandoned
-  // or rejoined.
+  // Returns the jobs on several hosts that were running when the last daemon died. The caller must
+  // stop, abandon or rejoin each of them.
   std::vector<wire::JobSpec> orphans();
   void abandon(const std::string& id);
   void rejoin(const wire::JobSpec& spec);
 
   std::vector<wire::JobRecord> list();
-  Index count_free(const std::vector<NodeCard>& cards);
+  Index count_free(const std::vector<NodeGpu>& gpus);
   bool is_idle();
-  Path output_of(const std::string& id) const { return folder_ / id / "output"; }
-  Path log_of(const std::string& id) const { return folder_ / id / "log"; }
+  Path file_of(const std::string& id, const char* name) const { return folder_ / id / name; }
 
-  // Starts what fits and notes what has ended. Returns the jobs that have ended since the
-  // last call, whose other hosts should hear of it.
+  // Starts the jobs that fit. Returns the jobs that have ended since the last call.
   std::vector<wire::JobRecord> advance();
-  // Running jobs save and end, and no other starts. Returns whether any still runs.
-  bool wind_down();
+  // Makes running jobs save and end, and starts no more. Returns whether any is still running.
+  bool shut_down();
 
  private:
   struct Job {
     wire::JobRecord record;
     Descriptor listener{};
-    std::unique_ptr<Roles> roles{};
+    std::unique_ptr<launch::RoleSupervisor> roles{};  // It is null unless the job is running.
   };
 
-  Job& job_called(const std::string& id);
+  Job& job_with_id(const std::string& id);
   std::vector<Job*> in_order();
-  wire::JobRecord shown(const Job& job) const;
-  std::vector<std::string> free_among(const std::vector<NodeCard>& cards) const;
-  bool try_to_start(Job& job, const std::optional<std::vector<NodeCard>>& cards);
+  wire::JobRecord snapshot(const Job& job) const;
+  std::vector<std::string> free_among(const std::vector<NodeGpu>& gpus) const;
+  void commit(Job& job, Index order);
+  void stop(Job& job, const wire::NodeCall& call);
+  bool try_to_start(Job& job, const std::optional<std::vector<NodeGpu>>& gpus);
   void start(Job& job);
-  void end(Job& job, Roles::End how, const std::string& error = "");
-  Path doors_of(const std::string& id) const { return folder_ / id / "doors"; }
-  void tell(const Job& job, const std::string& line) const;
+  void end(Job& job, launch::RoleSupervisor::Outcome outcome, const std::string& error = "");
+  void append_to_log(const Job& job, const std::string& line) const;
   void save(const Job& job) const;
   void prune();
 
@@ -75,9 +68,9 @@ class NodeJobs {
   std::map<std::string, Job> jobs_;
   Index last_order_ = 0;
   std::vector<wire::JobRecord> ended_;
-  bool is_winding_down_ = false;
-  bool wants_cards_ = false;
-  std::optional<Stopwatch> since_survey_;
+  bool is_shutting_down_ = false;
+  bool wants_gpus_ = false;
+  std::optional<Stopwatch> since_gpu_query_;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::node

@@ -9,12 +9,12 @@
 #include "base/text.h"
 #include "data/formats/tar_writer.h"
 
-namespace trainerd {
+namespace trainerd::node {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Index kMostFileBytes = Index{1} << 30;
+constexpr Index kMaxFileBytes = Index{1} << 30;
 
 Path programs_folder() { return Path(cache_folder()) / "programs"; }
 
@@ -51,8 +51,8 @@ std::vector<Path> loaded_libraries() {
 
 const std::string& own_build() {
   static const std::string build = [] {
-    std::string digests = short_digest(read_text("/proc/self/exe", kMostFileBytes));
-    for (const Path& plugin : plugins()) digests += short_digest(read_text(plugin, kMostFileBytes));
+    std::string digests = short_digest(read_text("/proc/self/exe", kMaxFileBytes));
+    for (const Path& plugin : plugins()) digests += short_digest(read_text(plugin, kMaxFileBytes));
     return short_digest(digests);
   }();
   return build;
@@ -75,10 +75,10 @@ const Descriptor& packed_program() {
   static const Descriptor packed = [] {
     Descriptor memory(memfd_create("trainerd", MFD_CLOEXEC));
     TarWriter tar(fmt::format("/proc/self/fd/{}", memory.number()));
-    tar.add("bin/trainerd", read_text("/proc/self/exe", kMostFileBytes));
+    tar.add("bin/trainerd", read_text("/proc/self/exe", kMaxFileBytes));
     for (const std::vector<Path>& files : {plugins(), loaded_libraries()}) {
       for (const Path& file : files)
-        tar.add("lib" / file.filename(), read_text(file, kMostFileBytes));
+        tar.add("lib" / file.filename(), read_text(file, kMaxFileBytes));
     }
     tar.finish();
     return memory;
@@ -86,4 +86,4 @@ const Descriptor& packed_program() {
   return packed;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::node

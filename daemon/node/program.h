@@ -1,18 +1,19 @@
+// A client copies its own build of trainerd to each host, so that all hosts run the same program.
 #pragma once
 
 #include "base/descriptor.h"
 #include "base/file.h"
 
-namespace trainerd {
+namespace trainerd::node {
 
-// Names this program by its bytes.
+// Returns a hash of this program and its plug-ins.
 const std::string& own_build();
-// Where a host keeps the copy that it was sent.
+// Returns where a host keeps the copy that it was sent.
 Path installed_program(const std::string& build);
-// Those that have not been used for a month.
+// Deletes the copies that have not been used for a month.
 void remove_old_programs();
 
-// A tar of this program, its GPU plug-ins, and its libraries but for the C library's.
+// Returns a tar file of this program, its GPU plug-ins, and all its libraries except glibc.
 const Descriptor& packed_program();
 
-}  // namespace trainerd
+}  // namespace trainerd::node

@@ -4,7 +4,7 @@
 #include "base/host.h"
 #include "base/log.h"
 
-namespace trainerd {
+namespace trainerd::node {
 
 namespace fs = std::filesystem;
 
@@ -37,12 +37,12 @@ std::optional<wire::JobRecord> read_record(const Path& file) {
   const std::optional<std::string> bytes = read_text_if_readable(file);
   if (!bytes) return std::nullopt;
   wire::JobRecord record;
-  const bool is_whole = record.ParseFromString(*bytes) && is_plain_name(record.spec().id()) &&
+  const bool is_valid = record.ParseFromString(*bytes) && is_plain_name(record.spec().id()) &&
                         record.spec().own_share() >= 0 &&
                         record.spec().own_share() < record.spec().shares_size();
-  if (is_whole && record.format_version() == kJobFormatVersion) return record;
-  log_warning(fmt::format("{} is {}, and is passed over", file.string(),
-                          is_whole ? "from a later release" : "damaged"));
+  if (is_valid && record.format_version() == kJobFormatVersion) return record;
+  log_warning(fmt::format("skipping {}, which is {}", file.string(),
+                          is_valid ? "from a later release" : "damaged"));
   return std::nullopt;
 }
 
@@ -52,11 +52,17 @@ wire::JobRecord without_secrets(wire::JobRecord record) {
   return record;
 }
 
-std::string flag_in(const wire::JobSpec& spec, std::string_view name) {
-  for (const wire::Pair& flag : spec.flags()) {
-    if (flag.name() == name) return flag.value();
-  }
-  return "";
+wire::NodeCall make_call(wire::NodeCall::Kind kind, const std::string& id) {
+  wire::NodeCall call;
+  call.set_kind(kind);
+  call.set_id(id);
+  return call;
 }
 
-}  // namespace trainerd
+config::JobFlags flags_of(const wire::JobSpec& spec) {
+  config::NamedValues flags;
+  for (const wire::Pair& flag : spec.flags()) flags[flag.name()] = flag.value();
+  return config::JobFlags::from(flags);
+}
+
+}  // namespace trainerd::node

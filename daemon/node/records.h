@@ -1,30 +1,30 @@
+// This header has helpers for the messages of node.proto, and keeps job records on disk.
 #pragma once
 
-#include <optional>
+#include "daemon/config/remote_job.h"
+#include "daemon/node/node.pb.h"
 
-#include "base/file.h"
-#include "daemon/node.pb.h"
-
-namespace trainerd {
+namespace trainerd::node {
 
 constexpr int kJobFormatVersion = 1;
-constexpr const char* kNodePurpose = "node";
+constexpr const char* kNodePurpose =
+    "node";  // The key for talking to daemons is derived with this.
 
-// This host's folder in the user's state folder, which several hosts may share. Only the user can
-// enter it. Throws BadInput.
+// Returns this host's private folder within the user's state folder. Throws BadInput.
 Path node_folder();
 
-// Whether a text can name a job or a build, and so a file.
+// Returns whether the text can be a job's id or a build's hash, and so is safe as a file name.
 bool is_plain_name(std::string_view text);
 
 void write_record(const Path& file, wire::JobRecord record);
-// Warns of one that is damaged or from a later release.
+// Warns and returns nothing if the record is damaged or from a later release.
 std::optional<wire::JobRecord> read_record(const Path& file);
 
 wire::JobRecord without_secrets(wire::JobRecord record);
-std::string flag_in(const wire::JobSpec& spec, std::string_view name);
+config::JobFlags flags_of(const wire::JobSpec& spec);
+wire::NodeCall make_call(wire::NodeCall::Kind kind, const std::string& id = "");
 inline const wire::Share& own_share(const wire::JobSpec& spec) {
   return spec.shares(spec.own_share());
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::node

@@ -1,18 +1,10 @@
+// These result lines appear on every console. Scripts read them, so their form is fixed.
 #pragma once
 
-#include <fmt/core.h>
+#include "base/console.h"
+#include "daemon/report/sink.h"
 
-#include <cstdio>
-
-#include "daemon/worker/worker.h"
-
-namespace trainerd {
-
-// At once, since someone may be watching a pipe. A reader that has gone away does not end a run.
-inline void print_now(std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
-}
+namespace trainerd::report {
 
 inline std::string accuracy_lines(const Evaluation& score, bool with_balanced) {
   return fmt::format("Accuracy @ 1 = {:.4f} Accuracy @ 5 = {:.4f} [{:.0f} examples]\n",
@@ -24,4 +16,4 @@ inline std::string total_line(double images_per_sec) {
   return fmt::format("total images/sec: {:.2f}\n", images_per_sec);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::report

@@ -7,10 +7,10 @@
 #include "base/checksum.h"
 #include "base/host.h"
 #include "base/text.h"
-#include "daemon/event.pb.h"
+#include "daemon/report/event.pb.h"
 #include "data/image/codec.h"
 
-namespace trainerd {
+namespace trainerd::report {
 namespace {
 
 template <class Number>
@@ -31,13 +31,13 @@ std::string record_of(Index step, tensorboard::Event& event) {
          with_masked_checksum(payload);
 }
 
-// TensorFlow's buckets: each is a tenth wider than the last, outward from 1e-12 on both sides.
+// As in TensorFlow, each bucket is a tenth wider than the last, outward from 1e-12 on both sides.
 constexpr int kBucketsPerSide = 775;
-constexpr double kLeastLimit = 1e-12;
+constexpr double kFirstLimit = 1e-12;
 constexpr double kGrowth = 1.1;
 
 int bucket_of(float value) {
-  const double steps = std::log(std::abs(value)) - std::log(kLeastLimit);
+  const double steps = std::log(std::abs(value)) - std::log(kFirstLimit);
   const auto distance =
       static_cast<int>(std::clamp(steps / std::log(kGrowth) + 1, 0.0, kBucketsPerSide - 1.0));
   return value < 0 ? kBucketsPerSide - 1 - distance : kBucketsPerSide + distance;
@@ -46,8 +46,8 @@ int bucket_of(float value) {
 double end_of(int bucket) {
   const int distance = bucket - kBucketsPerSide;
   if (distance == -1) return 0;
-  return distance >= 0 ? kLeastLimit * std::pow(kGrowth, distance)
-                       : -kLeastLimit * std::pow(kGrowth, -distance - 2);
+  return distance >= 0 ? kFirstLimit * std::pow(kGrowth, distance)
+                       : -kFirstLimit * std::pow(kGrowth, -distance - 2);
 }
 
 tensorboard::Summary::Value& add_value(tensorboard::Event& event, const std::string& tag) {
@@ -60,8 +60,8 @@ tensorboard::Summary::Value& add_value(tensorboard::Event& event, const std::str
 
 Moments::Moments(std::span<const float> values) : count(static_cast<double>(values.size())) {
   for (const double value : values) {
-    least = std::min(least, value);
-    most = std::max(most, value);
+    min = std::min(min, value);
+    max = std::max(max, value);
     sum += value;
     sum_of_squares += value * value;
   }
@@ -80,8 +80,8 @@ void Summary::add_histogram(const std::string& tag, std::span<const float> value
   const Moments moments(values);
   if (!std::isfinite(moments.sum)) return;
   tensorboard::Histogram& histogram = *add_value(*event_, tag).mutable_histogram();
-  histogram.set_min(moments.least);
-  histogram.set_max(moments.most);
+  histogram.set_min(moments.min);
+  histogram.set_max(moments.max);
   histogram.set_count(moments.count);
   histogram.set_sum(moments.sum);
   histogram.set_sum_of_squares(moments.sum_of_squares);
@@ -113,7 +113,7 @@ std::string opening_records(std::optional<Index> first_step) {
   return version + (first_step ? record_of(*first_step, event) : "");
 }
 
-// Readers take the files in the order of their names.
+// TensorBoard reads the files in the order of their names, so a new name must sort last.
 Path next_event_file(const Path& folder) {
   auto time = static_cast<Index>(unix_seconds());
   for (const Path& file : entries_of(folder)) {
@@ -126,13 +126,13 @@ Path next_event_file(const Path& folder) {
   return folder / fmt::format("{}{}.{}", kEventFilePrefix, time, host_name());
 }
 
-Journal open_events_in(const Path& folder, std::optional<Index> first_step) {
+RecordLog open_events_in(const Path& folder, std::optional<Index> first_step) {
   std::error_code error;
   create_directories(folder, error);
   if (error) throw BadInput("cannot make {}: {}", folder.string(), error.message());
-  Journal journal(next_event_file(folder));
-  journal.append(opening_records(first_step));
-  return journal;
+  RecordLog log(next_event_file(folder));
+  log.append(opening_records(first_step));
+  return log;
 }
 
 std::optional<std::string> events_before(std::string_view file, Index step) {
@@ -157,4 +157,4 @@ std::optional<std::string> events_before(std::string_view file, Index step) {
   return count >= 2 ? std::optional(kept) : std::nullopt;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::report

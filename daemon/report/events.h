@@ -1,13 +1,12 @@
+// This header writes and trims TensorBoard's files, which are TFRecords of events.
 #pragma once
 
 #include <cmath>
 
-#include "daemon/report/journal.h"
+#include "daemon/report/record_log.h"
 #include "data/image/image.h"
 
-namespace trainerd {
-
-// TensorBoard's files, which are TFRecords of events.
+namespace trainerd::report {
 
 namespace tensorboard {
 class Event;
@@ -17,8 +16,8 @@ struct Moments {
   explicit Moments(std::span<const float> values);
 
   double count;
-  double least = INFINITY;
-  double most = -INFINITY;
+  double min = INFINITY;
+  double max = -INFINITY;
   double sum = 0;
   double sum_of_squares = 0;
 
@@ -28,7 +27,7 @@ struct Moments {
   }
 };
 
-// What one event says of a step.
+// A Summary holds the scalars, histograms and images of one step.
 class Summary {
  public:
   Summary(std::initializer_list<std::pair<const char*, double>> scalars);
@@ -48,13 +47,14 @@ inline bool is_event_file(const Path& file) {
   return file.filename().native().starts_with(kEventFilePrefix);
 }
 
-// Readers forget what earlier files say from `first_step` on.
+// These records begin a file. They make TensorBoard drop earlier events from `first_step` on.
 std::string opening_records(std::optional<Index> first_step);
 Path next_event_file(const Path& folder);
-// A new file, in a folder that is made if need be. Throws BadInput and Failure.
-Journal open_events_in(const Path& folder, std::optional<Index> first_step);
+// Starts a new file, and makes its folder if need be. Throws BadInput and Failure.
+RecordLog open_events_in(const Path& folder, std::optional<Index> first_step);
 
-// A train folder's file without its events from `step` on. Nothing for another program's file.
+// Returns the contents of a file without its events from `step` on. Returns nothing if another
+// program wrote the file.
 std::optional<std::string> events_before(std::string_view file, Index step);
 
-}  // namespace trainerd
+}  // namespace trainerd::report

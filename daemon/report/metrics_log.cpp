@@ -1,11 +1,14 @@
+// This sink writes metrics.jsonl.
+
 #include <fstream>
 
 #include "base/host.h"
 #include "base/json.h"
-#include "daemon/report/journal.h"
-#include "daemon/report/report.h"
+#include "base/text.h"
+#include "daemon/report/record_log.h"
+#include "daemon/report/sink.h"
 
-namespace trainerd {
+namespace trainerd::report {
 namespace {
 
 // Calls visit(line, event, step) for each whole line.
@@ -20,20 +23,21 @@ void for_each_record(const Path& file, const Visit& visit) {
   }
 }
 
-class MetricsLog final : public Report {
+class MetricsLog final : public Sink {
  public:
-  MetricsLog(const Job& job, const TrainFolder& folder) : job_(job), folder_(folder) {}
+  MetricsLog(const config::RunConfig& config, const store::TrainFolder& folder)
+      : config_(config), folder_(folder) {}
 
   void started(const RunStart& run) override {
     std::string kept;
     const auto keep = [&](const std::string& line, const std::string& event, Index step) {
-      const bool comes_again = step > run.step || (step == run.step && run.repeats_step) ||
-                               (step == run.last_step && event != "step") ||
-                               (run.step == 0 && event == "eval");
-      if (!comes_again || (run.takes_over && event == "membership")) kept += line + "\n";
+      const bool is_logged_again = step > run.step || (step == run.step && run.repeats_step) ||
+                                   (step == run.last_step && event != "step") ||
+                                   (run.step == 0 && event == "eval");
+      if (!is_logged_again || (run.takes_over && event == "membership")) kept += line + "\n";
     };
     for_each_record(folder_.metrics(), keep);
-    journal_ = std::make_unique<Journal>(folder_, folder_.metrics(), kept);
+    log_ = std::make_unique<RecordLog>(folder_, folder_.metrics(), kept);
     if (run.takes_over) return;
     record("membership", run.step,
            {{"workers", Index{run.workers}}, {"reason", run.step > 0 ? "resume" : "start"}});
@@ -45,7 +49,7 @@ class MetricsLog final : public Report {
   }
 
   void stepped(const StepReport& step) override {
-    if (!is_logged(job_, step.step)) return;
+    if (!is_logged(config_, step.step)) return;
     record("step", step.step,
            {{"loss", step.loss()},
             {"learning_rate", step.learning_rate},
@@ -76,18 +80,19 @@ class MetricsLog final : public Report {
   void record(const char* event, Index step, JsonFields fields) {
     fields.insert(fields.begin(), {{"event", event}, {"step", step}});
     fields.emplace_back("time", unix_seconds());
-    journal_->append(json_object(fields) + "\n");
+    log_->append(printable_lines(json_object(fields)) + "\n");
   }
 
-  const Job& job_;
-  const TrainFolder& folder_;
-  std::unique_ptr<Journal> journal_;
+  const config::RunConfig& config_;
+  const store::TrainFolder& folder_;
+  std::unique_ptr<RecordLog> log_;
 };
 
 }  // namespace
 
-std::unique_ptr<Report> make_metrics_log(const Job& job, const TrainFolder& folder) {
-  return std::make_unique<MetricsLog>(job, folder);
+std::unique_ptr<Sink> make_metrics_log(const config::RunConfig& config,
+                                       const store::TrainFolder& folder) {
+  return std::make_unique<MetricsLog>(config, folder);
 }
 
 bool metrics_say_done(const Path& file, Index step) {
@@ -98,4 +103,4 @@ bool metrics_say_done(const Path& file, Index step) {
   return is_done;
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::report

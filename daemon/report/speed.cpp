@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-namespace trainerd {
+namespace trainerd::report {
 namespace {
 
 constexpr std::size_t kWindowSteps = 1000;
@@ -42,4 +42,4 @@ double Speed::jitter() const {
   return 1.4826 * median(values);
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::report

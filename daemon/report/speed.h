@@ -1,24 +1,24 @@
+// This header has Speed, which measures the whole job's throughput in images a second.
 #pragma once
 
 #include <deque>
 
 #include "base/index.h"
 
-namespace trainerd {
+namespace trainerd::report {
 
-// The speed of the whole job's steps, in images a second.
 class Speed {
  public:
-  // Steps of the warm-up count only toward `recent`.
+  // Warm-up steps are not timed, and count only toward `recent`.
   void add(double images, double seconds, bool is_timed);
   void restart_recent() { recent_ = {}; }
 
   double mean() const { return timed_.rate(); }
   double recent() const { return recent_.rate(); }
   double last_seconds() const { return last_seconds_; }
-  // The standard error of the steps' speeds.
+  // Returns the standard error of the steps' speeds.
   double uncertainty() const;
-  // Their median absolute deviation, scaled to match a standard deviation.
+  // Returns their median absolute deviation, scaled to match a standard deviation.
   double jitter() const;
 
  private:
@@ -34,7 +34,7 @@ class Speed {
   double steps_ = 0;
   double sum_ = 0;
   double sum_of_squares_ = 0;
-  std::deque<double> latest_;  // A bounded window, so that a long run's lines stay cheap.
+  std::deque<double> latest_;  // This is bounded, so that the median stays cheap in a long run.
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::report

@@ -4,10 +4,10 @@
 
 #include "base/log.h"
 
-namespace trainerd {
+namespace trainerd::report {
 namespace {
 
-constexpr double kTellingSeconds = 60;
+constexpr double kSecondsBeforeWarning = 60;
 constexpr double kLimitingShare = 0.3;
 
 }  // namespace
@@ -16,7 +16,7 @@ void TimeWatch::add(const TimeSplit& step, int workers, double longest_input_sec
   split_ += step;
   seconds_ += step.total / workers;
   held_up_seconds_ += longest_input_seconds;
-  if (seconds_ > kTellingSeconds) warn_if_input_limits();
+  if (seconds_ > kSecondsBeforeWarning) warn_if_input_limits();
 }
 
 void TimeWatch::log_summary() {
@@ -37,4 +37,4 @@ void TimeWatch::warn_if_input_limits() {
       100 * share));
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::report

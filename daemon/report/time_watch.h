@@ -1,10 +1,29 @@
+// This header has TimeWatch, which adds up where a run's time goes, and warns once if data loading
+// is the bottleneck.
 #pragma once
 
-#include "daemon/report/time_split.h"
+#include <algorithm>
 
-namespace trainerd {
+namespace trainerd::report {
 
-// Adds up where a run's time goes, and says so once when input is the limit.
+// A TimeSplit says where the seconds of some steps went.
+struct TimeSplit {
+  double total = 0;
+  double input = 0;     // The workers waited for samples, or decoded them.
+  double exchange = 0;  // They waited for each other and for the all-reduce.
+
+  double input_share() const { return total > 0 ? input / total : 0; }
+  double exchange_share() const { return total > 0 ? exchange / total : 0; }
+  double compute_share() const { return std::max(1 - input_share() - exchange_share(), 0.0); }
+
+  TimeSplit& operator+=(const TimeSplit& other) {
+    total += other.total;
+    input += other.input;
+    exchange += other.exchange;
+    return *this;
+  }
+};
+
 class TimeWatch {
  public:
   explicit TimeWatch(bool reads_files) : reads_files_(reads_files) {}
@@ -24,4 +43,4 @@ class TimeWatch {
   bool has_warned_ = false;
 };
 
-}  // namespace trainerd
+}  // namespace trainerd::report

@@ -1,0 +1,117 @@
+#include "daemon/config/resolver.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "daemon/config/assignments.h"
+#include "daemon/config/data_options.h"
+#include "daemon/config/recipe.h"
+#include "daemon/config/resume.h"
+
+namespace trainerd::config {
+
+RunConfig ConfigResolver::start(const std::optional<WeightsMetadata>& weights) {
+  if (weights) {
+    chosen_ = weights->as_defaults_for(chosen_).as_allowed_by(given_);
+    pretrained_cropping_ = weights->pretrained_cropping();
+  }
+  const std::string folder = chosen_.text("train_dir");
+  if (chosen_.boolean("eval") && !weights) {
+    throw BadInput("--eval needs --init_weights, or a checkpoint in --train_dir{}",
+                   folder.empty() ? "" : ", but none is in " + folder);
+  }
+  if (!chosen_.has("model") && !folder.empty())
+    throw BadInput("{} holds no run to resume, and a new one needs --model", folder);
+  return RunConfig::resolve(chosen_);
+}
+
+RunConfig ConfigResolver::resume(const std::string& saved) {
+  const Settings& before = saved_.emplace(saved_settings(saved));
+  const std::string folder = given_.text("train_dir");
+  // The checkpoint's tensors would not fit after such a change, so --allow_changes cannot help.
+  const Settings shapes = given_.only([](const Flag& flag) {
+    return is_among(flag.name, {"model", "model_text", "num_classes"});
+  });
+  if (const std::string changed = describe_changes(shapes, before); !changed.empty()) {
+    throw BadInput("{} holds a run with other settings: {}. Choose another --train_dir", folder,
+                   changed);
+  }
+  const std::string changed = given_.boolean("eval") ? "" : describe_changes(given_, before);
+  if (!changed.empty() && !given_.boolean("allow_changes")) refuse_changes(folder, changed);
+  chosen_ = inherit(given_, before);
+  if (names_data(before) && !names_data(chosen_)) {
+    throw BadInput("the empty flags leave the run in {} with no data. Give --data_dir", folder);
+  }
+  RunConfig config = RunConfig::resolve(chosen_);
+  if (!changed.empty())
+    log_warning("resuming with changes: " + describe_changes(config.settings, before));
+  return config;
+}
+
+RunConfig ConfigResolver::join(const std::string& saved, const std::string& precision) {
+  const Settings before = saved_settings(saved);
+  if (const std::string changed = describe_changes(given_, before); !changed.empty())
+    throw BadInput("cannot join the job, which has other settings: {}", changed);
+  // The job has decided what the flags that were taken back come to.
+  given_ = given_.only([&](const Flag& flag) { return !given_.takes_back(flag.name); });
+  chosen_ = inherit(given_, before);
+  chosen_.set("precision", precision);
+  return RunConfig::resolve(chosen_);
+}
+
+RunConfig ConfigResolver::fit_to(const Data& data, const ModelSpec& model,
+                                 const WeightsMetadata* evaluated) {
+  if (evaluated != nullptr) chosen_ = chosen_.over_saved(evaluated->settings_with_input());
+  // Small images of one size are validated whole, so only photographs take the weights' fraction.
+  if (data.common_shape || data.is_in_memory) pretrained_cropping_.set("eval_crop_fraction", "");
+  if (!crop_keeps_whole_image(chosen_)) chosen_ = chosen_.over_saved(pretrained_cropping_);
+  chosen_ = chosen_.over(choices_for(data, chosen_, model));
+  return choose("num_classes", data.classes.size());
+}
+
+RunConfig ConfigResolver::choose_batch_size(Index samples) { return choose("batch_size", samples); }
+
+RunConfig ConfigResolver::choose_global_batch_size(Index samples) {
+  return choose("global_batch_size", samples);
+}
+
+RunConfig ConfigResolver::choose_benchmark_length(Index steps, Index warmup_steps) {
+  if (!chosen_.has("num_warmup_batches")) choose("num_warmup_batches", warmup_steps);
+  return choose("num_batches", steps);
+}
+
+void ConfigResolver::confirm(const RunFacts& facts) const {
+  const Settings resolved = RunConfig::resolve(chosen_).settings;
+  Settings written = written_by_user(given_);
+  if (saved_ && given_.boolean("eval")) {
+    // It is usual to add --eval to the command that trained the run.
+    written = written.only([&](const Flag& flag) {
+      return !saved_->has(flag.name) || saved_->text(flag.name) != given_.text(flag.name);
+    });
+  } else if (saved_) {
+    const std::string changed = describe_taken_back(given_, resolved, *saved_);
+    if (!changed.empty() && !given_.boolean("allow_changes"))
+      refuse_changes(given_.text("train_dir"), changed);
+    if (!changed.empty()) log_warning("resuming with changes: " + changed);
+  }
+  for (const std::string& notice : unused_flag_notices(written, resolved, facts))
+    log_warning(notice);
+}
+
+std::string ConfigResolver::shared_settings() const {
+  const auto is_shared = [](const Flag& flag) {
+    return flag.scope < Flag::Scope::free || flag.scope == Flag::Scope::action;
+  };
+  return chosen_.only(is_shared).encode();
+}
+
+void ConfigResolver::announce_recipe() const {
+  if (const std::string message = describe_recipe(chosen_); !message.empty()) log_info(message);
+}
+
+// A choice of ours is kept as if the user had given it, so that a resumed run makes the same one.
+RunConfig ConfigResolver::choose(const char* flag, Index value) {
+  chosen_.set(flag, std::to_string(value));
+  return RunConfig::resolve(chosen_);
+}
+
+}  // namespace trainerd::config

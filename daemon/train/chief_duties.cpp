@@ -1,0 +1,225 @@
+#include "daemon/train/chief_duties.h"
+
+#include <thread>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "daemon/launch/signals.h"
+#include "daemon/train/description.h"
+#include "models/io/weights.h"
+
+namespace trainerd::train {
+namespace {
+
+constexpr const char* kWaitingForDisk = "waiting for the train folder";
+
+}  // namespace
+
+ChiefDuties::ChiefDuties(const PreparedRun& run, WorkerContext& context,
+                         const RunProgress& progress, const report::Speed& speed,
+                         const report::TimeSplit& time, bool is_first)
+    : run_(run),
+      config_(run.config),
+      exchange_(context.exchange),
+      folder_(context.claim.folder()),
+      folder_is_stand_in_(context.claim.is_stand_in()),
+      speed_(speed),
+      time_(time),
+      reported_step_(progress.at.step) {
+  exchange_.activity.set(kWaitingForDisk);
+  if (is_first) {
+    if (folder_ != nullptr) check_disk_space();
+    if (config_.output.trace_file) run_.worker->trace.start(*config_.output.trace_file);
+    log_notices(run, exchange_.size());
+    reported_generation_ = run_.generation(exchange_).number;
+  }
+  if (folder_ != nullptr) {
+    saver_ = std::make_unique<CheckpointSaver>(
+        *folder_, CheckpointSaver::Source{run_.model, *run_.worker, run_.join_config.record},
+        config_.saving, run_.has_room_for_snapshot);
+    // The last chief may have died while it wrote a checkpoint.
+    owes_save_ = !is_first;
+    is_first ? open_files(progress, true) : try_to_open_files(progress);
+  }
+  consoles_.push_back(make_console(run, context.launcher));
+  if (const Path& file = context.launcher.progress_file; !file.empty()) {
+    consoles_.push_back(report::make_progress_file(file));
+  }
+  for (auto& console : consoles_) console->started(start_event(progress, is_first));
+}
+
+void ChiefDuties::check_disk_space() const {
+  const store::TrainFolder& folder = *folder_;
+  const Index each = run_.workload().state_bytes();
+  const Index needed = (run_.origin.saved ? 1 : 2) * each;
+  if (!folder.has_room_for(needed)) {
+    throw BadInput(
+        "the checkpoints of this run need {} more, which the disk or your quota at {} does not "
+        "have. Make room, or choose another --train_dir",
+        format_bytes(needed), folder.path().string());
+  }
+  const Index keep = config_.saving.keep;
+  const Index more = keep + 1 - std::ssize(folder.checkpoint_steps());
+  const Index wanted = more * each + 2 * run_.model.summed_size * kFloatBytes;
+  if (keep == 0 || more <= 0 || folder.has_room_for(wanted)) return;
+  log_warning(
+      fmt::format("{} of {} each will not fit at {}. Make room, or lower --max_ckpts_to_keep",
+                  count_of(keep, "checkpoint"), format_bytes(each), folder.path().string()));
+}
+
+report::RunStart ChiefDuties::start_event(const RunProgress& progress, bool is_first) const {
+  const auto timed_steps = static_cast<double>(run_.last_step() - config_.warmup_steps);
+  const auto epoch_steps = static_cast<double>(run_.workload().epochs().steps());
+  report::RunStart start =
+      describe_start(run_, exchange_, progress.at, run_.last_step(), timed_steps / epoch_steps);
+  start.takes_over = !is_first;
+  start.repeats_step = progress.last.has_value();
+  return start;
+}
+
+// The last chief may or may not have logged the last step, so the files drop it and log it again.
+void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
+  store::TrainFolder& folder = *folder_;
+  const store::RunRecord& record = run_.join_config.record;
+  const bool is_on_disk =
+      is_first ? run_.origin.saved && run_.origin.saved->record.data == record.data &&
+                     run_.origin.saved->record.settings == record.settings
+               : progress.at != run_.origin.start && !folder.checkpoint_steps().empty();
+  // The settings must be on disk before any step depends on them.
+  if (!is_on_disk) save_now(progress.at);
+  folder.write_flags(config_.settings.as_flag_file());
+  folder.write_cluster(run_.generation(exchange_).members);
+  std::vector<std::unique_ptr<report::Sink>> files;
+  files.push_back(report::make_metrics_log(config_, folder));
+  files.push_back(config_.output.dialect == config::Dialect::summaries
+                      ? report::make_summaries_log(info_of(run_))
+                      : report::make_event_log(config_, folder));
+  if (config_.output.paddle.save_dir)
+    files.push_back(report::make_pass_saver(info_of(run_), folder));
+  for (auto& file : files) {
+    file->started(start_event(progress, is_first));
+    if (progress.last) file->stepped(step_event(progress));
+  }
+  files_ = std::move(files);
+}
+
+void ChiefDuties::try_to_open_files(const RunProgress& progress) try {
+  open_files(progress, false);
+} catch (const Failure& failure) {
+  log_warning(fmt::format("{}. Training goes on, and tries again at a checkpoint", failure.what()));
+}
+
+report::StepReport ChiefDuties::step_event(const RunProgress& progress) const {
+  const StepStats stats = progress.last.value_or(StepStats());
+  return {progress.at.step,    progress.at, stats.score, stats.decay_loss,
+          stats.learning_rate, speed_,      time_};
+}
+
+void ChiefDuties::notify_sinks(const std::function<void(report::Sink&)>& event) {
+  exchange_.activity.set("waiting to write its output");
+  for (auto* sinks : {&consoles_, &files_}) {
+    for (auto& sink : *sinks) event(*sink);
+  }
+}
+
+void ChiefDuties::report_generation(const RunProgress& progress) {
+  report_step(progress);
+  const Generation generation = run_.generation(exchange_);
+  if (std::exchange(reported_generation_, generation.number) == generation.number) return;
+  owes_save_ |= std::exchange(has_asked_to_save_, false);
+  const report::Regrouped event{progress.at.step, exchange_.size(), generation.cause,
+                                generation.reason};
+  try {
+    if (folder_ != nullptr) folder_->write_cluster(generation.members);
+  } catch (const Failure& failure) {
+    log_warning(failure.what());
+  }
+  notify_sinks([&](report::Sink& sink) { sink.regrouped(event); });
+  const std::string line = fmt::format("{}. Going on from step {} with {}", event.reason,
+                                       event.step, count_of(event.workers, "worker"));
+  is_among(event.cause, {"join", "leave"}) ? log_info(line) : log_warning(line);
+}
+
+void ChiefDuties::report_step(const RunProgress& progress) {
+  if (!progress.last || std::exchange(reported_step_, progress.at.step) == progress.at.step) return;
+  notify_sinks([&](report::Sink& sink) { sink.stepped(step_event(progress)); });
+}
+
+void ChiefDuties::validating(Index step) {
+  notify_sinks([&](report::Sink& sink) { sink.validating(step); });
+}
+
+void ChiefDuties::validated(Index step, const report::Evaluation& score) {
+  if (std::exchange(validated_step_, step) == step) return;
+  notify_sinks([&](report::Sink& sink) { sink.validated(step, score); });
+  if (!saver_ || !config_.validation.keeps_best ||
+      run_.worker->validation_history.best_step != step)
+    return;
+  try {
+    publish_weights(folder_->best_weights());
+  } catch (const Failure& failure) {
+    log_warning(fmt::format("{}. The best weights so far are not kept", failure.what()));
+  }
+}
+
+// Asynchronous workers ask about several steps before the first one is saved, so a save that the
+// clock calls for is requested only once.
+bool ChiefDuties::is_save_due(Index step) {
+  if (!saver_) return false;
+  const Index every = config_.saving.every_steps;
+  if (every > 0 && step % every == 0) return has_asked_to_save_ = true;
+  return !has_asked_to_save_ && (has_asked_to_save_ = owes_save_ || saver_->is_due());
+}
+
+void ChiefDuties::save(const RunProgress& progress) {
+  exchange_.activity.set(kWaitingForDisk);
+  folder_->check_claim();
+  if (files_.empty()) try_to_open_files(progress);
+  owes_save_ = has_asked_to_save_ = false;
+  saver_->save(progress.at);
+}
+
+void ChiefDuties::save_now(const Position& at) {
+  exchange_.activity.set(kWaitingForDisk);
+  saver_->save_now(at);
+  owes_save_ = false;
+}
+
+void ChiefDuties::finish(const Position& at, const report::RunEnd& end) {
+  using namespace std::chrono_literals;
+  if (has_finished_) return;
+  // The result may be days of work, so a full disk gets some time for the user to free space.
+  const double max_wait = config_.exchange_timeout_seconds / 2;
+  std::optional<Stopwatch> waited;
+  while (saver_) {
+    try {
+      save_now(at);
+      publish_weights(folder_->weights());
+      break;
+    } catch (const DiskFull& full) {
+      if (launch::stop_was_requested() || (waited && waited->seconds() > max_wait)) throw;
+      if (!waited) {
+        log_warning(fmt::format("{}. Trying again for {}", full.what(), format_duration(max_wait)));
+        waited.emplace();
+      }
+      std::this_thread::sleep_for(1s);
+    }
+  }
+  has_finished_ = true;
+  run_.worker->trace.finish();
+  notify_sinks([&](report::Sink& sink) { sink.finished(end); });
+  if (folder_is_stand_in_) {
+    log_warning_from_any_rank(fmt::format("the weights are in {}", folder_->weights().string()));
+  }
+}
+
+void ChiefDuties::publish_weights(const Path& target) const {
+  exchange_.activity.set(kWaitingForDisk);
+  const config::WeightsMetadata metadata{config_.settings, run_.data.classes, std::nullopt};
+  folder_->publish(target, [&](const Path& draft) {
+    write_weights(draft, run_.model, run_.worker->result(), config_.model_spec.scaling,
+                  metadata.to_metadata());
+  });
+}
+
+}  // namespace trainerd::train

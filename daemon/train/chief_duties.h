@@ -1,0 +1,61 @@
+// This header has ChiefDuties: the work that only the chief does. That is the output, the metrics,
+// the checkpoints and the final weights. Any worker can take it over, because all workers hold the
+// same state.
+#pragma once
+
+#include "daemon/report/sink.h"
+#include "daemon/train/checkpoint_saver.h"
+#include "daemon/train/replica.h"
+
+namespace trainerd::train {
+
+class ChiefDuties {
+ public:
+  // The run's first chief refuses to start if it cannot write. A later one warns and trains on.
+  ChiefDuties(const PreparedRun& run, WorkerContext& context, const RunProgress& progress,
+              const report::Speed& speed, const report::TimeSplit& time, bool is_first);
+
+  // Reports the generation, and any step that the last chief left unreported.
+  void report_generation(const RunProgress& progress);
+  // A step or a validation that was already reported is not reported again.
+  void report_step(const RunProgress& progress);
+  void validating(Index step);
+  void validated(Index step, const report::Evaluation& score);
+  bool has_validated(Index step) const { return validated_step_ == step; }
+
+  bool is_save_due(Index step);
+  // `save` writes in the background. `save_now` waits for the disk, and throws Failure.
+  void save(const RunProgress& progress);
+  void save_now(const Position& at);
+  void finish(const Position& at, const report::RunEnd& end);
+  // Ends the progress bar's line, so that a last message starts on a new one.
+  void close_console() { consoles_.clear(); }
+
+ private:
+  void check_disk_space() const;
+  void open_files(const RunProgress& progress, bool is_first);
+  void try_to_open_files(const RunProgress& progress);
+  report::RunStart start_event(const RunProgress& progress, bool is_first) const;
+  report::StepReport step_event(const RunProgress& progress) const;
+  void notify_sinks(const std::function<void(report::Sink&)>& event);
+  void publish_weights(const Path& target) const;
+
+  const PreparedRun& run_;
+  const config::RunConfig& config_;
+  Exchange& exchange_;
+  store::TrainFolder* folder_;  // This is null without --train_dir.
+  bool folder_is_stand_in_;
+  const report::Speed& speed_;
+  const report::TimeSplit& time_;
+  Index reported_step_;
+  Index validated_step_ = -1;
+  Index reported_generation_ = 0;
+  bool has_finished_ = false;  // The members may still change after the last step.
+  bool owes_save_ = false;
+  bool has_asked_to_save_ = false;
+  std::unique_ptr<CheckpointSaver> saver_;
+  std::vector<std::unique_ptr<report::Sink>> consoles_;
+  std::vector<std::unique_ptr<report::Sink>> files_;
+};
+
+}  // namespace trainerd::train

@@ -1,0 +1,21 @@
+// This header has RescueCheckpoint. A worker that is cut off from its job may not write to the
+// train folder, so it saves its state in a private folder, from which a new job can resume.
+#pragma once
+
+#include "daemon/train/prepared_run.h"
+
+namespace trainerd::train {
+
+class RescueCheckpoint {
+ public:
+  // Only the first call writes. Of the workers that share a home folder, only the first writes.
+  void write(const PreparedRun& run, const Generation& generation, const Position& at);
+  // Removes the checkpoint, because the job has gone on after all.
+  void discard();
+
+ private:
+  bool has_tried_ = false;
+  Path written_;
+};
+
+}  // namespace trainerd::train
