@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "base/checksum.h"
-#include "base/direct_write.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/resource_limits.h"
@@ -63,7 +62,7 @@ TEST_CASE("cgroup v2 limits are the tightest on the way to the root") {
   root.write("sys/fs/cgroup/job/step/memory.max", "max\n");
   root.write("sys/fs/cgroup/job/step/cpu.max", "150000 100000\n");
 
-  const Limits limits = read_limits(root.path());
+  const ResourceLimits limits = read_limits(root.path());
   CHECK(limits.machine_free_bytes == 800 * 1024);
   CHECK(limits.group_free_bytes.value().amount == 3500);
   CHECK(limits.group_free_bytes.value().group.ends_with("/job"));
@@ -81,7 +80,7 @@ TEST_CASE("cgroup v1 limits are found inside a container") {
   root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
 
-  const Limits limits = read_limits(root.path());
+  const ResourceLimits limits = read_limits(root.path());
   CHECK(limits.group_cores.value().amount == 3);
   CHECK(!limits.group_free_bytes);
 }
@@ -92,8 +91,8 @@ TEST_CASE("a large file is written whole from pieces of any length") {
   const std::span<const std::byte> all = bytes_of(numbers);
   const Scratch scratch;
   File file = File::for_rewriting(scratch.path() / "large");
-  write_past_cache(file, std::array{all.first(7), all.first(0), all.subspan(7, 20'000'000),
-                                    all.subspan(20'000'007)});
+  write_direct(file, std::array{all.first(7), all.first(0), all.subspan(7, 20'000'000),
+                                all.subspan(20'000'007)});
   CHECK(crc32c_of_file(file.path()) == crc32c(all));
 }
 

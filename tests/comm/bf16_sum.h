@@ -14,8 +14,8 @@ inline bool sums_bf16_in_fp32(Exchange& exchange) {
     values[i] = i % 3 == static_cast<std::size_t>(exchange.rank()) ? 256.5F : 1;
   }
   std::vector<float> lone{1 + 0x1p-10F};
-  std::ignore = exchange.start(Sum{std::span(lone), true});
-  exchange.run(Sum{std::span(values), true});
+  std::ignore = exchange.start(AllReduce{std::span(lone), true});
+  exchange.run(AllReduce{std::span(values), true});
   return lone[0] == 3 && std::ranges::count(values, 258) == std::ssize(values);
 }
 

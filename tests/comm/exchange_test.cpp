@@ -3,7 +3,7 @@
 #include <numeric>
 #include <thread>
 
-#include "comm/agree.h"
+#include "comm/collectives.h"
 #include "daemon/launch/launcher.h"
 #include "tests/comm/bf16_sum.h"
 #include "tests/support/catch.h"
@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // MPI starts once in a process, so each test is a job of its own.
-std::unique_ptr<Exchange> join_job() { return Launcher::detect().join_mpi(); }
+std::unique_ptr<Exchange> join_job() { return launch::Launcher::detect().join_mpi(); }
 
 }  // namespace
 
@@ -30,8 +30,8 @@ TEST_CASE("collectives") {
   std::vector<int> incoming(size);
   std::iota(outgoing.begin(), outgoing.end(), 10 * rank);
   int broadcast = rank;
-  std::ignore = exchange->start(Sum{std::span(floats)});
-  std::ignore = exchange->start(Sum{std::span(lone)});
+  std::ignore = exchange->start(AllReduce{std::span(floats)});
+  std::ignore = exchange->start(AllReduce{std::span(lone)});
   std::ignore = exchange->start(
       AllToAll{std::as_bytes(std::span(outgoing)), std::as_writable_bytes(std::span(incoming))});
   exchange->run(Broadcast{std::as_writable_bytes(std::span(&broadcast, 1)), size - 1});
@@ -40,7 +40,7 @@ TEST_CASE("collectives") {
   CHECK(std::count(floats.begin(), floats.end(), rank_sum + size) == std::ssize(floats));
   CHECK(lone[0] == size * (Index{1} << 60) + rank_sum);
   CHECK(broadcast == size - 1);
-  const std::vector<std::string> texts = gather_text(*exchange, std::string(rank, 'x'));
+  const std::vector<std::string> texts = all_gather_text(*exchange, std::string(rank, 'x'));
   for (int other = 0; other < size; ++other) {
     CHECK(incoming[other] == 10 * other + rank);
     CHECK(texts[other] == std::string(other, 'x'));
@@ -54,7 +54,8 @@ TEST_CASE("shared errors") {
   const auto fail_on_last = [&] {
     if (exchange->rank() == exchange->size() - 1) throw BadInput("no such file");
   };
-  const std::string message = message_of<SharedError>([&] { together(*exchange, fail_on_last); });
+  const std::string message =
+      message_of<SharedError>([&] { with_shared_errors(*exchange, fail_on_last); });
   CHECK(message.starts_with(fmt::format("rank {} on ", exchange->size() - 1)));
   CHECK(message.ends_with(": no such file"));
   const std::string own = std::to_string(exchange->rank() / 2);
@@ -66,7 +67,7 @@ TEST_CASE("abort") {
   std::vector<float> values(1000);
   // Only the chief comes to this sum.
   if (exchange->is_chief()) {
-    const Exchange::Ticket ticket = exchange->start(Sum{std::span(values)});
+    const Exchange::Ticket ticket = exchange->start(AllReduce{std::span(values)});
     const std::jthread other([&] {
       std::this_thread::sleep_for(50ms);
       exchange->abort();
@@ -76,7 +77,7 @@ TEST_CASE("abort") {
     std::this_thread::sleep_for(300ms);
     exchange->abort();
   }
-  CHECK_THROWS_AS(exchange->run(Sum{std::span(values)}), PeerFailure);
+  CHECK_THROWS_AS(exchange->run(AllReduce{std::span(values)}), PeerFailure);
 }
 
 }  // namespace trainerd

@@ -1,5 +1,5 @@
-#include "comm/agree.h"
-#include "comm/group/settle.h"
+#include "comm/collectives.h"
+#include "comm/membership/state_sync.h"
 #include "tests/comm/threads_job.h"
 #include "tests/support/catch.h"
 
@@ -14,18 +14,18 @@ std::string keep_summing(Exchange& exchange,
   std::string sizes;
   while (true) {
     enter_next(group);
-    group.set_briefing({group.generation().job, "settings"});
+    group.set_join_config({group.generation().job, "settings"});
     sizes += std::to_string(exchange.size());
     try {
-      while (!from_chief(exchange, group.wants_pause())) {
+      while (!broadcast_from_chief(exchange, group.wants_pause())) {
         std::vector<float> values(300'000, 1);
-        exchange.run(Sum{std::span(values)});
+        exchange.run(AllReduce{std::span(values)});
         if (std::count(values.begin(), values.end(), exchange.size()) != std::ssize(values))
           return "wrong";
         if (is_last(group.generation())) return sizes;
       }
       group.pause();
-    } catch (const Regrouping&) {
+    } catch (const MembershipChange&) {
       continue;
     }
   }
@@ -77,17 +77,19 @@ TEST_CASE("half of a job with no folder waits while the rest may be alive") {
   std::unique_ptr<Exchange> second = job.start(1);
   enter_next(*first->group());
   second.reset();  // Its process id is ours, and so still there.
-  CHECK_THROWS_AS(gather(*first, 1), Regrouping);
+  CHECK_THROWS_AS(all_gather(*first, 1), MembershipChange);
   CHECK(!first->group()->enter(3));
 }
 
 TEST_CASE("the furthest step stands and a majority says which bytes are right") {
-  const auto settled = [](std::vector<Standing> standings) { return settle(standings); };
+  const auto settled = [](std::vector<ReplicaVersion> versions) {
+    return plan_state_sync(versions);
+  };
   CHECK(settled({{}, {}}).source == -1);
   CHECK(!settled({{4, 7}, {4, 7}}).needs_copy);
-  const Settlement behind = settled({{4, 7}, {}, {5, 8}});
+  const StateSyncPlan behind = settled({{4, 7}, {}, {5, 8}});
   CHECK((behind.source == 2 && behind.needs_copy && behind.corrupt.empty()));
-  const Settlement outvoted = settled({{4, 9}, {4, 7}, {4, 7}});
+  const StateSyncPlan outvoted = settled({{4, 9}, {4, 7}, {4, 7}});
   CHECK((outvoted.source == 1 && outvoted.corrupt == std::vector{0} && !outvoted.is_tie));
   CHECK(settled({{4, 9}, {4, 7}, {}}).is_tie);
 }

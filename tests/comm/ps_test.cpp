@@ -2,7 +2,7 @@
 #include <future>
 #include <numeric>
 
-#include "comm/agree.h"
+#include "comm/collectives.h"
 #include "tests/comm/bf16_sum.h"
 #include "tests/comm/threads_job.h"
 #include "tests/support/catch.h"
@@ -14,7 +14,7 @@ namespace {
 // got.
 std::vector<std::string> run_job(JobShape shape,
                                  const std::function<std::string(Exchange&)>& work) {
-  shape.carries_on = false;
+  shape.is_elastic = false;
   ThreadsJob job(shape);
   return job.on_all([&](int place, Exchange& exchange) -> std::string {
     Group& group = *exchange.group();
@@ -42,9 +42,9 @@ std::string try_collectives(Exchange& exchange) {
   std::iota(outgoing.begin(), outgoing.end(), rank * size * kShare);
   std::vector<int> broadcast = outgoing;
   std::vector<int> gathered = outgoing;
-  std::ignore = exchange.start(Sum{std::span(floats)});
-  std::ignore = exchange.start(Sum{std::span(lone)});
-  std::ignore = exchange.start(Sum{std::span<float>()});
+  std::ignore = exchange.start(AllReduce{std::span(floats)});
+  std::ignore = exchange.start(AllReduce{std::span(lone)});
+  std::ignore = exchange.start(AllReduce{std::span<float>()});
   std::ignore = exchange.start(AllGather{std::as_writable_bytes(std::span(gathered))});
   std::ignore = exchange.start(
       AllToAll{std::as_bytes(std::span(outgoing)), std::as_writable_bytes(std::span(incoming))});
@@ -92,7 +92,7 @@ TEST_CASE("a peer of another version is refused and the job waits on") {
 TEST_CASE("one large tensor is spread over all servers") {
   const std::vector<std::string> results = run_job({1, 4}, [](Exchange& exchange) {
     std::vector<float> values(1 << 20);
-    exchange.run(Sum{std::span(values)});
+    exchange.run(AllReduce{std::span(values)});
     return "";
   });
   for (int ps = 1; ps <= 4; ++ps) CHECK(std::stoi(results[ps]) / 1024 == 1024);
@@ -101,8 +101,8 @@ TEST_CASE("one large tensor is spread over all servers") {
 TEST_CASE(
     "where a job cannot carry on a worker that fails or strays or hangs ends the others' wait") {
   const auto chief_hears = [](const std::function<void(Exchange&)>& other) {
-    return run_job({.workers = 2, .ps_count = 1, .patience = 1}, [&](Exchange& exchange) {
-      exchange.is_chief() ? void(gather(exchange, 1.0)) : other(exchange);
+    return run_job({.workers = 2, .ps_count = 1, .exchange_timeout = 1}, [&](Exchange& exchange) {
+      exchange.is_chief() ? void(all_gather(exchange, 1.0)) : other(exchange);
       return "";
     })[0];
   };
@@ -111,7 +111,7 @@ TEST_CASE(
                exchange.group()->end({ExitStatus::failed, "no disk"});
              }),
              "no disk");
-  CHECK_SAYS(chief_hears([](Exchange& exchange) { from_chief(exchange, 1); }),
+  CHECK_SAYS(chief_hears([](Exchange& exchange) { broadcast_from_chief(exchange, 1); }),
              "a connection broke");
   CHECK_SAYS(chief_hears([](Exchange& exchange) {
                exchange.activity.set("waiting for tea");

@@ -1,29 +1,38 @@
+#include <netinet/in.h>
 #include <poll.h>
 
 #include <future>
 
 #include "base/checksum.h"
 #include "base/child.h"
+#include "comm/rpc/blocking_channel.h"
 #include "comm/rpc/frame.h"
-#include "comm/rpc/line.h"
 #include "tests/support/catch.h"
 
 namespace trainerd {
 namespace {
 
-constexpr double kPatience = 60;
+constexpr double kTimeout = 60;
+
+template <class Work>
+std::string failure_of(const Work& work) try {
+  work();
+  return "";
+} catch (const Failure& failure) {
+  return failure.what();
+}
 
 class Catcher final : public Receiver {
  public:
-  std::span<std::byte> begin(std::string_view /*header*/, Index bytes) override {
+  std::span<std::byte> on_header(std::string_view /*header*/, Index bytes) override {
     payload_.resize(bytes);
     return std::as_writable_bytes(std::span(payload_));
   }
-  bool end() override {
+  bool on_payload() override {
     caught.set_value(payload_);
     return false;
   }
-  void lose(const std::string& reason) override { caught.set_value(reason); }
+  void on_closed(const std::string& reason) override { caught.set_value(reason); }
 
   std::promise<std::string> caught;
 
@@ -41,13 +50,13 @@ struct Host {
   std::future<std::string> catch_next() const {
     const auto catcher = std::make_shared<Catcher>();
     std::future<std::string> caught = catcher->caught.get_future();
-    listener->accept(kPatience)->read_into(catcher);
+    listener->accept(kTimeout)->read_into(catcher);
     return caught;
   }
 
   Network network;
   Address address;
-  std::unique_ptr<Listener> listener;
+  std::shared_ptr<Listener> listener;
 };
 
 // Passes bytes both ways until `near` ends, and returns those that came from it.
@@ -73,10 +82,10 @@ TEST_CASE("payloads are sealed unless that is switched off and headers always ar
   for (const bool encrypts : {true, false}) {
     Host host(encrypts);
     std::pair<Descriptor, Descriptor> ends = socket_pair();
-    const Descriptor far = connect_to(host.address, kPatience);
+    const Descriptor far = connect_to(host.address, kTimeout);
     std::future<std::string> seen = std::async([&] { return tap(ends.second, far); });
     const SharedChannel channel =
-        host.network.secure(std::move(ends.first), key_for("token", "test"), kPatience);
+        host.network.secure(std::move(ends.first), key_for("token", "test"), kTimeout);
     channel->send("a telling header", {bytes_of(payload)});
     CHECK(host.catch_next().get() == payload);
     channel->close();
@@ -88,18 +97,34 @@ TEST_CASE("payloads are sealed unless that is switched off and headers always ar
 
 TEST_CASE("a key serves one token and one purpose") {
   Host host;
-  CHECK_THROWS_AS(dial(host.network, {{host.address}, {"other"}, "test"}, kPatience), Refused);
-  CHECK_THROWS_AS(dial(host.network, {{host.address}, {"token"}, "other"}, kPatience), Refused);
+  for (const Callee& wrong :
+       {Callee{{host.address}, {"other"}, "test"}, Callee{{host.address}, {"token"}, "other"}}) {
+    CHECK(failure_of([&] { dial(host.network, wrong, kTimeout); }) ==
+          host.address.text() + " refuses our token");
+  }
   CHECK(host.listener->accept(0) == nullptr);
-  const Line line = dial(host.network, {{host.address}, {"token"}, "test"}, kPatience);
-  CHECK(host.listener->accept(kPatience) != nullptr);
+  const BlockingChannel line = dial(host.network, {{host.address}, {"token"}, "test"}, kTimeout);
+  CHECK(host.listener->accept(kTimeout) != nullptr);
+}
+
+TEST_CASE("a dial passes over an address where nothing listens") {
+  Host host;
+  // The port is bound, so that no other program can take it.
+  const Descriptor bound(socket(AF_INET, SOCK_STREAM, 0));
+  const sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  REQUIRE(bind(bound.number(), reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback) == 0);
+  const Address closed = own_end_of(bound.number());
+  CHECK(failure_of([&] { connect_to(closed, kTimeout); }) == "Connection refused");
+  const BlockingChannel channel =
+      dial(host.network, {{closed, host.address}, {"token"}, "test"}, kTimeout);
+  CHECK(channel.channel().far_end().port == host.address.port);
 }
 
 TEST_CASE("an oversized frame from a proven peer is dropped unread") {
   Host host;
-  const Descriptor socket = connect_to(host.address, kPatience);
+  const Descriptor socket = connect_to(host.address, kTimeout);
   Tls tls(socket.number(), Tls::Side::client, keys_for({"token"}, {"test"}));
-  while (tls.shake_hands() != Tls::Wait::none) poll(nullptr, 0, 1);
+  while (tls.handshake() != Tls::Wait::none) poll(nullptr, 0, 1);
   const std::string prefix = FramePrefix{8, Index{1} << 30}.bytes();
   std::span<const std::byte> bytes = bytes_of(prefix);
   tls.write(bytes);

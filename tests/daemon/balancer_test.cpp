@@ -1,4 +1,4 @@
-#include "daemon/worker/balancer.h"
+#include "daemon/train/step/balancer.h"
 
 #include "tests/support/catch.h"
 
@@ -8,15 +8,16 @@ namespace {
 using Counts = std::vector<Index>;
 
 // `cost` gives a worker's seconds for each of its slices. Returns the number of moves.
-int take_steps(Balancer& balancer, int steps, const std::function<double(int, Index)>& cost) {
+int take_steps(train::SliceBalancer& balancer, int steps,
+               const std::function<double(int, Index)>& cost) {
   int moves = 0;
   for (int step = 0; step < steps; ++step) {
-    std::vector<Balancer::Effort> efforts;
+    std::vector<train::SliceBalancer::Timing> timings;
     for (const Index count : balancer.counts()) {
       const auto slices = static_cast<double>(count);
-      efforts.push_back({slices, slices * cost(static_cast<int>(efforts.size()), count)});
+      timings.push_back({slices, slices * cost(static_cast<int>(timings.size()), count)});
     }
-    moves += balancer.observe(efforts) ? 1 : 0;
+    moves += balancer.observe(timings) ? 1 : 0;
   }
   return moves;
 }
@@ -24,7 +25,7 @@ int take_steps(Balancer& balancer, int steps, const std::function<double(int, In
 }  // namespace
 
 TEST_CASE("slices leave a worker that stays slow and come back when it recovers") {
-  Balancer balancer(12, 3);
+  train::SliceBalancer balancer(12, 3);
   const auto slowed = [](double factor) {
     return [=](int rank, Index /*count*/) { return rank == 1 ? 0.1 * factor : 0.1; };
   };
@@ -48,7 +49,7 @@ TEST_CASE("slices leave a worker that stays slow and come back when it recovers"
 }
 
 TEST_CASE("a move that does not help is taken back") {
-  Balancer balancer(8, 2);
+  train::SliceBalancer balancer(8, 2);
   const auto only_seems_slow = [](int rank, Index count) {
     return rank == 1 && count == 4 ? 0.2 : count > 4 ? 0.3 : 0.1;
   };
@@ -57,7 +58,7 @@ TEST_CASE("a move that does not help is taken back") {
 }
 
 TEST_CASE("a good move outlasts one slow window of the whole machine") {
-  Balancer balancer(8, 2);
+  train::SliceBalancer balancer(8, 2);
   const auto halved = [](double cost) {
     return [=](int rank, Index /*count*/) { return cost * (1 + rank); };
   };

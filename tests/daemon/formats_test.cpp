@@ -1,9 +1,10 @@
 #include <thread>
 #include "base/memory.h"
-#include "daemon/folder/class_metadata.h"
-#include "daemon/folder/train_folder.h"
-#include "daemon/job/job.h"
-#include "models/weights.h"
+#include "daemon/config/run_config.h"
+#include "daemon/config/weights_metadata.h"
+#include "daemon/store/train_folder.h"
+#include "models/io/weights.h"
+#include "tests/samples_folder.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tiny_model.h"
@@ -18,15 +19,15 @@ Path sample(const char* name) { return Path(TRAINERD_SAMPLES) / name; }
 struct TinyRun {
   Model model = tiny_model();
   Optimizer optimizer{model, {UpdateRule::adam}};
-  RunRecord record{{7, 1, 24},
-                   "batch_size=8 data_dir=/a%20b model=lenet num_epochs=2 optimizer=adam",
-                   "some data",
-                   "some build"};
+  store::RunRecord record{{7, 1, 24},
+                          "batch_size=8 data_dir=/a%20b model=lenet num_epochs=2 optimizer=adam",
+                          "some data",
+                          "some build"};
   std::vector<float> state = blank();
 
   TinyRun() {
     float value = -40;
-    for (const Tensor& tensor : model.tensors) {
+    for (const Parameter& tensor : model.tensors) {
       for (Index i = tensor.offset; i < tensor.range().end; ++i) {
         state[i] = value += 0.125F;
         if (!tensor.is_learned()) continue;
@@ -37,16 +38,19 @@ struct TinyRun {
   }
 
   std::vector<float> blank() const { return std::vector<float>(optimizer.state_size()); }
-  void save(const Path& path) const { write_checkpoint(path, record, model, optimizer, state); }
+  void save(const Path& path) const {
+    store::write_checkpoint(path, record, model, optimizer, state);
+  }
 
   void check_checkpoint(const Path& path) const {
-    SafetensorsReader file = open_checkpoint(path);
-    const RunRecord read = verify_checkpoint(file);
+    SafetensorsReader file = store::open_checkpoint(path);
+    const store::RunRecord read = store::verify_checkpoint(file);
     CHECK(read.position == record.position);
     CHECK(read.data == record.data);
-    CHECK(Job::from(Settings::decode(read.settings)).input.data.place == Path("/a b"));
+    CHECK(config::RunConfig::from(config::Settings::decode(read.settings)).input.data.path ==
+          Path("/a b"));
     std::vector<float> restored = blank();
-    read_checkpoint(file, model, optimizer, restored);
+    store::read_checkpoint(file, model, optimizer, restored);
     CHECK(restored == state);
   }
 
@@ -69,7 +73,7 @@ TEST_CASE("checkpoints and weights read back whole") {
   run.save(scratch.path() / "checkpoint");
   run.check_checkpoint(scratch.path() / "checkpoint");
   write_weights(scratch.path() / "weights", run.model, run.state, PixelScaling::uniform(0.5F, -1),
-                metadata_of({{"a", "b\"", "c"}}));
+                config::metadata_of({{"a", "b\"", "c"}}));
   run.check_weights(scratch.path() / "weights");
 }
 
@@ -79,6 +83,25 @@ TEST_CASE("every released format still opens") {
   run.check_weights(sample("weights-v1.safetensors"));
 }
 
+TEST_CASE("weights of version 2 bring their model's arguments and their resizing") {
+  TinyRun().check_weights(sample("weights-v2.safetensors"));
+  const SafetensorsReader file(sample("weights-v2.safetensors"));
+  const config::Settings settings = config::WeightsMetadata::from(file.metadata()).settings;
+  CHECK(settings.text("model_args") == "norm_eps=0.001");
+  CHECK(settings.text("interpolation") == "bicubic");
+  CHECK(settings.text("eval_crop_mode") == "squash");
+}
+
+TEST_CASE("an input shape in the metadata counts only if it is that of an image") {
+  const auto input = [](const char* text) {
+    return config::WeightsMetadata::from({{"input_shape", text}}).input;
+  };
+  CHECK(shape_text(input("[3,224,112]").value()) == "[3,224,112]");
+  for (const char* text : {"", "[3,224]", "[5,8,8]", "[3,0,8]", "[3,8,65537]", "[3,8,8,8]",
+                           "[3,8,99999999999999999999]"})
+    CHECK(!input(text));
+}
+
 TEST_CASE("damage anywhere in a checkpoint is noticed") {
   const Scratch scratch;
   const std::string whole = contents(sample("checkpoint-v1.safetensors"));
@@ -86,8 +109,8 @@ TEST_CASE("damage anywhere in a checkpoint is noticed") {
   const auto try_out = [&](const std::string& bytes) {
     const Path path = scratch.write("damaged", bytes);
     const auto verify = [&] {
-      SafetensorsReader file = open_checkpoint(path);
-      verify_checkpoint(file);
+      SafetensorsReader file = store::open_checkpoint(path);
+      store::verify_checkpoint(file);
     };
     missed += message_of<Failure>(verify) == "nothing was thrown";
   };
@@ -127,7 +150,7 @@ TEST_CASE("weights for another model are refused with both shapes") {
 TEST_CASE("a damaged checkpoint gives way to the one before and evicts none") {
   TinyRun run;
   const Scratch scratch;
-  TrainFolder folder(scratch.path());
+  store::TrainFolder folder(scratch.path());
   folder.claim({.job = 1}, false);
   for (const Index step : {1, 2, 3}) {
     run.record.position.step = step;
@@ -144,17 +167,17 @@ TEST_CASE("a damaged checkpoint gives way to the one before and evicts none") {
 TEST_CASE("the newest checkpoint can be read while its job replaces it") {
   TinyRun run;
   const Scratch scratch;
-  TrainFolder folder(scratch.path());
+  store::TrainFolder folder(scratch.path());
   folder.claim({.job = 1}, false);
   const auto save = [&](Index step) {
     folder.publish(folder.checkpoint(step), [&](const Path& draft) { run.save(draft); });
     folder.prune(step, 1);
   };
   save(1);
-  const SavedRun found = folder.find_run().value();
+  const store::SavedRun found = folder.find_run().value();
   save(2);
   std::vector<float> restored = run.blank();
-  read_checkpoint(*found.file, run.model, run.optimizer, restored);
+  store::read_checkpoint(*found.file, run.model, run.optimizer, restored);
   CHECK(restored == run.state);
 
   const std::jthread job([&](const std::stop_token& stop) {
@@ -168,14 +191,14 @@ TEST_CASE("the newest checkpoint can be read while its job replaces it") {
 TEST_CASE("one job at a time can claim a train folder") {
   const Scratch scratch;
   const Path path = scratch.path() / "run";
-  TrainFolder first(path);
+  store::TrainFolder first(path);
   first.claim({.job = 1}, false);
-  TrainFolder second(path);
+  store::TrainFolder second(path);
   CHECK_SAYS(message_of([&] { second.claim({.job = 2}, false); }), "is in use by process");
   second.release();
   first.release();
   CHECK(!std::filesystem::exists(path));
-  CHECK_NOTHROW(TrainFolder(path).claim({.job = 3}, false));
+  CHECK_NOTHROW(store::TrainFolder(path).claim({.job = 3}, false));
 }
 
 }  // namespace trainerd

@@ -1,4 +1,4 @@
-#include "data/classes.h"
+#include "data/discovery/classes.h"
 
 #include "data/formats/scan.h"
 #include "tests/support/catch.h"
@@ -26,7 +26,7 @@ std::vector<Label> folders(const Names& names) {
 TEST_CASE("numbers start at 1 only if no split has a 0") {
   CHECK(ClassMap::of(numbers({1, 3}), numbers({2}), {}, 0).names == Names{"1", "2", "3"});
   CHECK(ClassMap::of(numbers({1, 2}), numbers({0}), {}, 0).names == Names{"0", "1", "2"});
-  // As tf_cnn_benchmarks' 1001 classes have it.
+  // tf_cnn_benchmarks has 1001 classes, with no image in class 0.
   CHECK(ClassMap::of(numbers({1, 2}), {}, {}, 3).names == Names{"0", "1", "2"});
   CHECK(ClassMap::of(numbers({1, 2}), {}, {"a", "b"}, 0).classes_of(numbers({1})) == Classes{0});
   CHECK(ClassMap::of(numbers({1, 2}), {}, {"a", "b", "c"}, 0).classes_of(numbers({1})) ==

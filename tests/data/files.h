@@ -1,3 +1,5 @@
+// These helpers build data files in memory for the tests of data/.
+
 #pragma once
 
 #include <zlib.h>

@@ -1,6 +1,6 @@
 #include "data/formats/idx.h"
 
-#include "data/open.h"
+#include "data/discovery/open.h"
 #include "tests/data/files.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
@@ -9,7 +9,7 @@ namespace trainerd {
 namespace {
 
 constexpr Index kCount = 600;
-const IdxOptions kOptions{.most_bytes = 1 << 20};
+const IdxOptions kOptions{.max_bytes = 1 << 20};
 constexpr const char* kImageFile = "train-images-idx3-ubyte";
 constexpr const char* kLabelFile = "train-labels-idx1-ubyte";
 
@@ -29,7 +29,7 @@ std::string labels() { return idx({kCount}, 10); }
 
 Data open_idx(const Path& place, const IdxOptions& options) {
   return open_data(
-      {.place = place, .classes = options.classes, .most_held_bytes = options.most_bytes});
+      {.path = place, .classes = options.classes, .max_in_memory_bytes = options.max_bytes});
 }
 
 std::string refusal(const std::string& image_bytes, const std::string& label_bytes,
@@ -80,7 +80,7 @@ TEST_CASE("of several IDX sets none is guessed but one can be named") {
     folder.write(prefix + kImageFile, images());
     folder.write(prefix + kLabelFile, idx({kCount}, prefix == "digits-" ? 10 : 26));
   }
-  CHECK_SAYS(message_of([&] { open_idx(folder.path(), kOptions); }), "holds 2 data sets");
+  CHECK_SAYS(message_of([&] { open_idx(folder.path(), kOptions); }), "holds 2 datasets");
   const Path named = folder.path() / "letters-train-labels-idx1-ubyte";
   CHECK(open_idx(named, kOptions).classes.size() == 26);
 }
@@ -88,9 +88,9 @@ TEST_CASE("of several IDX sets none is guessed but one can be named") {
 TEST_CASE("an IDX file that is cut anywhere is refused") {
   for (const std::string& whole : {images(), gzipped(images())}) {
     for (std::size_t length = 0; length < whole.size(); length += length < 40 ? 1 : 97) {
-      CHECK_SAYS(refusal(whole.substr(0, length), labels()), "is cut short");
+      CHECK_SAYS(refusal(whole.substr(0, length), labels()), "is truncated");
     }
-    CHECK_SAYS(refusal(whole.substr(0, whole.size() - 1), labels()), "is cut short");
+    CHECK_SAYS(refusal(whole.substr(0, whole.size() - 1), labels()), "is truncated");
   }
 }
 
@@ -104,11 +104,11 @@ TEST_CASE("what is wrong with an IDX file is named") {
              "damaged");
   CHECK_SAYS(refusal(images() + "x", labels()), "too long");
   CHECK_SAYS(refusal(with_byte(images(), 2, 0x0D), labels()), "type 0x0d");
-  CHECK_SAYS(refusal(with_byte(with_byte(images(), 4, 0xFF), 8, 0xFF), labels()), "cut short");
+  CHECK_SAYS(refusal(with_byte(with_byte(images(), 4, 0xFF), 8, 0xFF), labels()), "truncated");
   CHECK_SAYS(refusal(images(), idx({kCount - 1}, 10)), "has 600 images, but");
   CHECK_SAYS(refusal(labels(), images()), "has the shape [600]");
   CHECK_SAYS(refusal(idx({0, 2, 3}, 1), idx({0}, 1)), "has the shape [0, 2, 3]");
-  CHECK_SAYS(refusal(images(), labels(), {.most_bytes = 1000}), "needs 3.5 KiB of memory");
+  CHECK_SAYS(refusal(images(), labels(), {.max_bytes = 1000}), "needs 3.5 KiB of memory");
 }
 
 TEST_CASE("a stray label is out of range unless the classes are stated") {

@@ -1,11 +1,11 @@
-#include "data/loader.h"
+#include "data/loading/loader.h"
 
 #include <numeric>
 #include <set>
 
-#include "data/lanes.h"
+#include "data/loading/order.h"
+#include "data/storage/gzip_reader.h"
 #include "data/storage/storage.h"
-#include "data/storage/unpacker.h"
 #include "tests/data/files.h"
 #include "tests/support/catch.h"
 
@@ -14,8 +14,8 @@ namespace {
 
 constexpr ImageShape kShape{3, 20, 24};
 
-// Sorted classes. Each image is one shade, which tells its class.
-class Shades final : public HeldDataset {
+// The samples are sorted by class, and each image's one shade of gray identifies its class.
+class Shades final : public InMemoryDataset {
  public:
   Shades(Index size, Index classes, Index block_bytes = 0)
       : size_(size), classes_(classes), block_bytes_(block_bytes) {}
@@ -36,7 +36,7 @@ class Shades final : public HeldDataset {
 };
 
 std::vector<std::uint8_t> noise(ImageShape shape, int seed, int range = 256) {
-  Draws draws({static_cast<std::uint32_t>(seed)});
+  RandomStream draws({static_cast<std::uint32_t>(seed)});
   std::vector<std::uint8_t> pixels(shape.size());
   for (std::uint8_t& value : pixels) value = draws.below(range);
   return pixels;
@@ -64,7 +64,7 @@ TEST_CASE("lanes use every sample once with any batch sizes") {
 
 TEST_CASE("sorted shards give mixed slices and long runs on disk") {
   const Shades data(128'000, 1000, 1 << 20);
-  const Itinerary next = training_itinerary(data, 256, {64, 1, 4}, 1, {}, 125);
+  const BatchSampler next = training_sampler(data, 256, {64, 1, 4}, 1, {}, 125);
   std::set<Index> samples;
   std::set<Index> classes;
   while (const std::optional<SliceRequest> slice = next()) {
@@ -77,13 +77,13 @@ TEST_CASE("sorted shards give mixed slices and long runs on disk") {
   const auto starts_run = [&](Index sample) { return !samples.contains(sample - 1); };
   CHECK(samples.size() == 125 * 64);
   CHECK(std::count_if(samples.begin(), samples.end(), starts_run) < std::ssize(samples) / 12);
-  CHECK(classes.size() > 250);  // A lane's quarter of the set.
+  CHECK(classes.size() > 250);  // The lane holds a quarter of the dataset.
 }
 
 TEST_CASE("version 2 of the sample order stays as released") {
   const auto start = [](Index classes) {
     const Shades data(500'000, classes, 1 << 20);
-    return training_itinerary(data, 6, {2, 1, 3}, 1234, {7, 2, 600}, 8)()
+    return training_sampler(data, 6, {2, 1, 3}, 1234, {7, 2, 600}, 8)()
         .value_or(SliceRequest())
         .samples;
   };
@@ -94,7 +94,7 @@ TEST_CASE("version 2 of the sample order stays as released") {
 TEST_CASE("a mixed image has its targets' shares of the two classes") {
   for (const Augmentation& mixing : {Augmentation{.mixup = 1}, Augmentation{.cutmix = 1}}) {
     const auto data = std::make_shared<Shades>(70, 10);
-    Loader loader(data, training_itinerary(*data, 7, {7}, 1, {}, 10), {kShape, 1, mixing});
+    Loader loader(data, training_sampler(*data, 7, {7}, 1, {}, 10), {kShape, 1, mixing});
     std::vector<std::uint8_t> pixels(7 * kShape.size());
     std::vector<Target> targets(7);
     std::vector<BadSample> bad;
@@ -115,7 +115,7 @@ TEST_CASE("a mixed image has its targets' shares of the two classes") {
 }
 
 TEST_CASE("random crops stay inside and have torchvision's mean area") {
-  Draws draws({1});
+  RandomStream draws({1});
   double area = 0;
   bool all_fit = true;
   for (int i = 0; i < 4000; ++i) {
@@ -130,14 +130,14 @@ TEST_CASE("random crops stay inside and have torchvision's mean area") {
 }
 
 TEST_CASE("padding shifts an image onto black and erasing keeps to its share") {
-  Draws draws({2});
+  RandomStream draws({2});
   std::set<Index> lost;
   for (int i = 0; i < 200; ++i) {
     std::vector<std::uint8_t> pixels(kShape.size(), 9);
-    shift(kShape, pixels, 1, draws);
+    random_shift(kShape, pixels, 1, draws);
     lost.insert(std::count(pixels.begin(), pixels.end(), 0) / 3);
     std::fill(pixels.begin(), pixels.end(), 9);
-    erase(kShape, pixels, draws);
+    random_erase(kShape, pixels, draws);
     const double kept =
         std::count(pixels.begin(), pixels.end(), 9) / static_cast<double>(kShape.size());
     CHECK((kept > 0.6 && kept < 0.99));
@@ -146,15 +146,15 @@ TEST_CASE("padding shifts an image onto black and erasing keeps to its share") {
 }
 
 TEST_CASE("a turn of the hue keeps the luma and colour jitter keeps grey grey") {
-  Draws draws({3});
-  std::vector<std::uint8_t> colour{140, 110, 90};
-  jitter_colours({3, 1, 1}, colour, {.hue_jitter = 0.5}, draws);
-  CHECK(colour != std::vector<std::uint8_t>{140, 110, 90});
-  CHECK(std::abs(luma(colour[0], colour[1], colour[2]) - luma(140, 110, 90)) <= 1);
-  std::vector<std::uint8_t> grey{100, 100, 100};
-  jitter_colours({3, 1, 1}, grey, {.colour_jitter = 0.4}, draws);
-  CHECK((grey[0] == grey[1] && grey[1] == grey[2] && grey[0] != 100 && grey[0] >= 60 &&
-         grey[0] <= 140));
+  RandomStream draws({3});
+  std::vector<std::uint8_t> color{140, 110, 90};
+  jitter_colors({3, 1, 1}, color, {.hue_jitter = 0.5}, draws);
+  CHECK(color != std::vector<std::uint8_t>{140, 110, 90});
+  CHECK(std::abs(luma(color[0], color[1], color[2]) - luma(140, 110, 90)) <= 1);
+  std::vector<std::uint8_t> gray{100, 100, 100};
+  jitter_colors({3, 1, 1}, gray, {.color_jitter = 0.4}, draws);
+  CHECK((gray[0] == gray[1] && gray[1] == gray[2] && gray[0] != 100 && gray[0] >= 60 &&
+         gray[0] <= 140));
 }
 
 TEST_CASE("a crop of a JPEG is that part of the whole with either Huffman decoder") {
@@ -163,7 +163,7 @@ TEST_CASE("a crop of a JPEG is that part of the whole with either Huffman decode
     const ImageShape shape{quality == 20 ? 1 : 3, 101, 203};
     const std::string jpeg = encode_jpeg(shape, noise(shape, quality), quality);
     const std::vector<std::uint8_t> whole =
-        decode_whole(*open_jpeg(jpeg, Huffman::libjpegs), {3, 101, 203});
+        decode_whole(*open_jpeg(jpeg, Huffman::libjpeg), {3, 101, 203});
     for (const Range corner : {Range{0, 0}, {64, 32}, {77, 45}, {153, 61}}) {
       const bool mirror = corner.begin % 2 == 1;
       std::vector<std::uint8_t> expected;
@@ -175,7 +175,7 @@ TEST_CASE("a crop of a JPEG is that part of the whole with either Huffman decode
       }
       const Region region{static_cast<double>(corner.begin), static_cast<double>(corner.end), 50,
                           40};
-      for (const Huffman huffman : {Huffman::ours, Huffman::libjpegs}) {
+      for (const Huffman huffman : {Huffman::builtin, Huffman::libjpeg}) {
         std::vector<std::uint8_t> got(kCrop.size());
         decode(*open_jpeg(jpeg, huffman), {region, mirror}, kCrop, got);
         CHECK((got == expected));
@@ -189,7 +189,7 @@ TEST_CASE("any part of a gzipped file reads without all that precedes it") {
   const std::string half(values.begin(), values.end());
   const std::string content = half + half;
   const std::string packed = gzipped(half) + gzipped(half);
-  Stream stream(StoredFile::of(packed), Stream::Packing::by_content, 100'000);
+  Stream stream(StoredFile::of(packed), Stream::Compression::detect, 100'000);
   stream.skip_rest();
   CHECK(stream.position() == std::ssize(content));
   const std::vector<AccessPoint> points = stream.take_access_points();
@@ -199,10 +199,10 @@ TEST_CASE("any part of a gzipped file reads without all that precedes it") {
                              stored_bytes += range.size();
                              return packed.substr(range.begin, range.size());
                            }};
-  Unpacker unpacker;
+  GzipReader gzip_reader;
   for (const Index begin : {1'900'000, 1'000'000, 1'100'000, 0, 555'555}) {
     stored_bytes = 0;
-    CHECK((unpacker.read(0, counted, points, {begin, begin + 100'000}) ==
+    CHECK((gzip_reader.read(0, counted, points, {begin, begin + 100'000}) ==
            content.substr(begin, 100'000)));
     CHECK(stored_bytes <= 1 << 18);
   }

@@ -1,4 +1,4 @@
-#include "data/order.h"
+#include "data/loading/order.h"
 
 #include <set>
 
@@ -9,7 +9,8 @@ namespace trainerd {
 TEST_CASE("an epoch uses every sample once") {
   for (const Index size : {1, 2, 3, 255, 256, 257, 5000}) {
     std::set<Index> seen;
-    for (Index place = 0; place < size; ++place) seen.insert(shuffled(place, size, 1, 4));
+    for (Index position = 0; position < size; ++position)
+      seen.insert(shuffled(position, size, 1, 4));
     CHECK(std::ssize(seen) == size);
     CHECK(*seen.begin() == 0);
     CHECK(*seen.rbegin() == size - 1);
@@ -22,11 +23,11 @@ TEST_CASE("the order mixes sorted data and changes with the seed and the epoch")
   double as_neighbour = 0;
   double as_next_epoch = 0;
   double as_next_seed = 0;
-  for (Index place = 1; place < kSize; ++place) {
-    const Index sample = shuffled(place, kSize, 1, 0);
-    as_neighbour += same_tenth(sample, shuffled(place - 1, kSize, 1, 0));
-    as_next_epoch += same_tenth(sample, shuffled(place, kSize, 1, 1));
-    as_next_seed += same_tenth(sample, shuffled(place, kSize, 2, 0));
+  for (Index position = 1; position < kSize; ++position) {
+    const Index sample = shuffled(position, kSize, 1, 0);
+    as_neighbour += same_tenth(sample, shuffled(position - 1, kSize, 1, 0));
+    as_next_epoch += same_tenth(sample, shuffled(position, kSize, 1, 1));
+    as_next_seed += same_tenth(sample, shuffled(position, kSize, 2, 0));
   }
   for (const double matches : {as_neighbour, as_next_epoch, as_next_seed}) {
     CHECK(matches / kSize == Approx(0.1).margin(0.015));
@@ -35,7 +36,8 @@ TEST_CASE("the order mixes sorted data and changes with the seed and the epoch")
 
 TEST_CASE("version 1 of the sample order stays as released") {
   std::vector<Index> start(4);
-  for (Index place = 0; place < 4; ++place) start[place] = shuffled(place, 60'000, 1234, 2);
+  for (Index position = 0; position < 4; ++position)
+    start[position] = shuffled(position, 60'000, 1234, 2);
   CHECK(start == std::vector<Index>{31671, 27317, 16573, 3009});
 }
 

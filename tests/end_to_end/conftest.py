@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shlex
 import shutil
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("jobs", "gpu_double", "cluster", "faults")
+pytest.register_assert_rewrite("jobs", "timm_steps", "gpu_double", "cluster", "faults")
 
 from cluster import can_make_cluster, make_cluster  # noqa: E402
 from idx_data import write_data_set  # noqa: E402
@@ -22,7 +23,11 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # It would override the thread counts that tests expect.
     os.environ.pop("OMP_NUM_THREADS", None)
-    if config.option.results:
+    is_xdist_worker = hasattr(config, "workerinput")
+    if is_xdist_worker:
+        # An idle OpenMP thread, in trainerd or in PyTorch, would spin on a core that others need.
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+    elif config.option.results:
         config.pluginmanager.register(ResultsFile(config))
 
 
@@ -120,15 +125,23 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def gpu(tmp_path_factory):
+def gpu(request, tmp_path_factory):
     from gpu_double import Installation, emulated_plugin
 
     if not emulated_plugin():
         pytest.skip("it takes the CUDA Toolkit, cuDNN and NCCL")
     installation = Installation(tmp_path_factory.mktemp("gpu"))
-    for precision in ("fp32", "bf16", "fp16"):  # So that later runs find the card checked.
-        step = {"model": "mlp", "batch_size": 1, "num_batches": 1, "num_warmup_batches": 0}
-        installation.train(step | {"precision": precision})
+
+    # trainerd checks a card on first use, which is slow in the emulator. So one pytest worker has
+    # it checked in each precision, and all workers copy the cache that records it.
+    top = tmp_path_factory.getbasetemp()
+    checked = (top.parent if hasattr(request.config, "workerinput") else top) / "checked-card"
+    with checked.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for precision in ("fp32", "bf16", "fp16"):
+            step = {"model": "mlp", "batch_size": 1, "num_batches": 1, "num_warmup_batches": 0}
+            installation.train(step | {"precision": precision}, TRAINERD_CACHE=checked)
+        shutil.copytree(checked, installation.env["TRAINERD_CACHE"])
     return installation
 
 
@@ -154,8 +167,9 @@ def exact(data, tmp_path_factory):
     return weights(folder)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster(data):
+    """Each file gets new hosts, so that it does not matter which files ran before it."""
     if not can_make_cluster():
         pytest.skip("it takes root, network namespaces and scripts/env/debian-cluster.txt")
     with make_cluster() as made:

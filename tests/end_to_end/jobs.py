@@ -1,14 +1,15 @@
 """Starts trainerd as users do, and reads what it leaves."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
+import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
-
-from benchmark.servers import free_addresses
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAINERD = ROOT / "build" / "trainerd"
@@ -55,6 +56,11 @@ def checkpoint_steps(folder):
 
 def weights(folder):
     return (folder / "model.safetensors").read_bytes()
+
+
+def saved_flags(folder):
+    lines = (folder / "flags").read_text().splitlines()
+    return dict(line.removeprefix("--").split("=", 1) for line in lines if line.startswith("--"))
 
 
 def contents(folder):
@@ -142,8 +148,26 @@ def predictions(*words, top=1, **options):
     return {Path(row["file"]): row["top"] for row in map(json.loads, lines.splitlines())}
 
 
+def free_ports():
+    """Yields ports that stay free until a test binds them, although other tests run beside it.
+
+    They lie below the ports that the kernel hands out, and each pytest worker has its own range.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(10_000 + 500 * worker, 10_500 + 500 * worker)
+    for port in itertools.islice(itertools.cycle(ports), random.randrange(len(ports)), None):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        yield port
+
+
+FREE_PORTS = free_ports()
+
+
 def addresses(count):
-    return ",".join(free_addresses(count))
+    return ",".join(f"127.0.0.1:{next(FREE_PORTS)}" for _ in range(count))
 
 
 @contextlib.contextmanager

@@ -10,6 +10,12 @@ from torch import nn
 from benchmark import networks
 from idx_data import CLASSES, read_split
 
+# Of the length of each tensor's update. Rounding flips a few ReLUs and maxima in a deep network,
+# which costs PyTorch's own fp32 up to 0.7%.
+TOLERANCE = 0.015
+# For each value of a tensor whose true gradient is zero, such as a bias before a batch norm.
+ROUNDING = 1e-6
+
 
 def twin(model, channels, side):
     """The benchmark's network, where it differs from trainerd's made the same."""
@@ -46,6 +52,17 @@ def without_dropout(net):
 def tensors(net):
     state = net.state_dict().items()
     return {name: t.clone() for name, t in state if not name.endswith("num_batches_tracked")}
+
+
+def update_errors(before, ours, theirs):
+    """For each tensor, the error of its whole update as a share of that update."""
+    assert ours.keys() == theirs.keys()
+
+    def error(name):
+        floor = ROUNDING * theirs[name].numel() ** 0.5 / TOLERANCE
+        return (ours[name] - theirs[name]).norm() / max((theirs[name] - before[name]).norm(), floor)
+
+    return {name: error(name).item() for name in theirs}
 
 
 def metadata(path):

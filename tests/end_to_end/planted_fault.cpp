@@ -1,30 +1,38 @@
-// Linked into a second trainerd, whose back end makes one gradient 3% too large. PLANTED_FAULT
-// names it, as in "conv weight" or "norm input". That proves the comparison with PyTorch can fail.
-// With "flipped bit", one weight changes its sign once, as in faulty memory.
+// This file is linked into a second trainerd, whose back end then makes one gradient 3% too large.
+// That proves that the comparison with PyTorch can fail. $PLANTED_FAULT names the gradient, as in
+// "conv weight" or "norm input". With "flipped bit", one weight changes its sign once, as it would
+// in faulty memory.
 
+#include <fmt/core.h>
 #include <atomic>
 
 #include "base/host.h"
-#include "kernels/cpu/backend.h"
+#include "kernels/cpu/decorator.h"
 
-namespace trainerd {
+namespace trainerd::inline kernels {
 namespace {
 
-std::string kind_of(const Op& op) {
-  if (std::holds_alternative<Conv>(op)) return "conv";
-  if (std::holds_alternative<Dense>(op)) return "dense";
-  if (std::holds_alternative<BatchNorm>(op)) return "norm";
-  return std::holds_alternative<Pool>(op) ? "pool" : "other";
+std::string kind_of(const KernelSpec& spec) {
+  if (const auto* conv = std::get_if<Conv>(&spec.op); conv != nullptr && conv->groups > 1)
+    return conv->groups == spec.inputs[0].c ? "depthwise conv" : "grouped conv";
+  if (const auto* norm = std::get_if<BatchNorm>(&spec.op)) {
+    if (!norm->activation) return "norm";
+    return fmt::format("norm with {}", Activation{*norm->activation}.describe(spec.inputs).kind);
+  }
+  return std::holds_alternative<Pool>(spec.op) ? "pool" : describe(spec.op, spec.inputs).kind;
 }
 
 class FaultyKernel final : public Kernel {
  public:
   FaultyKernel(const Backend& sound, const KernelSpec& spec)
       : sound_(sound.prepare(spec)),
-        kind_(kind_of(spec.op)),
-        sizes_(parameter_sizes(spec.op, spec.inputs[0])),
-        input_size_(sound.tensor_bytes(spec.inputs[0]) / kFloatBytes),
-        output_size_(spec.output.size()) {}
+        kind_(kind_of(spec)),
+        parameters_(describe(spec.op, spec.inputs).parameters),
+        output_size_(spec.output.size()),
+        samples_(spec.output.n) {
+    for (const Shape input : spec.inputs)
+      input_sizes_.push_back(sound.tensor_bytes(input) / kFloatBytes);
+  }
 
   Needs needs() const override { return sound_->needs(); }
   void forward(const Operands& at, const SliceContext& slice) override {
@@ -37,11 +45,13 @@ class FaultyKernel final : public Kernel {
     sound_->backward(at, slice);
     if (at.factors) {
       spoil(" weight", at.factors.gradients, output_size_);
-    } else {
-      spoil(" weight", at.weight_gradient, sizes_.weight);
+    } else if (!parameters_.empty()) {
+      spoil(" weight", at.weight_gradient(), parameters_[0].size());
     }
-    spoil(" bias", at.bias_gradient, sizes_.bias);
-    spoil(" input", at.input_gradients[0], input_size_);
+    if (parameters_.size() > 1) spoil(" bias", at.bias_gradient(), parameters_[1].size());
+    if (!input_sizes_.empty()) spoil(" input", at.input_gradients[0], input_sizes_[0]);
+    if (input_sizes_.size() > 1) spoil(" second input", at.input_gradients[1], input_sizes_[1]);
+    if (kind_ == "attention" && input_sizes_.size() == 1) spoil_packed(at.input_gradients[0]);
   }
 
  private:
@@ -50,11 +60,23 @@ class FaultyKernel final : public Kernel {
     for (Index i = 0; i < count; ++i) values[i] *= 1.03F;
   }
 
+  // Each sample has its queries, keys and values in turn, since they are whole blocks of channels.
+  void spoil_packed(float* gradient) const {
+    const Index count = input_sizes_[0] / samples_ / 3;
+    for (Index sample = 0, start = 0; sample < samples_; ++sample) {
+      for (const char* part : {" queries", " keys", " values"}) {
+        spoil(part, gradient + start, count);
+        start += count;
+      }
+    }
+  }
+
   std::unique_ptr<Kernel> sound_;
   std::string kind_;
-  ParameterSizes sizes_;
-  Index input_size_;
+  std::vector<ParameterSpec> parameters_;
+  std::vector<Index> input_sizes_;
   Index output_size_;
+  Index samples_;
 };
 
 class FaultyBackend final : public HostBackend {
@@ -92,7 +114,7 @@ class FaultyBackend final : public HostBackend {
     constexpr int kFlippedUpdate = 25;
     if (update.count == 0) return;
     sound_->update(update);
-    // Of the first weights, whose address is the lowest.
+    // The fault hits the model's first weight, which has the lowest address.
     float* first = first_weights_;
     while ((first == nullptr || update.weights < first) &&
            !first_weights_.compare_exchange_weak(first, update.weights)) {
@@ -111,12 +133,8 @@ class FaultyBackend final : public HostBackend {
 
 }  // namespace
 
-// The linker's --wrap sends calls of make_cpu_backend here.
-std::unique_ptr<HostBackend> make_sound_backend(const CpuOptions& options) asm("__real_" WRAPPED);
-std::unique_ptr<HostBackend> make_faulty_backend(const CpuOptions& options) asm("__wrap_" WRAPPED);
-
-std::unique_ptr<HostBackend> make_faulty_backend(const CpuOptions& options) {
-  return std::make_unique<FaultyBackend>(make_sound_backend(options));
+std::unique_ptr<HostBackend> decorate_cpu_backend(std::unique_ptr<HostBackend> backend) {
+  return std::make_unique<FaultyBackend>(std::move(backend));
 }
 
-}  // namespace trainerd
+}  // namespace trainerd::inline kernels

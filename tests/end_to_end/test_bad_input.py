@@ -17,6 +17,7 @@ from jobs import contents, metrics, mpirun, refusal, started, train
         ({"model": "resnet_50"}, "Did you mean resnet50?"),
         ({"batch_size": "many"}, "--batch_size"),
         ({"num_epochs": 1, "num_batches": 1}, "not both"),
+        ({"num_epochs": 0}, "must be above 0"),
         ({"data_dir": "nowhere"}, "{cwd}/nowhere does not exist"),
         ({"init_weights": "nothing"}, "{cwd}/nothing"),
         ({"train_dir": "/dev/null/run"}, "cannot write to the train folder /dev/null/run"),
@@ -36,7 +37,7 @@ def with_label(path, sample, label):
 
 
 DAMAGE = {
-    "is cut short": ("train-images-idx3-ubyte", lambda path: os.truncate(path, 5000)),
+    "is truncated": ("train-images-idx3-ubyte", lambda path: os.truncate(path, 5000)),
     "HTML": ("t10k-images-idx3-ubyte", lambda path: path.write_text("<html>404</html>")),
     "202 labels": ("train-labels-idx1-ubyte", lambda path: write_idx(path, read_idx(path)[1:])),
     "200 of sample 7": ("train-labels-idx1-ubyte", lambda path: with_label(path, 7, 200)),

@@ -88,7 +88,7 @@ def test_damage_in_a_tfrecord_file_loses_only_its_own_records(tmp_path):
         (checked(struct.pack("<Q", 2**60)), "claims 1152921504606846976 bytes"),
         (record({"text": b"x"}), "has neither an image/encoded nor an image feature"),
         (good[0], None),
-        (good[1][:-9], "is cut short"),
+        (good[1][:-9], "is truncated"),
     ]
     write(tmp_path / "data", b"".join(content for content, _ in pieces))
     bad, count = listed_by_check(tmp_path)
@@ -103,10 +103,10 @@ def test_damage_in_a_tfrecord_file_loses_only_its_own_records(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message", "left"),
     [
-        (lambda tar: tar[: 3 * 2560 + 1600], "at offset 9216 is cut short", 3),
-        (lambda tar: tar[: 3 * 2560], "at offset 7680 is cut short", 3),
+        (lambda tar: tar[: 3 * 2560 + 1600], "at offset 9216 is truncated", 3),
+        (lambda tar: tar[: 3 * 2560], "at offset 7680 is truncated", 3),
         (lambda tar: tar[:2560] + b"?" * 512 + tar[3072:], "at offset 2560 has a damaged tar", 5),
-        (lambda tar: zlib.compress(tar, 0, wbits=31)[: 3 * 2560 + 1600], "is cut short", 3),
+        (lambda tar: zlib.compress(tar, 0, wbits=31)[: 3 * 2560 + 1600], "is truncated", 3),
     ],
 )
 def test_damage_in_a_tar_file_is_named(tmp_path, damage, message, left):
@@ -131,10 +131,10 @@ def test_bad_images_are_named_and_take_no_large_allocation(tmp_path):
             "the limit",
         ),
         "c.jpg": (IMAGE[:-40], "data ends early"),
-        "d.png": (png[:-40], "cut short"),
+        "d.png": (png[:-40], "truncated"),
         "e.jpg": (b"", "is empty"),
         "f.jpg": (b"RIFF....WEBP", "is a WebP image"),
-        "g\n\x1b.jpg": (b"", r"g\x0a\x1b.jpg has 1.0 GiB"),
+        "g\n\x1b.jpg": (b"", r"g\x0a\x1b.jpg is 1.0 GiB"),
     }
     for name, (content, _) in files.items():
         last = write(tmp_path / "class" / name, content)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, TRAINERD, metrics, wait_until
+from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, TRAINERD, metrics, train, wait_until
 
 NVIDIA_SMI = """#!/bin/sh
 case $1 in
@@ -67,6 +67,44 @@ def test_a_job_has_only_its_own_variables_and_a_stuck_one_can_be_killed(trainerd
         assert trainerd("stop", "--force", job).stdout == f"{job} failed\n"
 
 
+def test_following_a_job_ends_when_the_reader_does(trainerd, tmp_path):
+    flags = ["--model=mlp", "--device=cpu", "--num_batches=1000000", f"--train_dir={tmp_path}/run"]
+    job = trainerd("submit", *flags).stdout.strip()
+    try:
+        subprocess.run(
+            ["bash", "-o", "pipefail", "-c", '"$0" logs -f | head -n 1', TRAINERD],
+            env=os.environ | ONE_HOST | {"XDG_STATE_HOME": str(tmp_path)},
+            check=True,
+            timeout=DEADLINE_SECONDS,
+        )
+    finally:
+        assert trainerd("stop", job).stdout == f"{job} stopped\n"
+
+
+def test_status_shows_the_model_the_train_folder_and_the_last_score(trainerd, job):
+    folder = job["train_dir"]
+    train(job | {"num_batches": 2})
+    # The flags of this job name no model, since its train folder has one.
+    name = trainerd("submit", "--device=cpu", f"--train_dir={folder}", "--num_batches=30").stdout
+    trainerd("logs", "-f", name.strip())
+    top1 = metrics(folder, "eval")[-1]["top1"]
+    (shown,) = json.loads(trainerd("status", "--json").stdout)
+    assert (shown["model"], shown["train_dir"]) == ("lenet", str(folder))
+    assert shown["top1"] == pytest.approx(top1)
+    titles, row = (line.split() for line in trainerd("status").stdout.splitlines())
+    assert titles == [
+        "JOB",
+        "STATE",
+        "SUBMITTED",
+        "MODEL",
+        "HOSTS",
+        "PROGRESS",
+        "TOP-1",
+        "TRAIN_DIR",
+    ]
+    assert (row[4], row[6], row[-2:]) == ("lenet", "30/30", [f"{top1:.2%}", str(folder)])
+
+
 def test_a_job_list_of_the_first_release_still_opens(trainerd, tmp_path):
     folder = tmp_path / "trainerd" / socket.gethostname() / "jobs"
     for name in ("0123abcd", "damaged"):
@@ -75,4 +113,5 @@ def test_a_job_list_of_the_first_release_still_opens(trainerd, tmp_path):
     (folder / "damaged/job").write_bytes(b"\xff")
     (job,) = json.loads(trainerd("status", "--json").stdout)
     assert (job["state"], job["flags"]["model"], job["hosts"][0]["workers"]) == ("done", "mlp", 1)
+    assert (job["model"], job["train_dir"], job["top1"]) == ("mlp", None, None)
     assert "there is no job 77" in trainerd("logs", "77", status=2).stderr

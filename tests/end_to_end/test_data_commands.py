@@ -112,7 +112,7 @@ def test_each_command_has_help_with_an_example(name):
 
 
 def test_mistakes_in_a_command_are_named():
-    assert "fetch, pack, check or bench, not 'pak'" in refusal({"data": "pak"})
+    assert "'data pak'. Did you mean `trainerd data pack`?" in refusal({"data": "pak"})
     assert "cifar10, not 'cifar'" in refusal({"data": "fetch cifar"})
     assert "needs --output_dir" in refusal({"data": "pack ."})
     assert "`trainerd data pack --help`" in refusal({"data": "pack .", "mixup": 1})

@@ -189,6 +189,23 @@ def test_workers_that_all_die_come_back_from_the_checkpoint(job, check):
     check()
 
 
+def test_a_worker_that_comes_back_alone_takes_all_the_slices(job, check):
+    folder = job["train_dir"]
+    job |= {"worker_hosts": addresses(2), "ps_hosts": addresses(1), "save_model_steps": 7}
+    with by_hand(job) as (first, second, ps):
+        first.wait_for_step(16)
+        with frozen(first.process.pid), frozen(second.process.pid):
+            first.process.kill()
+            second.process.kill()
+        wait_until(lambda: first.process.poll() and second.process.poll())
+        with task(job, 0) as again:
+            wait_until(lambda: "resuming from" in again.log)
+            again.wait_for_step(checkpoint_steps(folder)[-1] + 15)
+            stop(again, ps)
+    assert metrics(folder, "membership")[-1]["workers"] == 1
+    check()
+
+
 def test_with_no_folder_a_death_on_the_same_host_breaks_the_tie(job):
     with started(job | {"local_workers": 2, "train_dir": None, "max_restarts": 1}) as run:
         wait_until(lambda: "\n5\timages/sec" in run.output)
@@ -247,6 +264,7 @@ def test_a_worker_that_waits_for_its_disk_is_named_and_not_left_out(job, tmp_pat
     assert len(metrics(job["train_dir"], "membership")) == 1
 
 
+@pytest.mark.alone
 def test_slices_move_to_the_faster_worker(job, check):
     job |= {"image_size": 64}  # A slice must outlast the scheduler's turn.
     with started(job | {"local_workers": 2, "peer_timeout_secs": 10}) as run:
@@ -328,6 +346,7 @@ def test_under_mpi_a_killed_rank_is_named(job):
 def test_every_restart_after_100_kills_finds_a_whole_checkpoint(job, check):
     folder, chance = job["train_dir"], random.Random(6)
     job |= {"save_model_steps": 1}
+    del job["peer_timeout_secs"]  # A job with one worker is warned that this has no effect.
     for _ in range(100):
         newest = max(checkpoint_steps(folder), default=None)
         with started(job) as run:

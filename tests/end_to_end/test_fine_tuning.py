@@ -1,9 +1,7 @@
 """Starting from other people's weights."""
 
 import json
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 import timm
@@ -15,17 +13,10 @@ from torchvision import transforms
 
 import oracle
 from jobs import ONE_HOST, ROOT, metrics, only_error, predictions, refusal, train, weights
+from libraries import fetched
 from mirror import mirror
 
 CONFIG = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.1, 0.2, 0.3], "std": [0.5] * 3}}
-
-
-def fetched(name):
-    """Its folder, and the environment in which trainerd finds it."""
-    cache = Path(os.environ.get("TRAINERD_TOOLS", "/nowhere"))
-    if not (cache / "hub/timm" / name / "config.json").exists():
-        pytest.skip("it takes `scripts/setup pretrained`")
-    return cache / "hub/timm" / name, {"TRAINERD_CACHE": str(cache)}
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +72,7 @@ def test_a_download_is_cached_only_when_it_is_whole(tuning, resnet18, tmp_path):
     files = {"model.safetensors": whole[:-9], "config.json": json.dumps(CONFIG).encode()}
     with mirror(files, cuts=files) as (url, requests):
         env = ONE_HOST | {"HF_ENDPOINT": url, "TRAINERD_CACHE": str(tmp_path / "cache")}
-        assert "not a whole safetensors" in only_error(train(flags, status=1, env=env).stderr)
+        assert "not a valid safetensors" in only_error(train(flags, status=1, env=env).stderr)
         del files["model.safetensors"]
         assert "404" in only_error(train(flags, status=1, env=env).stderr)
         assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
@@ -101,7 +92,7 @@ def test_a_download_is_cached_only_when_it_is_whole(tuning, resnet18, tmp_path):
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
 def test_pretrained_models_give_pytorchs_class(public, name):
-    folder, env = fetched(name)
+    folder, env = fetched(f"timm/{name}")
     ours = predictions(f"hf:timm/{name}", public / "imagenet-sample", env=env)
     net = timm.create_model(name).eval()
     net.load_state_dict(load_file(folder / "model.safetensors"))
@@ -158,7 +149,7 @@ def fine_tune_in_pytorch(start, data, side, epochs, seed):
 
 @pytest.mark.long
 def test_fine_tuning_on_1000_images_comes_within_two_points_of_pytorch(cifar, tmp_path):
-    folder, env = fetched("resnet18.a1_in1k")
+    folder, env = fetched("timm/resnet18.a1_in1k")
     for source in cifar.glob("**/train/*"):
         shutil.copytree(
             source.parents[1] / "test" / source.name, tmp_path / "data/test" / source.name

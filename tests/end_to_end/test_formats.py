@@ -130,7 +130,8 @@ def test_doubtful_classes_and_files_get_a_warning(tmp_path):
     assert "'Cat' and 'cat' are two classes" in train(JOB | {"data_dir": folder}).stderr
     folder = images.as_webdataset(tmp_path / "shards", SPLITS)
     write(folder / "set-train-2", "not a shard")
-    assert "set-train-2 is in no format" in train(JOB | {"data_dir": folder}).stderr
+    log = train(JOB | {"data_dir": folder}).stderr
+    assert "set-train-2 is ignored, because it is not in a supported format" in log
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -171,7 +172,7 @@ def test_bad_rows_of_a_csv_are_named_by_line(tmp_path):
         "labels.csv at line 4 has no label",
         "labels.csv at line 5 has more cells than the header",
         "labels.csv at line 7 has a quote that is not closed",
-        "gone.jpg is not there",
+        "gone.jpg does not exist",
     ]
 
 
@@ -180,15 +181,15 @@ def test_what_is_no_data_set_is_refused_with_the_reason(tmp_path):
     ground_truth = flat_validation("ILSVRC2012_validation_ground_truth.txt", "{number}")
     ground_truth(tmp_path / "kit", SPLITS)
     write(tmp_path / "columns/a.jpg", image)
-    write(tmp_path / "columns/labels.csv", "file,cat,dog\na.jpg,0,1\n")
+    write(tmp_path / "columns/labels.csv", "file,site,kind\na.jpg,north,cat\n")
     for name in ("two/a", "two/b"):
         images.as_webdataset(tmp_path / name, SPLITS)
     for place, words in [
         (write(tmp_path / "flat/0.jpg", image).parent, "only the class 'flat'"),
-        (write(tmp_path / "zipped/set.zip", "PK").parent, "set.zip is not read. Unpack it"),
-        (tmp_path / "kit", "the development kit's own order"),
-        (tmp_path / "columns", "Call the one with the classes 'label'"),
-        (tmp_path / "two", "holds 2 data sets"),
+        (write(tmp_path / "zipped/set.zip", "PK").parent, "set.zip is not supported. Unpack it"),
+        (tmp_path / "kit", "the ImageNet devkit's order"),
+        (tmp_path / "columns", "Choose the one that holds the classes with --label_column"),
+        (tmp_path / "two", "holds 2 datasets"),
     ]:
         assert words in refusal(JOB | {"data_dir": place})
 

@@ -47,9 +47,29 @@ def test_decoding_on_the_gpu_trains_as_the_processor_does(gpu, job, tmp_path):
     assert weights(tmp_path / "two") == weights(tmp_path / "gpu")
 
 
+@pytest.mark.parametrize(("crop", "size"), [("squash", "16"), ("letterbox", "20x14")])
+def test_the_gpu_fits_whole_images_with_a_bicubic_filter(gpu, job, tmp_path, crop, size):
+    # The filters differ most on noise, and the decoders least without subsampled colours.
+    noise = np.random.default_rng(0).integers(64, 192, (12, 13, 21, 3), np.uint8)
+    samples = [(images.encoded(pixels, subsampling=0), i % 4) for i, pixels in enumerate(noise)]
+    folder = images.as_folders(tmp_path / "noise", {"train": samples})
+    # A linear model's update follows the pixels, where a ReLU would magnify their rounding.
+    job["model"] = images.write(tmp_path / "linear.pbtxt", 'layer { name: "fc1" dense {} }')
+    job |= {"data_dir": folder, "crop": crop, "image_size": size, "interpolation": "bicubic"}
+    gpu.train(job | {"train_dir": tmp_path / "cpu"})
+    gpu.train(job | {"train_dir": tmp_path / "bilinear", "interpolation": "bilinear"})
+    result = gpu.train(job | {"train_dir": tmp_path / "gpu", "decode": "gpu"}, trace=1)
+    assert "nvJPEG decodes" in result.stderr
+    bilinear, ours, theirs = (
+        load_file(tmp_path / run / "model.safetensors")["fc1.weight"]
+        for run in ("bilinear", "gpu", "cpu")
+    )
+    assert torch.dist(ours, theirs) < 0.2 * torch.dist(bilinear, theirs)
+
+
 def test_a_decoder_that_is_wrong_is_refused(gpu, job):
     result = gpu.train(job | {"decode": "gpu"}, status=1, fault="nvjpeg")
-    assert "grey levels from the processor's" in only_error(result.stderr)
+    assert "grey levels from the CPU's" in only_error(result.stderr)
 
 
 def test_decoding_needs_a_gpu(job):

@@ -129,6 +129,17 @@ def test_a_batch_too_large_for_the_card_is_refused_with_the_largest_that_fits(gp
         "has engines for vgg16",
         "has engines for resnet50_v1.5",
         "has engines for inception3",
+        "has engines for patches",
+        "has engines for groups and dilation",
+        *(
+            pytest.param(f"has engines for {model}", marks=pytest.mark.long)
+            for model in (
+                "resnext50_32x4d",
+                "densenet121",
+                "efficientnet_b0",
+                "mobilenetv3_small_100",
+            )
+        ),
         "has engines for the small models and the op suite",
         "fuses vgg16's bias and ReLU in the half types",
     ],
@@ -138,6 +149,7 @@ def test_the_real_cudnn(gpu, subject):
     subprocess.run(command, check=True, timeout=DEADLINE_SECONDS)
 
 
+@pytest.mark.alone  # gpu-check kills a run that takes more than a minute.
 def test_gpu_check_goes_on_after_a_failure_and_writes_one_report(gpu, tmp_path):
     def check(*parts, **double):
         command = [ROOT / "scripts/gpu-check", "--trainerd", gpu.program, *parts]
@@ -152,3 +164,16 @@ def test_gpu_check_goes_on_after_a_failure_and_writes_one_report(gpu, tmp_path):
     assert check(*parts) == (0, [("passed", part) for part in parts])
     outcomes = [("FAILED", "kernels"), ("passed", "nccl")]
     assert check("kernels", "nccl", fault="convolution") == (1, outcomes)
+
+
+@pytest.mark.long
+@pytest.mark.alone
+def test_gpu_check_compares_a_step_of_each_family_with_the_cpu(gpu, tmp_path):
+    def outcomes(**double):
+        command = [ROOT / "scripts/gpu-check", "--trainerd", gpu.program, "families"]
+        subprocess.run(command, cwd=tmp_path, env=os.environ | gpu.options(double)["env"])
+        report = (tmp_path / "gpu-check.txt").read_text()
+        return re.findall(r"^(\w+) +families, .* away from the CPU's", report, re.M)
+
+    assert outcomes() == ["passed"] * 5
+    assert "FAILED" in outcomes(fault="convolution")

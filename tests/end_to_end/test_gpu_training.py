@@ -33,7 +33,7 @@ def same_bits(job):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("model", ["lenet", "small_vgg", "a residual net"])
+@pytest.mark.parametrize("model", ["lenet", "small_vgg", "a residual net", "a net with attention"])
 def test_steps_match_the_reference(gpu, model, ranks):
     name = f"steps of {model} on the GPU match the reference"
     env = os.environ | gpu.options({"cards": TWO_CARDS})["env"]
@@ -167,7 +167,7 @@ def test_a_link_that_keeps_failing_ends_the_job(gpu, same_bits):
 def test_a_hang_in_the_first_sum_becomes_a_diagnosis(gpu, same_bits):
     flags = same_bits | {"exchange_timeout_secs": 4}
     result = gpu.train(flags, mpirun(2), status=1, cards=TWO_CARDS, fault="hang 0")
-    assert re.search("first small sum.*NCCL_P2P_DISABLE", only_error(result.stderr))
+    assert re.search("test all-reduce.*NCCL_P2P_DISABLE", only_error(result.stderr))
 
 
 def test_an_abort_that_hangs_ends_the_process(gpu, same_bits):

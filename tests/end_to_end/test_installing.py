@@ -33,6 +33,11 @@ def test_it_trains_under_mpirun(prefix, exact_job, exact):
     assert (prefix / "share/trainerd/recipes/mnist.flags").exists()
 
 
+def test_it_finds_its_recipes(prefix):
+    words = ["slurm", "--recipe=mnist", "--data_dir=/data", "--device=cpu"]
+    assert "--optimizer=adamw" in trainerd(*words, program=prefix / "bin/trainerd", cwd="/").stdout
+
+
 def test_the_man_page_has_every_flag_and_command(prefix):
     if not shutil.which("groff"):
         pytest.skip("it takes groff")
@@ -50,10 +55,11 @@ def test_the_man_page_has_every_flag_and_command(prefix):
     ("line", "choices"),
     [
         ("pre", "predict"),
+        ("data f", "fetch"),
         ("--init_", "--init_weights --init_learning_rate"),
         ("--model = vgg1", "vgg11 vgg16 vgg19"),
         ("--optimizer ada", "adam adamw"),
-        ("predict --format =", "table csv json"),
+        ("predict --format =", "table csv json logits"),
         ("data pack --sha", "--shard_size_mb"),
         ("--data_dir /t", ""),
     ],
@@ -71,3 +77,15 @@ def test_bash_completes(prefix, line, choices):
     ]
     env = os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
     assert subprocess.check_output(words, text=True, env=env).strip() == choices
+
+
+def test_the_bundles_folder_is_made_or_refused_before_the_build(tmp_path):
+    """A stand-in for scripts/setup ends the script where the build would begin."""
+    shutil.copytree(ROOT / "scripts/lib", tmp_path / "scripts/lib")
+    bundle = shutil.copy(ROOT / "scripts/bundle", tmp_path / "scripts")
+    (tmp_path / "scripts/setup").write_text("#!/bin/sh\nexit 9\n")
+    (tmp_path / "scripts/setup").chmod(0o755)
+    assert subprocess.run([bundle, "new/folder"], cwd=tmp_path).returncode == 9
+    assert (tmp_path / "new/folder").is_dir()
+    refused = subprocess.run([bundle, f"{bundle}/folder"], capture_output=True, text=True)
+    assert refused.returncode == 1 and "cannot write to" in refused.stderr

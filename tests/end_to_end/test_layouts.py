@@ -70,8 +70,9 @@ def test_a_table_of_something_else_does_not_override_class_folders(tmp_path):
     write(folder / "photos/credits.csv", "file,author,licence\nant/0000.jpg,a,b\n")
     for place in (folder, folder / "photos"):
         assert check(place)[0] == TRAINING_ONLY
-    assert "images.txt is left out" in warnings_of(folder)
-    classes, output = check(folder / "images.txt")
+    assert "images.txt is ignored" in warnings_of(folder)
+    assert "a class of its own" in refusal(JOB | {"data_dir": folder / "images.txt"})
+    classes, output = check(folder / "images.txt", task="classification")
     assert len(classes) == 80 and "the table images.txt" in output
 
 
@@ -85,8 +86,8 @@ def test_numbered_folders_are_one_split_and_unused_ones_are_named(tmp_path):
     write(folder / "val/0.jpg", IMAGE)
     (folder / "train/eel").symlink_to("gone")
     warnings = warnings_of(folder)
-    assert "dev is left out" in warnings and "val have no labels" in warnings
-    assert "eel is a link that leads nowhere" in warnings
+    assert "dev is ignored" in warnings and "val have no labels" in warnings
+    assert "eel is a broken symlink" in warnings
 
     folder = images.as_folders(tmp_path / "c", {"trainval": training, "test": SPLITS["val"]})
     assert check(folder)[0] == WHOLE
@@ -109,7 +110,7 @@ def test_splits_within_a_file_go_before_its_name(tmp_path):
     write(tmp_path / "table/train.csv", "\n".join(rows))
     classes, output = check(tmp_path / "table", status=2)
     assert classes == [("0", 1, 0), ("1", 0, 1)] and "has no label" in output
-    assert "leaving out 1 image of no known split" in warnings_of(tmp_path / "table")
+    assert "skipping 1 image with no known split" in warnings_of(tmp_path / "table")
 
 
 def test_a_competitions_list_of_test_images_is_no_list_of_labels(tmp_path):
@@ -137,13 +138,13 @@ def test_imagenets_tar_of_tars_trains_as_it_is(tmp_path):
     write_tar(tmp_path / "data/ILSVRC2012_img_train.tar", inner)
     write_tar(tmp_path / "data/ILSVRC2012_img_val.tar", [("val_1.JPEG", IMAGE)])
     assert check(tmp_path / "data")[0] == TRAINING_ONLY
-    assert "leaving out 1 validation image with no label" in warnings_of(tmp_path / "data")
+    assert "skipping 1 validation image with no label" in warnings_of(tmp_path / "data")
 
 
 def test_the_names_of_shards_are_no_classes(tmp_path):
     for name in ("set-000000.tar", "set-000001.tar"):
         write_tar(tmp_path / name, [("0.jpg", IMAGE), ("0.txt", b"a caption")])
-    assert "no labelled image" in refusal(JOB | {"data_dir": tmp_path})
+    assert "no readable labeled images" in refusal(JOB | {"data_dir": tmp_path})
 
     folder = images.as_webdataset(tmp_path / "cut", SPLITS)
     write_tar(folder / "train.tar", [("0.jpg", IMAGE), ("0.cls", b"1")])
@@ -158,13 +159,14 @@ def test_shards_that_are_missing_or_are_none_are_named(tmp_path):
     write(folder / "train-a.tfrecord", zlib.compress(record({"image": IMAGE, "label": 1})))
     (folder / "train-b.tfrecord").symlink_to("gone")
     warnings = warnings_of(folder)
-    for words in ("lacks 1 shard, such as train-00000-of-00002", "web page", "zlib", "nowhere"):
+    missing = "is missing 1 shard, such as train-00000-of-00002"
+    for words in (missing, "web page", "zlib", "broken symlink"):
         assert words in warnings
 
     folder = images.as_webdataset(tmp_path / "b", SPLITS)
     listed = {"splits": {"train": {"filenames": ["set-train-1.tar", "set-train-2.tar"]}}}
     write(folder / "_info.json", json.dumps(listed))
-    assert "lacks 1 shard, such as set-train-2.tar" in warnings_of(folder)
+    assert "is missing 1 shard, such as set-train-2.tar" in warnings_of(folder)
 
 
 @pytest.mark.parametrize("kept", [2560 * 3, 0])

@@ -49,13 +49,15 @@ def test_a_terminal_gets_a_progress_bar(job, ranks):
     screen, terminal = pty.openpty()
     options = {"stdout": terminal, "env": ONE_HOST | {"TERM": "xterm"}}
     shown = b""
-    with started(job | {"num_batches": 30}, mpirun(ranks) if ranks else (), **options) as run:
+    job |= {"num_batches": 30, "global_batch_size": 16}  # An epoch has 13 steps.
+    with started(job, mpirun(ranks) if ranks else (), **options) as run:
         os.close(terminal)
         with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as file:
             while more := file.read(4096):
                 shown += more
         assert run.wait() == 0
-    assert re.search(rb"\[=+\] 30/30  loss [\d.e-]+  [\d.]+ img/s  0:00 left", shown)
+    assert re.search(rb"\[=+\] 30/30  loss [\d.e-]+  [\d.]+ img/s  0:00 left  epoch 3/3", shown)
+    assert re.search(rb"\] 26/30  [^\r]* img/s  validating  epoch 2/3\r\x1b\[KStep 26: ", shown)
     assert b"total images/sec: " in shown
     assert b"jitter" not in shown
 

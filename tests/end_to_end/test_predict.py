@@ -111,8 +111,8 @@ def test_names_stay_text_in_csv_and_the_table(run, photos, tmp_path):
     shutil.copy(next(photos.glob("val/*/*")), tmp_path / "+1,\n2.jpg")
     words = ["predict", run, "+1,\n2.jpg", "--top=9", "--class_names=names"]
     rows = list(csv.DictReader(io.StringIO(trainerd(*words, "--format=csv", cwd=tmp_path).stdout)))
-    assert {row["file"] for row in rows} == {"'+1,\n2.jpg"}
-    assert {row["class"] for row in rows} == {"'=cmd|x", names[1], "'@sum", names[3]}
+    assert {row["file"] for row in rows} == {r"'+1,\x0a2.jpg"}
+    assert {row["class"] for row in rows} == {"'=cmd|x", names[1], "'@sum", r"é\x1b[2J"}
     table = trainerd(*words, cwd=tmp_path).stdout
     assert len(table.splitlines()) == 5 and "\x1b" not in table
 
@@ -154,7 +154,7 @@ def test_a_running_or_killed_job_gives_its_latest_and_its_best(photos, tmp_path)
 def test_a_failed_export_leaves_nothing(run, tmp_path):
     whole = (run / "model.safetensors").read_bytes()
     (cut := tmp_path / "cut.safetensors").write_bytes(whole[: len(whole) // 2])
-    assert "not a whole safetensors file" in refusal_of("export", cut, tmp_path / "out.onnx")
+    assert "not a valid safetensors file" in refusal_of("export", cut, tmp_path / "out.onnx")
     assert "neither .onnx" in refusal_of("export", run, tmp_path / "out.pt")
     assert "belongs to the run" in refusal_of("export", run, run / "best.safetensors")
     assert "cannot write in" in refusal_of("export", run, tmp_path / "no/out.onnx")

@@ -13,12 +13,7 @@ from torch import nn
 import oracle
 from idx_data import CLASSES, write_data_set
 from jobs import ONE_HOST, ROOT, metrics, mpirun, train
-
-# Of the length of each tensor's update. Rounding flips a few ReLUs and maxima in a deep network,
-# which costs PyTorch's own fp32 up to 0.7%.
-TOLERANCE = 0.015
-# For each value of a tensor whose true gradient is zero, such as a bias before a batch norm.
-ROUNDING = 1e-6
+from oracle import TOLERANCE
 
 SMALL = [("mlp", 28, 16), ("lenet", 28, 16), ("small_vgg", 28, 16), ("vgg16", 64, 4)]
 SMALL += [("resnet50_v1.5", 64, 8), ("resnet50", 64, 8), ("resnet20", 32, 8)]
@@ -61,14 +56,7 @@ def errors_of_steps(model, side, samples, flags, make_optimizer, **options):
         optimizer.zero_grad()
         nn.functional.cross_entropy(net(images), labels).backward()
         optimizer.step()
-    theirs = oracle.tensors(net)
-    assert ours.keys() == theirs.keys()
-
-    def error(name):
-        floor = ROUNDING * theirs[name].numel() ** 0.5 / TOLERANCE
-        return (ours[name] - theirs[name]).norm() / max((theirs[name] - before[name]).norm(), floor)
-
-    return {name: error(name).item() for name in theirs}
+    return oracle.update_errors(before, ours, oracle.tensors(net))
 
 
 def errors_of_one_step(model, side, samples, **options):

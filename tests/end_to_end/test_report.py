@@ -85,7 +85,7 @@ def test_runs_can_be_compared_even_without_their_data(job, tmp_path):
     assert len(page.all("polyline")) == 10 and "--optimizer|adam|momentum" in page.text
     trainerd(*words, f"--data_dir={job['data_dir']}")
     assert len(re.findall(r"of 51 validation images", Page(tmp_path / "both.html").text)) == 2
-    assert "no train folder" in refusal_of("report", tmp_path)
+    assert "is not a train folder" in refusal_of("report", tmp_path)
 
 
 def test_training_images_never_pass_for_a_validation(photos, tmp_path):

@@ -203,13 +203,13 @@ def test_the_token_is_made_private_and_must_stay_so(tmp_path):
     ("flags", "variables", "words"),
     [
         ({"job_name": "ps", "worker_hosts": "a:1"}, {}, "lists 0 of them"),
-        ({"job_name": "worker", "worker_hosts": "a"}, {}, "'a' is no address"),
+        ({"job_name": "worker", "worker_hosts": "a"}, {}, "'a' is not an address"),
         ({"job_name": "worker", "worker_hosts": "a:1,a:1"}, {}, "two tasks have"),
         ({"worker_hosts": "a:1"}, {}, "need --job_name"),
         ({}, {"TF_CONFIG": "{"}, "must be JSON"),
         ({"local_workers": 2, "port_range": "9-1"}, {}, "like 6000-6100"),
         ({"local_workers": 2, "deterministic": 1, "cross_replica_sync": 0}, {}, "on timing"),
-        ({"hosts": "-oProxyCommand=x"}, {}, "is no host's name"),
+        ({"hosts": "-oProxyCommand=x"}, {}, "is not a valid host name"),
     ],
 )
 def test_a_cluster_that_makes_no_sense_is_refused(flags, variables, words):

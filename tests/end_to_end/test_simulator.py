@@ -1,6 +1,5 @@
-"""The seeded simulator, and that it can fail."""
+"""The seeded simulator finds no bug in the membership protocol, but finds each planted one."""
 
-import os
 import re
 import subprocess
 
@@ -8,31 +7,37 @@ import pytest
 
 from jobs import ROOT
 
+# A fixed count gives every machine the same coverage. The batches can run side by side.
+SEEDS = 10_000
+BATCH = 2_500
 
-def simulate(*words, bug=None):
-    program = ROOT / "build/tests/simulator" / ("planted_simulator" if bug else "simulator")
-    variables = os.environ | {"PLANTED_BUG": bug or ""}
-    return subprocess.run(
-        [program, *map(str, words)], env=variables, capture_output=True, text=True
-    )
+
+def simulate(*words):
+    program = ROOT / "build/tests/simulator/simulator"
+    return subprocess.run([program, *map(str, words)], capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
-    "limit", [("seconds", 60), pytest.param(("seeds", 100_000), marks=pytest.mark.long)]
+    ("first", "count"),
+    [
+        *((first, BATCH) for first in range(0, SEEDS, BATCH)),
+        pytest.param(0, 100_000, marks=pytest.mark.long),
+    ],
 )
-def test_no_seed_breaks_a_promise(limit):
-    result = simulate(*limit)
-    assert result.returncode == 0 and "up to 64 workers" in result.stdout, result.stdout
+def test_no_seed_breaks_a_promise(first, count):
+    result = simulate("seeds", count, first)
+    assert result.returncode == 0, result.stdout
+    assert result.stdout.startswith(f"{count} seeds passed, with up to 64 workers")
 
 
 @pytest.mark.parametrize("bug", ["quorum", "generation", "late-news"])
 def test_a_planted_bug_is_caught_and_replays_from_its_seed(bug):
-    result = simulate("seeds", 10_000, bug=bug)
+    result = simulate(f"--plant={bug}", "seeds", SEEDS)
     assert result.returncode == 1, result.stdout
     seed = re.match(r"seed (\d+): ", result.stdout)[1]
-    replay = simulate("replay", seed, bug=bug).stdout
+    replay = simulate(f"--plant={bug}", "replay", seed).stdout
     assert replay.endswith(result.stdout) and "start worker 0" in replay
-    assert simulate("replay", seed, bug="none").returncode == 0
+    assert simulate("replay", seed).returncode == 0
 
 
 @pytest.mark.long

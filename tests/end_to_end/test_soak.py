@@ -25,6 +25,7 @@ def size_of(pid):
     }
 
 
+@pytest.mark.alone
 @pytest.mark.long
 def test_a_soak_leaks_nothing_and_changes_nothing(job, tmp_path):
     folder, chance = job["train_dir"], random.Random(1)

@@ -86,6 +86,7 @@ def test_a_signal_ends_an_evaluation_at_once(job, tmp_path):
         assert run.wait() == -signal.SIGTERM
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("attempt", range(3))
 def test_signals_that_land_within_a_matrix_product_damage_nothing(tmp_path, attempt):
     job = {"model": "mlp", "batch_size": 2048, "num_batches": 10**6, "num_intra_threads": 2}

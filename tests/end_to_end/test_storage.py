@@ -140,7 +140,8 @@ def test_a_damaged_or_unwritable_index_only_costs_time(job, undisturbed, tmp_pat
     (index,) = (tmp_path / "cache/index").iterdir()
     index.write_bytes(index.read_bytes()[:200] + b"\xff" * 8 + index.read_bytes()[208:])
     train(job | {"num_epochs": 2}, env=environment)
-    assert "index is not kept" in train(job, env=ONE_HOST | {"TRAINERD_CACHE": "/dev/null"}).stderr
+    log = train(job, env=ONE_HOST | {"TRAINERD_CACHE": "/dev/null"}).stderr
+    assert "cannot save the data index" in log
     assert weights(job["train_dir"]) == undisturbed
     assert sorted(job["data_dir"].iterdir()) == before
 
@@ -175,6 +176,7 @@ def test_a_cache_keeps_to_its_size_and_makes_room_for_other_data(large, job, tmp
     assert 0 < used() < 2**20
 
 
+@pytest.mark.alone
 def test_a_run_says_when_input_is_the_limit(tmp_path):
     folder = images.as_folders(tmp_path / "data", SPLITS)
     job = JOB | {"data_dir": folder, "train_dir": tmp_path / "run", "num_epochs": 1}

@@ -1,5 +1,6 @@
 """What travels between workers: factors, bf16, and one sum for each host."""
 
+import platform
 import re
 import sys
 
@@ -99,3 +100,13 @@ def test_the_cpu_trains_in_bf16_where_it_has_it_and_a_resumed_run_keeps_to_it(tm
         [step["loss"] for step in metrics(tmp_path / name, "step")] for name in ("bf16", "fp32")
     )
     assert ours != exact and ours == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the limit names an x86 instruction set")
+def test_deterministic_workers_must_share_one_instruction_set():
+    """The two workers describe their CPUs alike, so only the fingerprint tells them apart."""
+    job = LENET | {"deterministic": True}
+    mixed = [*mpirun(1), *command(job), ":", "-np", "1", "env", "DNNL_MAX_CPU_ISA=SSE41"]
+    error = refusal(job, mixed)
+    assert "--deterministic" in error
+    assert len(set(re.findall(r"at level 0x[0-9a-f]+", error))) == 2

@@ -1,14 +1,10 @@
 """The zoo, model files and the recipes."""
 
-import re
-
 import pytest
 import timm
 import torchvision
 
-from jobs import ROOT, metrics, mpirun, refusal, train, trainerd, weights
-
-EXAMPLE = ROOT / "recipes/small-resnet.pbtxt"
+from jobs import ROOT, metrics, train, trainerd
 
 # At 1,001 classes.
 IN_TF_CNN_BENCHMARKS = {
@@ -51,36 +47,3 @@ def test_a_recipe_starts(job, path):
     flags = {"flagfile": path, "num_epochs": "", "num_batches": 1, "image_size": 32}
     train(flags | job | {"model": None, "global_batch_size": 8})
     assert metrics(job["train_dir"], "done")
-
-
-def test_a_model_file_travels_with_its_run(exact_job, tmp_path):
-    job = exact_job | {"model": EXAMPLE}
-    train(job)
-    # As an editor on Windows and a web page leave it.
-    saved = "\ufeff" + EXAMPLE.read_text().replace("\n", " \r\n").replace(": ", ":\u00a0")
-    (path := tmp_path / "my net.pbtxt").write_text(saved, newline="")
-    other = job | {"model": path, "train_dir": tmp_path / "other"}
-    train(other | {"num_batches": 5, "local_workers": 2})
-    path.write_text(saved.replace("64 size", "48 size"))
-    assert "the model file has changed" in refusal(other)
-    path.unlink()
-    train(other | {"model": None}, mpirun(2))
-    assert weights(tmp_path / "other") == weights(job["train_dir"])
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("filters: 64", "filtres: 64", "line 17, layer 'conv3': .*filtres"),
-        ('"bn2", "stem"', '"bn2", "stam"', "line 14, layer 7: its input 'stam' is no earlier"),
-        ('"bn2", "stem"', '"bn2", "bn1"', "line 14, layer 7: cannot add 32x12x12 to 32x6x6"),
-        ("max_pool { size: 2", "max_pool { size: 20", "line 10, layer 'stem': "),
-        ('"conv2"', '"conv1"', "line 12, layer 'conv1': that name is taken"),
-        ("dense {}", "relu {}", "line 22, layer 'fc': the last layer must be"),
-        ("image_size: 32", "format_version: 2", "a later release"),
-    ],
-)
-def test_an_error_in_a_model_file_names_the_line_and_the_layer(job, tmp_path, old, new, message):
-    (path := tmp_path / "net.pbtxt").write_text(EXAMPLE.read_text().replace(old, new))
-    assert re.search(f"{path}.*{message}", refusal(job | {"model": path}))
-    assert not job["train_dir"].exists()

@@ -2,10 +2,11 @@
 
 #include <nccl.h>
 
-#include "comm/nccl_reducer.h"
+#include "comm/nccl/reducer.h"
 #include "kernels/cuda/conv_tuner.h"
 #include "kernels/cuda/matmul.h"
 #include "tests/gpu/doubles/machine.h"
+#include "tests/gpu/first_plans.h"
 #include "tests/gpu/open_device.h"
 #include "tests/support/catch.h"
 
@@ -19,7 +20,7 @@ TEST_CASE("the cuDNN double refuses misaligned pointers and a short workspace") 
   const ConvTuner tuner(device->stream(), {});
   const auto problem = ConvProblem::of({8, {}}, {1, 8, 2, 2}, Precision::fp32, true);
   const ConvPlan plan =
-      ConvCandidates(problem, Fusion::none, {tuner.handle()}).first_plans(9).back();
+      first_plans(ConvCandidates(problem, Fusion::none, {tuner.handle()}), 9).back();
   const Pages pages = device->allocate(1 << 20);
   std::byte* at = pages.as<std::byte>().data();
   const auto run = [&](Index input, Index workspace) {
@@ -52,7 +53,7 @@ TEST_CASE("the runtime double refuses what a capture cannot hold") {
   const Pages pages = device->allocate(64);
   std::vector<float> pageable(16);
   const auto recording = [&](const std::function<void()>& work) {
-    return message_of<Failure>([&] { device->record(work); });
+    return message_of<Failure>([&] { device->capture(work); });
   };
   CHECK(recording([&] { device->clear(pages.as<std::byte>()); }) == "nothing was thrown");
   CHECK_SAYS(recording([&] { device->finish(); }), "no synchronizing during a capture");

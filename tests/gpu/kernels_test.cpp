@@ -5,11 +5,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "data/image/planes.h"
-#include "data/synthetic.h"
+#include "data/image/input_transform.h"
+#include "data/image/resize.h"
+#include "data/loading/synthetic.h"
 #include "kernels/check/device_suite.h"
 #include "kernels/check/numbers.h"
 #include "kernels/check/op_suite.h"
+#include "kernels/cuda/conv_graph.h"
+#include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 #include "tests/gpu/open_device.h"
 #include "tests/support/catch.h"
@@ -73,16 +76,65 @@ TEST_CASE("batch statistics survive a mean far above the deviation") {
   CHECK_NONE(op_mismatches(*open_device(), op, operands, 1e-3));
 }
 
+TEST_CASE("layer norm on the GPU survives a mean far above the deviation") {
+  const OpCase op{"layer norm", LayerNorm{}, {{2, 1100, 3, 1}}};
+  Tensors operands = random_operands(op);
+  for (float& value : operands["input0"]) value += 1000;
+  CHECK_NONE(op_mismatches(*open_device(), op, operands, 1e-3));
+}
+
+TEST_CASE("attention on the GPU survives scores whose exponentials overflow") {
+  const OpCase op{"attention", Attention{1, 40}, {{1, 24, 70, 1}}};
+  CHECK_NONE(op_mismatches(*open_device(), op, random_operands(op), 1e-3));
+}
+
+TEST_CASE("attention's memory on the GPU grows linearly with the tokens") {
+  constexpr Index kTokens = 4096;
+  const Needs needs =
+      open_device()->prepare({Attention{1}, {{1, 192, kTokens, 1}}, {1, 64, kTokens, 1}})->needs();
+  CHECK(needs.saved_bytes + needs.forward_workspace_bytes + needs.backward_workspace_bytes <=
+        2 * kTokens * kFloatBytes);
+}
+
+TEST_CASE("a NaN passes through the GPU's activations, layer norm and attention") {
+  const auto device = open_device();
+  for (const OpCase& op : small_op_cases()) {
+    if (!std::holds_alternative<Activation>(op.op) && !std::holds_alternative<LayerNorm>(op.op) &&
+        !std::holds_alternative<Attention>(op.op)) {
+      continue;
+    }
+    INFO(op.name);
+    Tensors operands = random_operands(op);
+    operands["input0"][0] = NAN;
+    CHECK(std::isnan(run_op(*device, op, operands, Passes::forward).at("output")[0]));
+  }
+}
+
+TEST_CASE("cuDNN gets a grouped convolution's groups, merged only to fill packs") {
+  const auto groups_for = [](Index channels, Index filters, Index groups) {
+    return cuda::ConvProblem::of({filters, {}, groups}, {1, channels}, Precision::bf16, false)
+        .groups;
+  };
+  CHECK(groups_for(256, 256, 32) == 32);
+  CHECK(groups_for(104, 104, 13) == 13);
+  CHECK(groups_for(128, 128, 32) == 16);
+  CHECK(groups_for(64, 128, 64) == 8);
+  CHECK(groups_for(60, 60, 3) == 1);
+}
+
 TEST_CASE("the suite fails when any one barrier is missing") {
   const auto mismatches = [](const Device& device) {
-    std::vector<std::string> found = flat_mismatches(device);
-    const OpCase op{"batch norm", BatchNorm{}, {{3, 11, 5, 7}}};
-    return found.size() + op_mismatches(device, op, coarse_operands(op), 1e-4).size();
+    std::size_t found = flat_mismatches(device).size();
+    for (const OpCase& op : {OpCase{"batch norm", BatchNorm{}, {{3, 11, 5, 7}}},
+                             OpCase{"attention", Attention{1}, {{1, 24, 20, 1}}}}) {
+      found += op_mismatches(device, op, coarse_operands(op), 1e-4).size();
+    }
+    return found;
   };
   const auto device = open_device();
   REQUIRE(mismatches(*device) == 0);
   const std::set<std::string> sites = emulator::barrier_sites();
-  CHECK(sites.size() == 3);
+  CHECK(sites.size() == 5);
   for (const std::string& site : sites) {
     INFO(site);
     emulator::options().missing_barrier = site;
@@ -117,19 +169,53 @@ TEST_CASE("the host cannot touch the double's device memory") {
              "died");
 }
 
+TEST_CASE("the GPU crops a decoded image as the loader does, to one grey level") {
+  constexpr int kHeight = 23;
+  constexpr int kWidth = 31;
+  const auto device = open_device();
+  Patch image;
+  image.reset({0, kWidth}, {0, kHeight}, 3);
+  const std::span pixels(image.row(0), kHeight * kWidth * 3);
+  // Black and white noise makes a cubic overshoot both ends of the range.
+  std::ranges::transform(noise(std::ssize(pixels), 0), pixels.begin(),
+                         [](float value) { return value > 0 ? 255 : 0; });
+  const Pages remote = device->allocate(std::ssize(pixels));
+  device->copy(pixels, remote.as<std::uint8_t>());
+  for (const Interpolation filter : {Interpolation::bilinear, Interpolation::bicubic}) {
+    for (const Index side : {7, 16, 40}) {
+      const CropBox crop{2.5F, 0, 28.5F, 20, side == 16, filter == Interpolation::bicubic};
+      const Shape target{1, 3, side, side};
+      std::vector<std::uint8_t> expected(target.size());
+      resize(image, {crop.top, crop.height, kHeight, side, filter},
+             {crop.left, crop.width, kWidth, side, filter}, crop.mirror, expected);
+
+      const Pages source = device->allocate(sizeof(cuda::CropSource));
+      const Pages result = device->allocate(target.size());
+      device->copy(std::vector{cuda::CropSource{0, kHeight, kWidth, crop, 0}},
+                   source.as<cuda::CropSource>());
+      cuda::crop_and_resize({device->stream()}, source.as<cuda::CropSource>(),
+                            remote.as<std::uint8_t>(), target, result.as<std::uint8_t>().data());
+      std::vector<std::uint8_t> got(target.size());
+      device->copy(result.as<std::uint8_t>(), std::span(got));
+      device->finish();
+      CHECK(std::ranges::equal(got, expected, [](int a, int b) { return std::abs(a - b) <= 1; }));
+    }
+  }
+}
+
 TEST_CASE("the GPU resizes images as the loader does") {
   const auto device = open_device();
   constexpr PixelScaling kScaling{{0.01F, -1}, {0.02F, -2}, {0.03F, 1}};
   const ImageShape source{3, 9, 14};
   const Data data = make_synthetic_data("mnist", source, 10, 1);
   std::vector<std::uint8_t> pixels(source.size());
-  dynamic_cast<const HeldDataset&>(*data.training).copy(0, pixels);
+  dynamic_cast<const InMemoryDataset&>(*data.training).copy(0, pixels);
   const Pages remote = device->allocate(source.size());
   device->copy(pixels, remote.as<std::uint8_t>());
   for (const Index side : {4, 9, 32}) {
     const Shape target{1, 3, side, side};
-    Planes planes({source, {3, side, side}, 1, kScaling});
-    const std::span expected(planes.of(pixels.data(), 1), target.size());
+    InputTransform transform({source, {3, side, side}, 1, kScaling});
+    const std::span expected(transform.apply(pixels.data(), 1), target.size());
     const Pages tensor = device->allocate(device->tensor_bytes(target));
     device->import_images({{1, 3, 9, 14}, target, kScaling}, remote.as<std::uint8_t>().data(),
                           tensor.as<float>().data());

@@ -1,7 +1,8 @@
 cuda_major = cuda_builds.keys()[-1]
 cuda = cuda_builds[cuda_major]
 
-# It stands for the driver, the runtime, cuDNN, cuBLASLt, NCCL and nvJPEG, and holds the emulator.
+# This library stands in for the driver, the runtime, cuDNN, cuBLASLt, NCCL and nvJPEG.
+# It also holds the kernel emulator.
 double = shared_library(
   'gpu_double',
   'doubles/cublas.cpp',
@@ -19,14 +20,20 @@ double = shared_library(
   build_by_default: false,
 )
 
-# The product's host code and kernel source, on those.
+# A call to the C library for each fmaf would take most of the emulator's time.
+emulator_args = ['-fno-strict-aliasing', '-ftree-vectorize', '-ffp-contract=off']
+if compiler.get_define('__FMA__', args: '-march=native') != ''
+  emulator_args += '-mfma'
+endif
+
+# This links the product's host code and kernel source against the doubles.
 emulated = declare_dependency(
   link_with: [
     static_library(
       'emulated',
       'emulator/kernels.cpp',
       nccl_source,
-      cpp_args: '-fno-strict-aliasing',
+      cpp_args: emulator_args,
       dependencies: cuda['host_code'],
       override_options: 'optimization=1',
       build_by_default: false,
@@ -47,19 +54,19 @@ gpu_unit = executable(
   'unit',
   'doubles_test.cpp',
   'kernels_test.cpp',
+  'random_shapes_test.cpp',
   'steps_test.cpp',
   'traffic_test.cpp',
-  dependencies: [runner, daemon_parts, emulated],
-  override_options: 'optimization=0',
-  build_by_default: false,
+  dependencies: [runner, daemon, emulated],
+  kwargs: test_code,
 )
 
 real_cudnn = executable(
   'real_cudnn',
   'real_cudnn_test.cpp',
-  dependencies: [runner, daemon_parts, cuda['host_code'], cuda['libraries']],
-  override_options: 'optimization=0',
-  build_by_default: false,
+  dependencies: [runner, daemon, cuda['host_code'], cuda['libraries']],
+  kwargs: test_code,
 )
 
-alias_target('gpu_tests', emulated_plugin, gpu_unit, real_cudnn)
+unit_programs += {'gpu': gpu_unit}
+end_to_end_helpers += [emulated_plugin, gpu_unit, real_cudnn]

@@ -1,8 +1,8 @@
 // The doubles count each launch, and each byte of the operands that it is given.
 
-#include "daemon/worker/device_worker.h"
-#include "data/synthetic.h"
-#include "models/fusion.h"
+#include "daemon/train/gpu/worker.h"
+#include "data/loading/synthetic.h"
+#include "models/plan/plan.h"
 #include "tests/gpu/doubles/machine.h"
 #include "tests/gpu/open_device.h"
 #include "tests/support/catch.h"
@@ -12,24 +12,30 @@ namespace {
 
 gpu_double::Tally traffic_of_a_step(bool fused) {
   const auto device = open_device(Precision::bf16);
-  const auto exchange = make_lone_exchange();
-  Job job;
-  job.design = zoo_entry("resnet50_v1.5");
-  job.batch_size = job.global_batch_size = 256;
-  job.optimizer.rule = UpdateRule::momentum;
+  const auto exchange = make_single_worker_exchange();
+  config::RunConfig config;
+  config.model_spec = zoo_entry("resnet50_v1.5");
+  config.batch_size = config.global_batch_size = 256;
+  config.optimizer.rule = UpdateRule::momentum;
   const Data data = make_synthetic_data("imagenet", {3, 224, 224}, 0, 1);
-  Model model = job.design.build({job.design.input, 1001});
+  Model model = config.model_spec.build({config.model_spec.input, 1001});
   if (fused) model = fuse(model, *device);
 
-  const Workload work{job, model, *device, data, data.common_shape.value_or(ImageShape()), 1, true};
-  Plans plans = work.make_plans({});
-  const Index memory = work.memory_bytes(arena_bytes(plans));
-  Link link(*device, *exchange, std::chrono::minutes(9),
-            [](Exchange::Seconds) { return make_lone_reducer(); });
-  const auto worker = make_device_worker(work, *device, link, std::move(plans), *exchange);
+  const train::Workload work{config,
+                             model,
+                             *device,
+                             data,
+                             data.common_shape.value_or(ImageShape()),
+                             1,
+                             train::kGpuProfile};
+  train::Plans plans = work.make_plans({});
+  const Index memory = work.device_bytes(train::arena_bytes(plans));
+  train::Communicator communicator(*device, *exchange, std::chrono::minutes(9),
+                                   [](Exchange::Seconds) { return make_single_worker_reducer(); });
+  const auto worker =
+      train::make_gpu_worker(work, *device, communicator, std::move(plans), *exchange);
   gpu_double::tally() = {};
-  worker->compute({});
-  worker->commit({}, 0.1);
+  train::make_lockstep(*worker, *exchange, {1, [](const Position&) { return 0.1; }})->step({});
   device->finish();
   const gpu_double::Tally tally = gpu_double::tally();
   fmt::print("{}: {} launches, {:.1f} GB of traffic, {:.1f} GiB of memory\n",

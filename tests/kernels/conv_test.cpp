@@ -1,4 +1,5 @@
-// The CPU's own convolutions, in layers large enough for every way of cutting their work.
+// These test the CPU's own convolutions, on layers large enough for every way of splitting the
+// work.
 
 #include <fmt/core.h>
 
@@ -11,10 +12,10 @@
 namespace trainerd {
 namespace {
 
-constexpr Slide kOne{1};
-constexpr Slide kThree{3, 1, 1, 1};
-constexpr Slide kFive{5, 1, 2, 2};
-constexpr Slide kSeven{7, 1, 3, 3};
+constexpr WindowAxis kOne{1};
+constexpr WindowAxis kThree{3, 1, 1, 1};
+constexpr WindowAxis kFive{5, 1, 2, 2};
+constexpr WindowAxis kSeven{7, 1, 3, 3};
 
 std::vector<OpCase> conv_cases() {
   return {
@@ -69,10 +70,7 @@ TEST_CASE("every method of convolution is deterministic on any number of threads
 }
 
 TEST_CASE("in bf16 every op agrees with its reference to that precision") {
-  if (!cpu_has(Precision::bf16)) {
-    WARN("skipped: this processor has no bf16");
-    return;
-  }
+  if (!cpu_has(Precision::bf16)) SKIP_TEST("this processor has no bf16");
   const auto backend = make_cpu_backend({2, false, Precision::bf16});
   CHECK_NONE(suite_mismatches(*backend, Precision::bf16));
   const OpCase op{"", Conv{32, {}}, {{2, 32, 5, 5}}};

@@ -1,3 +1,4 @@
+// These helpers run a test on every instruction set, or on several thread counts.
 #pragma once
 
 #include <hwy/targets.h>
@@ -10,7 +11,7 @@
 
 namespace trainerd {
 
-// The CPU back end on each instruction set that this processor has, the widest first.
+// This returns a back end for each instruction set that the CPU has, the widest first.
 inline std::vector<std::unique_ptr<HostBackend>> cpu_backends(int threads, bool deterministic) {
   std::vector<std::unique_ptr<HostBackend>> backends;
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {

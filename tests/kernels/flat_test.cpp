@@ -7,7 +7,13 @@
 namespace trainerd {
 namespace {
 
-constexpr Index kCount = 20'003;  // More than one piece, and not whole vectors.
+constexpr Index kCount = 20'003;  // It spans several pieces and a partial vector.
+
+bool add_as_fixed_point(float term, float limit, std::span<std::int64_t> total) {
+  ErrorFlag out_of_range = 0;
+  make_reference_backend()->add_as_fixed_point({&term, 1}, limit, total, &out_of_range);
+  return out_of_range == 0;
+}
 
 std::vector<float> after_updates(const HostBackend& backend, UpdateRule rule) {
   std::vector<float> state = noise(kCount, 0);
@@ -33,11 +39,11 @@ TEST_CASE("the optimizer gives the same bits on every instruction set") {
   }
 }
 
-// Or workers with different processors would drift apart.
+// Otherwise workers with different CPUs would drift apart.
 TEST_CASE("factors give the same gradient and update on every instruction set") {
   constexpr Index kSamples = 5;
   constexpr Index kUnits = 13;
-  constexpr Index kFeatures = 4112;  // More than one tile.
+  constexpr Index kFeatures = 4112;  // It spans several tiles.
   std::vector<float> inputs = noise(kSamples * kFeatures, 1);
   std::vector<float> gradients = noise(kSamples * kUnits, 2);
   const Factors factors{{kSamples, kFeatures}, kUnits, {inputs.data(), gradients.data()}};
@@ -73,10 +79,9 @@ TEST_CASE("a value that is not finite is found wherever it is") {
 TEST_CASE("a fixed-point sum has no order") {
   const auto sum = [](std::initializer_list<float> terms) {
     std::vector<std::int64_t> total(1);
-    for (const float term : terms)
-      REQUIRE(add_as_fixed_point({&term, 1}, fixed_point_limit(3), total));
+    for (const float term : terms) REQUIRE(add_as_fixed_point(term, fixed_point_limit(3), total));
     float value = 0;
-    take_from_fixed_point(total, {&value, 1});
+    make_reference_backend()->take_from_fixed_point(total, {&value, 1});
     CHECK(total[0] == 0);
     return value;
   };
@@ -87,7 +92,7 @@ TEST_CASE("a fixed-point sum has no order") {
 TEST_CASE("fixed point refuses what could overflow") {
   std::vector<std::int64_t> total(1);
   for (const float term : {NAN, INFINITY, -3e6F}) {
-    CHECK(!add_as_fixed_point({&term, 1}, fixed_point_limit(2), total));
+    CHECK(!add_as_fixed_point(term, fixed_point_limit(2), total));
   }
 }
 

@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <regex>
+#include <set>
+#include <variant>
 
 #include "kernels/check/numbers.h"
 #include "kernels/check/op_suite.h"
@@ -10,7 +13,7 @@
 namespace trainerd {
 namespace {
 
-// The loss whose gradient at the output is the operands' own.
+// This loss has the operands' output gradient as its gradient.
 double projected_output(const Backend& backend, const OpCase& op, const Tensors& operands) {
   const Tensors results = run_op(backend, op, operands, Passes::forward);
   const std::vector<float>& output = results.at("output");
@@ -51,6 +54,12 @@ void check_by_differences(const Backend& backend, const OpCase& op, const std::s
 
 }  // namespace
 
+TEST_CASE("every op has a test row") {
+  std::set<std::size_t> tested;
+  for (const OpCase& op : small_op_cases()) tested.insert(op.op.index());
+  CHECK(tested.size() == std::variant_size_v<Op>);
+}
+
 TEST_CASE("every op agrees with its reference on every instruction set") {
   for (const bool deterministic : {false, true}) {
     for (const auto& backend : cpu_backends(2, deterministic)) {
@@ -76,6 +85,19 @@ TEST_CASE("every op passes a finite-difference check") {
 
 TEST_CASE("deterministic kernels give the same bits on any number of threads") {
   check_same_bits_on_any_threads(op_cases());
+}
+
+TEST_CASE("the CPU's description is plain, and its fingerprint tells instruction sets apart") {
+  // Two of Highway's targets may share our kernels, since the build leaves some targets out.
+  std::set<std::string> descriptions;
+  std::set<std::string> fingerprints;
+  for (const auto& backend : cpu_backends(1, true)) {
+    CHECK(std::regex_match(backend->description(), std::regex(R"([-\w]+, oneDNN [\d.]+)")));
+    CHECK(!backend->description().starts_with("AVX3"));
+    CHECK_SAYS(backend->fingerprint(), " at level 0x");
+    CHECK(fingerprints.insert(backend->fingerprint()).second ==
+          descriptions.insert(backend->description()).second);
+  }
 }
 
 TEST_CASE("dropout drops at its rate and each sample has its own mask") {

@@ -1,11 +1,11 @@
+#include "models/plan/plan.h"
 #include "base/memory.h"
 #include "kernels/check/numbers.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/reference/backend.h"
-#include "models/fusion.h"
-#include "models/initialize.h"
-#include "models/program.h"
-#include "models/zoo.h"
+#include "models/graph/model.h"
+#include "models/plan/program.h"
+#include "models/zoo/zoo.h"
 #include "tests/support/catch.h"
 #include "tests/support/tiny_model.h"
 
@@ -48,7 +48,7 @@ Step run_step(const Model& model, const Backend& backend, const std::vector<floa
 }
 
 Model zoo_model(const char* name, Index classes) {
-  const Design& entry = zoo_entry(name);
+  const ModelSpec& entry = zoo_entry(name);
   return entry.build({entry.input, classes});
 }
 
@@ -59,7 +59,7 @@ TEST_CASE("the derived backward pass agrees with finite differences") {
   const auto backend = make_reference_backend();
   std::vector<float> state = start_of(model);
   const Step step = run_step(model, *backend, state);
-  for (const Tensor& tensor : model.tensors) {
+  for (const Parameter& tensor : model.tensors) {
     if (!tensor.is_learned()) continue;
     const Index i = tensor.offset + tensor.size() / 2;
     const auto loss_at = [&](float change) {
@@ -129,7 +129,7 @@ TEST_CASE("the zoo has the parameter counts of the tools that it replaces") {
 }
 
 TEST_CASE("every model of the zoo takes its smallest images") {
-  for (const Design& entry : zoo()) {
+  for (const ModelSpec& entry : zoo()) {
     const Shape input{1, 1, entry.smallest_side, entry.smallest_side};
     CHECK_NOTHROW(entry.build({input, 2}));
   }

@@ -1,4 +1,4 @@
-#include "models/schedule.h"
+#include "models/optim/schedule.h"
 
 #include "tests/support/catch.h"
 

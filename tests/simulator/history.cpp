@@ -21,7 +21,7 @@ std::uint64_t whole_gradient(const State& state, Index slices) {
 
 }  // namespace
 
-// The upper half depends on the rounding too, and so shows a gradient of another history.
+// The upper half also depends on the rounding, so it exposes a gradient from a forked history.
 std::uint64_t State::gradient(Index slice) const {
   return mix(mix(checksum(), step), slice) >> 12 << 32 | mix(weights, slice) >> 44;
 }
@@ -31,34 +31,36 @@ State State::after(std::uint64_t gradient, Index generation) const {
 }
 
 void History::installed(const SharedRoster& roster) {
-  const auto [era, is_new] = eras_.try_emplace({roster->job(), roster->number()}, Era{roster});
-  std::set<std::pair<bool, int>> seats;
-  for (int place = 0; is_new && place < roster->size(); ++place) {
-    const wire::Hello& member = (*roster)[place];
-    if (seats.emplace(member.is_ps(), member.index()).second) continue;
+  const auto [log, is_new] =
+      generations_.try_emplace({roster->job(), roster->number()}, GenerationLog{roster});
+  std::set<std::pair<bool, int>> slots;
+  for (int slot = 0; is_new && slot < roster->size(); ++slot) {
+    const wire::Hello& member = (*roster)[slot];
+    if (slots.emplace(member.is_ps(), member.index()).second) continue;
     throw Violation(fmt::format("generation {} has {} twice", roster->number(), name_of(member)));
   }
   const auto is_same = [](const wire::Hello& a, const wire::Hello& b) { return a.id() == b.id(); };
-  if (std::ranges::equal(*era->second.roster, *roster, is_same)) return;
+  if (std::ranges::equal(*log->second.roster, *roster, is_same)) return;
   throw Violation(fmt::format("two histories: generation {} has two rosters", roster->number()));
 }
 
-void History::settled(const Roster& roster, const State& state, bool went_back) {
-  Era& own = eras_.at({roster.job(), roster.number()});
+void History::synced(const Roster& roster, const State& state, bool went_back) {
+  GenerationLog& own = generations_.at({roster.job(), roster.number()});
   own.highest = std::max(own.highest, state.step);
   if (own.limit) return;
-  Index& floor = floors_[roster.job()];
-  if (went_back) floor = 0;
-  if (state.step < floor) {
+  Index& durable_step = durable_steps_[roster.job()];
+  if (went_back) durable_step = 0;
+  if (state.step < durable_step) {
     throw Violation(fmt::format("generation {} begins at step {}, but all had committed step {}",
-                                roster.number(), state.step, floor));
+                                roster.number(), state.step, durable_step));
   }
-  // One step may be under way. Servers that have moved on alone are missed only at their turn.
-  for (auto& [key, era] : eras_) {
-    if (key.first != roster.job() || key.second >= roster.number() || era.limit) continue;
-    const Index servers = era.roster->size() - era.roster->workers();
-    era.limit = went_back ? std::max(era.highest, floor) + 1 + servers : state.step + 1;
-    if (went_back && era.highest < 0) era.limit = std::numeric_limits<Index>::max();
+  // An older generation may still finish the step in flight. After a return to a checkpoint it may
+  // finish one more for each server, since its workers notice a server's absence only on using it.
+  for (auto& [key, log] : generations_) {
+    if (key.first != roster.job() || key.second >= roster.number() || log.limit) continue;
+    const Index servers = log.roster->size() - log.roster->workers();
+    log.limit = went_back ? std::max(log.highest, durable_step) + 1 + servers : state.step + 1;
+    if (went_back && log.highest < 0) log.limit = std::numeric_limits<Index>::max();
   }
 }
 
@@ -73,17 +75,17 @@ void History::summed(const State& before, std::span<const std::int64_t> sum) con
 }
 
 void History::committed(const Roster& roster, const State& state) {
-  Era& era = eras_.at({roster.job(), roster.number()});
-  if (era.limit && state.step > *era.limit) {
+  GenerationLog& log = generations_.at({roster.job(), roster.number()});
+  if (log.limit && state.step > *log.limit) {
     throw Violation(fmt::format("two histories: generation {} commits step {} after its end",
                                 roster.number(), state.step));
   }
-  auto& [checksum, count] = era.commits.try_emplace(state.step, state.checksum(), 0).first->second;
+  auto& [checksum, count] = log.commits.try_emplace(state.step, state.checksum(), 0).first->second;
   if (checksum != state.checksum()) {
     throw Violation(fmt::format("two histories: step {} has two results", state.step));
   }
-  era.highest = std::max(era.highest, state.step);
-  if (++count == roster.workers() && !era.limit) floors_[roster.job()] = state.step;
+  log.highest = std::max(log.highest, state.step);
+  if (++count == roster.workers() && !log.limit) durable_steps_[roster.job()] = state.step;
 }
 
 void History::finished(const State& state) const {

@@ -1,3 +1,5 @@
+// History is the simulator's checker. It sees what every process does, and throws Violation as soon
+// as the run forks, loses a committed step, or counts a slice other than once.
 #pragma once
 
 #include <map>
@@ -5,7 +7,7 @@
 #include <span>
 #include <stdexcept>
 
-#include "comm/group/roster.h"
+#include "comm/membership/roster.h"
 
 namespace trainerd::simulated {
 
@@ -14,44 +16,44 @@ class Violation : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A model whose weights are a hash of all that went into them.
+// State stands in for a model. Its weights are a hash of all the gradients that were applied.
 struct State {
   Index step = 0;
   std::uint64_t weights = 1;
-  std::uint64_t rounding = 0;  // Stands for the last bits, which depend on who took each step.
+  std::uint64_t rounding = 0;  // This models rounding, which depends on who took each step.
 
   std::uint64_t gradient(Index slice) const;
   State after(std::uint64_t gradient, Index generation) const;
   std::uint64_t checksum() const { return weights ^ rounding; }
 };
 
-// Sees what all processes do, and throws Violation at the first thing that must not be.
 class History {
  public:
   explicit History(Index slices) : slices_(slices) {}
 
   void installed(const SharedRoster& roster);
-  // `went_back` if no worker had a state.
-  void settled(const Roster& roster, const State& state, bool went_back);
-  // `sum` has for each slice how often it was counted, and then the gradient.
+  // `went_back` says that no worker had a state, so the job went back to a checkpoint.
+  void synced(const Roster& roster, const State& state, bool went_back);
+  // `sum` holds how often each slice was counted, and then the gradient.
   void summed(const State& before, std::span<const std::int64_t> sum) const;
   void committed(const Roster& roster, const State& state);
   void finished(const State& state) const;
 
-  // By job and number.
-  struct Era {
+  struct GenerationLog {
     SharedRoster roster;
-    std::map<Index, std::pair<std::uint64_t, int>> commits{};  // The checksum, and by how many.
+    // Each step has its checksum, and the number of workers that have committed it.
+    std::map<Index, std::pair<std::uint64_t, int>> commits{};
     Index highest = -1;
-
-    std::optional<Index> limit{};  // Once a later one has begun.
+    std::optional<Index> limit{};  // Once a later generation has begun, no commit may pass this.
   };
-  const std::map<std::pair<JobId, Index>, Era>& eras() const { return eras_; }
+  const std::map<std::pair<JobId, Index>, GenerationLog>& generations() const {
+    return generations_;
+  }
 
  private:
   Index slices_;
-  std::map<std::pair<JobId, Index>, Era> eras_;
-  std::map<JobId, Index> floors_;  // The step that a job has for good, unless it goes back.
+  std::map<std::pair<JobId, Index>, GenerationLog> generations_;
+  std::map<JobId, Index> durable_steps_;  // All workers have committed these steps.
 };
 
 }  // namespace trainerd::simulated

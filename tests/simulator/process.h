@@ -1,3 +1,4 @@
+// A Process runs the product's Participant, with the simulated network and folder as its I/O.
 #pragma once
 
 #include "tests/simulator/cluster.h"
@@ -5,16 +6,15 @@
 
 namespace trainerd::simulated {
 
-// The product's Participant, in a simulated world.
-class Process final : public Endpoint, World {
+class Process final : public Endpoint, MembershipIo {
  public:
   static constexpr double kTimeout = 5;
 
-  Process(Cluster& cluster, int seat, const wire::Hello& hello);
+  Process(Cluster& cluster, int own_slot, const wire::Hello& hello);
 
   const wire::Hello self;
-  std::optional<Participant> participant;  // Until it dies.
-  Index note_bytes = 0;                    // Sent and received.
+  std::optional<Participant> participant;  // This is empty once the process has died.
+  Index note_bytes = 0;                    // This counts both directions.
   bool is_leaving = false;
 
   void react() override;
@@ -23,20 +23,22 @@ class Process final : public Endpoint, World {
  private:
   void send(const wire::Hello& to, const wire::Note& note) override;
   SharedChannel connect(const wire::Hello& server, const wire::Hello& hello) override;
-  void look_for_folder(JobId job, bool founds_it) override;
+  void probe_folder(JobId job, bool creates_job) override;
   void offer(JobId job, Index number, const wire::Change& change) override;
   bool has_died(const wire::Hello& process) override;
   void warn(const std::string& text) override { cluster_.trace(text); }
 
   void tick();
-  void hear_of_death(Process& listener, Process& dead);
+  void deliver(wire::Note note);
+  void admit(wire::Hello hello, SharedChannel channel);
+  void report_death(Process& listener, Process& dead);
 
   Cluster& cluster_;
-  Wires& wires_;
+  VirtualNetwork& network_;
   Trainer trainer_;
   double last_tick_;
   SharedRoster known_;
-  std::set<ProcessId> linked_;  // They would see its connections close.
+  std::set<ProcessId> linked_;  // These peers would see its connections close.
 };
 
 }  // namespace trainerd::simulated

@@ -1,3 +1,5 @@
+// This scenario measures what the loss of one worker costs as the job grows.
+
 #include "tests/simulator/process.h"
 #include "tests/simulator/scenarios.h"
 
@@ -12,39 +14,40 @@ struct Costs {
   double recovery_seconds;
 };
 
-// The loss of the worker in `rank`. Rank 0 is the coordinator.
+// Kills or freezes the worker of `rank`. Rank 0 is the coordinator.
 Costs lose(int workers, int rank, bool freezes) {
-  const Shape shape{workers, kServers, 8, true, workers, 1'000'000, 1};
-  Cluster cluster(workers, shape, false);
-  Wires& wires = cluster.wires;
+  const JobShape shape{workers, kServers, 8, true, workers, 1'000'000, 1};
+  Cluster cluster(workers, shape, {});
+  VirtualNetwork& network = cluster.network;
   Index generation = 0;
   cluster.on_commit = [&](const Roster& roster) { generation = roster.number(); };
   const auto run_until = [&](const std::function<bool()>& is_done) {
-    for (const double deadline = wires.now + 100; !is_done();) {
-      if (!wires.advance() || wires.now > deadline) throw Violation("the job does not go on");
+    for (const double deadline = network.now + 100; !is_done();) {
+      if (!network.advance() || network.now > deadline)
+        throw Violation("the job makes no progress");
     }
   };
-  for (int place = 0; place < workers + kServers; ++place) cluster.start(place);
+  for (int slot = 0; slot < workers + kServers; ++slot) cluster.start(slot);
   run_until([&] { return generation == 1; });
 
   constexpr double kSteadySeconds = 3;
-  const Process& first = *cluster.seats[kServers];
+  const Process& first = *cluster.slots[kServers];
   const Index before = first.note_bytes;
-  run_until([&, end = wires.now + kSteadySeconds] { return wires.now >= end; });
+  run_until([&, end = network.now + kSteadySeconds] { return network.now >= end; });
   const auto steady = static_cast<double>(first.note_bytes - before) / kSteadySeconds;
 
-  Process& victim = *cluster.seats[kServers + rank];
-  const Process& heir = *cluster.seats[kServers + (rank == 0 ? 1 : 0)];
-  const Index bytes = heir.note_bytes;
-  const double time = wires.now;
+  Process& victim = *cluster.slots[kServers + rank];
+  const Process& candidate = *cluster.slots[kServers + (rank == 0 ? 1 : 0)];
+  const Index bytes = candidate.note_bytes;
+  const double time = network.now;
   freezes ? void(victim.is_frozen = true) : cluster.kill(victim, false);
-  run_until([&] { return heir.participant->generation()->number() > 1; });
-  const Index recovery_bytes = heir.note_bytes - bytes;
+  run_until([&] { return candidate.participant->generation()->number() > 1; });
+  const Index recovery_bytes = candidate.note_bytes - bytes;
   run_until([&] { return generation > 1; });
-  if (generation > 2 || heir.participant->generation()->workers() != workers - 1) {
+  if (generation > 2 || candidate.participant->generation()->workers() != workers - 1) {
     throw Violation("one loss has cost more than one worker or generation");
   }
-  return {steady, recovery_bytes, wires.now - time};
+  return {steady, recovery_bytes, network.now - time};
 }
 
 }  // namespace

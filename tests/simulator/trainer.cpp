@@ -12,7 +12,7 @@ std::span<std::byte> bytes_in(std::vector<T>& values) {
 
 }  // namespace
 
-void Trainer::go_on() {
+void Trainer::advance() {
   while (!is_working_) {
     const SharedRoster& generation = participant_->generation();
     if (!generation) return get_ready();
@@ -20,7 +20,7 @@ void Trainer::go_on() {
       enter();
       continue;
     }
-    const Client& client = *participant_->client_in(roster_);
+    const PsClient& client = *participant_->client_in(roster_);
     if (!next_ || (roster_->size() > 1 && client.finished() < ticket_)) return;
     std::exchange(next_, nullptr)();
   }
@@ -28,23 +28,23 @@ void Trainer::go_on() {
 
 void Trainer::get_ready() {
   Membership& membership = participant_->membership;
-  if (!membership.roster() || membership.briefing().empty()) return;
+  if (!membership.roster() || membership.join_config().empty()) return;
   const JobId job = membership.roster()->job();
   if (std::exchange(ready_for_, job) == job) return;
   is_working_ = true;
-  cluster_.wires.after(cluster_.wires.chance.between(0, 2), &process_, [=, this, &membership] {
+  cluster_.network.after(cluster_.network.random.between(0, 2), &process_, [=, this, &membership] {
     is_working_ = false;
-    membership.set_briefing(job, "settings");
+    membership.set_join_config(job, "settings");
   });
 }
 
 void Trainer::enter() {
   roster_ = participant_->generation();
-  rank_ = roster_->place_of(participant_->membership.self().id());
+  rank_ = roster_->rank_of(participant_->membership.self().id());
   ticket_ = 0;
   const std::pair since(roster_->job(), (*roster_)[rank_].since());
   if (std::exchange(member_since_, since) != since) has_state_ = false;
-  participant_->membership.set_briefing(ready_for_ = roster_->job(), "settings");
+  participant_->membership.set_join_config(ready_for_ = roster_->job(), "settings");
 
   Folder& folder = cluster_.folder;
   const std::pair writer(roster_->job(), roster_->number());
@@ -53,29 +53,28 @@ void Trainer::enter() {
     folder.writer = writer;
     folder.marks = {writer.first};
   }
-  standings_.assign(roster_->workers(),
-                    has_state_ ? Standing{state_.step, state_.checksum()} : Standing());
-  run(AllGather{bytes_in(standings_)}, [this] { settle_states(); });
+  versions_.assign(roster_->workers(),
+                   has_state_ ? ReplicaVersion{state_.step, state_.checksum()} : ReplicaVersion());
+  run(AllGather{bytes_in(versions_)}, [this] { sync_states(); });
 }
 
-void Trainer::settle_states() {
-  const Settlement settlement = settle(standings_);
-  if (!settlement.corrupt.empty()) throw Violation("two histories: workers at one step differ");
-  const bool goes_back = settlement.source < 0;
+void Trainer::sync_states() {
+  const StateSyncPlan plan = plan_state_sync(versions_);
+  if (!plan.corrupt.empty()) throw Violation("two histories: workers at one step differ");
+  const bool goes_back = plan.source < 0;
   const auto begin = [=, this] {
     has_state_ = true;
-    cluster_.history.settled(*roster_, state_, goes_back);
+    cluster_.history.synced(*roster_, state_, goes_back);
     take_step();
   };
-  if (!goes_back && !settlement.needs_copy) return begin();
+  if (!goes_back && !plan.needs_copy) return begin();
   if (goes_back && rank_ == 0) state_ = cluster_.folder.checkpoint;
-  has_state_ = has_state_ && state_.step == standings_[std::max(settlement.source, 0)].step;
-  run(Broadcast{std::as_writable_bytes(std::span(&state_, 1)), std::max(settlement.source, 0)},
-      begin);
+  has_state_ = has_state_ && state_.step == versions_[std::max(plan.source, 0)].step;
+  run(Broadcast{std::as_writable_bytes(std::span(&state_, 1)), std::max(plan.source, 0)}, begin);
 }
 
 void Trainer::take_step() {
-  const Shape& shape = cluster_.shape;
+  const JobShape& shape = cluster_.shape;
   if (state_.step >= shape.steps) {
     cluster_.history.finished(state_);
     cluster_.is_finished |= rank_ == 0;
@@ -88,8 +87,8 @@ void Trainer::take_step() {
     gradient += state_.gradient(slice);
   }
   sum_.back() = static_cast<std::int64_t>(gradient);
-  work(shape.step_seconds * cluster_.wires.chance.between(0.9, 1.1), [this] {
-    run(Sum{std::span(sum_)}, [this] {
+  work(shape.step_seconds * cluster_.network.random.between(0.9, 1.1), [this] {
+    run(AllReduce{std::span(sum_)}, [this] {
       cluster_.history.summed(state_, sum_);
       pauses_.assign(roster_->workers(), participant_->membership.wants_pause() ? 1 : 0);
       run(AllGather{bytes_in(pauses_)}, [this] { commit(); });
@@ -108,11 +107,11 @@ void Trainer::commit() {
   take_step();
 }
 
-// It sees nothing of a new generation until the work is done.
+// Like a real worker, the trainer notices a new generation only after its computing is done.
 void Trainer::work(double seconds, Next next) {
   is_working_ = true;
   next_ = std::move(next);
-  cluster_.wires.after(seconds, &process_, [this] { is_working_ = false; });
+  cluster_.network.after(seconds, &process_, [this] { is_working_ = false; });
 }
 
 void Trainer::run(const Collective& collective, Next next) {

@@ -1,25 +1,26 @@
+// A Trainer stands in for a worker's main thread. It runs the same collectives as daemon/train, in
+// the same order, on a tiny model.
 #pragma once
 
-#include "comm/group/settle.h"
+#include "comm/membership/state_sync.h"
 #include "tests/simulator/cluster.h"
 
 namespace trainerd::simulated {
 
-// A worker's main thread. It takes the collectives of daemon/run, in their order, on a tiny model.
 class Trainer {
  public:
   Trainer(Cluster& cluster, Endpoint& process, std::optional<Participant>& participant)
       : cluster_(cluster), process_(process), participant_(participant) {}
 
-  // As far as it can without waiting.
-  void go_on();
+  // Runs until it would have to wait.
+  void advance();
 
  private:
   using Next = std::function<void()>;
 
   void get_ready();
   void enter();
-  void settle_states();
+  void sync_states();
   void take_step();
   void commit();
   void work(double seconds, Next next);
@@ -39,7 +40,7 @@ class Trainer {
   std::pair<JobId, Index> member_since_;
   bool has_state_ = false;
   State state_;
-  std::vector<Standing> standings_;
+  std::vector<ReplicaVersion> versions_;
   std::vector<std::int64_t> sum_;
   std::vector<char> pauses_;
 };

@@ -1,3 +1,5 @@
+// This header brings in Catch2 2 or 3, whichever is installed, and adds our own assertions.
+
 #pragma once
 
 #if __has_include(<catch2/catch_test_macros.hpp>)
@@ -9,12 +11,13 @@ using Catch::Approx;
 #include <catch2/catch.hpp>
 #endif
 
+#include <cstdio>
 #include <string>
 
 #include "base/error.h"
 #include "base/text.h"
 
-// The message of the `Thrown` that `work` throws, or "nothing was thrown".
+// Returns the message of the `Thrown` that `work` throws, or "nothing was thrown".
 template <class Thrown = trainerd::BadInput, class Work>
 std::string message_of(const Work& work) {
   try {
@@ -24,6 +27,14 @@ std::string message_of(const Work& work) {
   }
   return "nothing was thrown";
 }
+
+// Ends the test case. Catch2 2 cannot skip, so tests/support/run-cases looks for the printed line.
+#define SKIP_TEST(reason)            \
+  do {                               \
+    std::puts("\nSKIPPED: " reason); \
+    SUCCEED();                       \
+    return;                          \
+  } while (false)
 
 #define CHECK_NONE(faults)                                \
   do {                                                    \

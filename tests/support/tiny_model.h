@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/builder.h"
+#include "models/graph/builder.h"
 
 namespace trainerd {
 

@@ -169,7 +169,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
     for (std::size_t i = 0; i < sums.size(); ++i) {
       const float* row = &rows[i % product.rows * depth];
       const float* column = &columns[i / product.rows * depth];
-      for (std::size_t k = 0; k < depth; ++k) sums[i] += row[k] * column[k];
+      float sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (std::size_t k = 0; k < depth; ++k) sum += row[k] * column[k];
+      sums[i] = sum;
     }
     write_values(sums, product.type, d);
   });

@@ -13,8 +13,10 @@ void for_each_cell(const Convolution& conv, const Visit& visit) {
   const auto window = conv.tensors[Convolution::kWeights].dims;
   for (Index out = 0; out < samples * rows * columns; ++out) {
     for (Index cell = 0; cell < window[2] * window[3]; ++cell) {
-      const Index y = out / columns % rows * conv.strides[0] - conv.padding[0] + cell / window[3];
-      const Index x = out % columns * conv.strides[1] - conv.padding[1] + cell % window[3];
+      const Index y = out / columns % rows * conv.strides[0] - conv.padding[0] +
+                      cell / window[3] * conv.dilations[0];
+      const Index x =
+          out % columns * conv.strides[1] - conv.padding[1] + cell % window[3] * conv.dilations[1];
       if (y < 0 || y >= in[2] || x < 0 || x >= in[3]) continue;
       visit(out, (out / columns / rows * in[2] + y) * in[3] + x, cell);
     }
@@ -39,9 +41,11 @@ bool Convolution::has_consistent_shapes() const {
   const auto in = tensors[kInput].dims;
   const auto window = tensors[kWeights].dims;
   const auto side = [&](int axis) {
-    return (in[2 + axis] + 2 * padding[axis] - window[2 + axis]) / strides[axis] + 1;
+    const Index span = (window[2 + axis] - 1) * dilations[axis] + 1;
+    return (in[2 + axis] + 2 * padding[axis] - span) / strides[axis] + 1;
   };
-  return window[1] == in[1] && out == std::array{in[0], window[0], side(0), side(1)} &&
+  return in[1] % window[1] == 0 && window[0] % (in[1] / window[1]) == 0 &&
+         out == std::array{in[0], window[0], side(0), side(1)} &&
          (!has_bias || tensors[kBias].dims == std::array<Index, 4>{1, out[1], 1, 1});
 }
 
@@ -55,9 +59,11 @@ void Convolution::compute(float error) const {
   const auto window = tensors[kWeights].dims;
   const Index filters = window[0];
   const Index channels = window[1];
+  const Index groups = tensors[kInput].dims[1] / channels;
   for_each_cell(*this, [&](Index out, Index in, Index cell) {
-    float* input = &values[kInput][in * channels];
     for (Index filter = 0; filter < filters; ++filter) {
+      const Index group = groups > 1 ? filter * groups / filters : 0;
+      float* input = &values[kInput][(in * groups + group) * channels];
       float& output = values[kOutput][out * filters + filter];
       float* weights = &values[kWeights][(filter * window[2] * window[3] + cell) * channels];
       if (result == kOutput) output += dot(input, weights, channels);

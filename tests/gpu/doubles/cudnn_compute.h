@@ -28,6 +28,7 @@ struct Convolution {
   bool has_relu = false;
   std::array<std::int64_t, 2> padding{};
   std::array<std::int64_t, 2> strides{};
+  std::array<std::int64_t, 2> dilations{};
 
   bool has_consistent_shapes() const;
   // The result is multiplied by `error`.

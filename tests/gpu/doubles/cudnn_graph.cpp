@@ -110,15 +110,16 @@ Convolution convolution_of(const Descriptor& operation) {
   const Descriptor& window = operation.part(name(2));
   const std::vector<Index> padding = window.numbers(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
   const std::vector<Index> strides = window.numbers(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
+  const std::vector<Index> dilations = window.numbers(CUDNN_ATTR_CONVOLUTION_DILATIONS);
   require(window.numbers(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS) == padding);
-  require(window.numbers(CUDNN_ATTR_CONVOLUTION_DILATIONS) == std::vector<Index>{1, 1});
   require(window.one<int>(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE) ==
           CUDNN_CROSS_CORRELATION);
   return {.result = direction.first,
           .tensors = {tensor_of(operation.part(name(5))), tensor_of(operation.part(name(4))),
                       tensor_of(operation.part(name(3)))},
           .padding = {padding.at(0), padding.at(1)},
-          .strides = {strides.at(0), strides.at(1)}};
+          .strides = {strides.at(0), strides.at(1)},
+          .dilations = {dilations.at(0), dilations.at(1)}};
 }
 
 Convolution graph_of(const Descriptor& graph) {

@@ -20,8 +20,13 @@ struct Block {
 std::map<const char*, Block> blocks;
 
 // Device memory is one range, so that one call shuts the host out.
-char* const device_start = static_cast<char*>(
-    mmap(nullptr, kAddressSpace, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+char* const device_start = [] {
+  void* start =
+      mmap(nullptr, kAddressSpace, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  // With small pages, faulting in the libraries' workspaces takes most of a test's time.
+  madvise(start, kAddressSpace, MADV_HUGEPAGE);
+  return static_cast<char*>(start);
+}();
 std::size_t device_end = 0;
 std::size_t device_used = 0;
 

@@ -16,7 +16,7 @@ uint3 blockIdx;
 dim3 blockDim;
 dim3 gridDim;
 
-namespace trainerd::cuda {
+namespace trainerd::inline kernels::cuda {
 alignas(16) float shared_floats[48 * 1024 / sizeof(float)];
 }
 
@@ -27,10 +27,30 @@ using trainerd::cuda::shared_floats;
 
 constexpr unsigned kWarp = 32;
 
+// Stacks are switched with the compiler's own setjmp. swapcontext makes a system call each time,
+// which would take longer than the kernels do. AddressSanitizer must not see these jumps, because
+// it would take them for the unwinding of one stack.
+using Continuation = std::array<void*, 5>;
+
+// Without noipa, GCC assumes that a switch changes only the registers and memory that it names.
+#if __has_cpp_attribute(gnu::noipa)
+#define STACK_SWITCH [[gnu::noipa, gnu::no_sanitize_address]]
+#else
+#define STACK_SWITCH [[gnu::noinline, gnu::no_sanitize_address]]
+#endif
+
+STACK_SWITCH void jump_to(Continuation& to) { __builtin_longjmp(to.data(), 1); }
+STACK_SWITCH void switch_stacks(Continuation& from, Continuation& to) {
+  if (__builtin_setjmp(from.data()) == 0) jump_to(to);
+}
+STACK_SWITCH void start_stack(Continuation& from, const ucontext_t& to) {
+  if (__builtin_setjmp(from.data()) == 0) setcontext(&to);
+}
+
 // A stack that runs one thread after another, until one of them has to wait.
 struct Fiber {
   std::vector<char> stack = std::vector<char>(64 << 10);
-  ucontext_t context{};
+  Continuation context{};
   unsigned thread = 0;
   const char* barrier = nullptr;  // What it waits at: this, or else a shuffle.
   int distance = 0;
@@ -44,7 +64,7 @@ class Block {
     threads_ = threads;
     started_ = 0;
     fault_.clear();
-    while (started_ < threads_) resume(idle_fiber());
+    while (started_ < threads_) idle_.empty() ? start_fiber() : resume(take_idle_fiber());
     while (!waiting_.empty() && fault_.empty()) {
       for (Fiber* fiber : released()) resume(fiber);
     }
@@ -58,7 +78,7 @@ class Block {
     fiber->value = value;
     fiber->distance = distance;
     waiting_.push_back(fiber);
-    swapcontext(&fiber->context, &scheduler_);
+    switch_stacks(fiber->context, scheduler_);
     enter(fiber->thread);
     return fiber->value;
   }
@@ -73,7 +93,7 @@ class Block {
  private:
   static void serve() {
     Block& block = instance();
-    for (Fiber* fiber = block.current_;; swapcontext(&fiber->context, &block.scheduler_)) {
+    for (Fiber* fiber = block.current_;; switch_stacks(fiber->context, block.scheduler_)) {
       while (block.started_ < block.threads_) {
         const unsigned turn = block.started_++;
         fiber->thread = options().last_thread_first ? block.threads_ - 1 - turn : turn;
@@ -86,14 +106,16 @@ class Block {
 
   static void enter(unsigned thread) { threadIdx = {thread % blockDim.x, thread / blockDim.x, 0}; }
 
-  static void prepare(Fiber& fiber) {
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {fiber.stack.data(), 0, fiber.stack.size()};
-    makecontext(&fiber.context, serve, 0);
+  void start_fiber() {
+    current_ = &fibers_.emplace_back();
+    ucontext_t start{};
+    getcontext(&start);
+    start.uc_stack = {current_->stack.data(), 0, current_->stack.size()};
+    makecontext(&start, serve, 0);
+    start_stack(scheduler_, start);
   }
 
-  Fiber* idle_fiber() {
-    if (idle_.empty()) prepare(*idle_.emplace_back(&fibers_.emplace_back()));
+  Fiber* take_idle_fiber() {
     Fiber* fiber = idle_.back();
     idle_.pop_back();
     return fiber;
@@ -101,7 +123,7 @@ class Block {
 
   void resume(Fiber* fiber) {
     current_ = fiber;
-    swapcontext(&scheduler_, &fiber->context);
+    switch_stacks(scheduler_, fiber->context);
   }
 
   // Shuffles first. A barrier opens only when the whole block is at it.
@@ -142,7 +164,7 @@ class Block {
   unsigned threads_ = 0;
   unsigned started_ = 0;
   std::string fault_;
-  ucontext_t scheduler_{};
+  Continuation scheduler_{};
   std::deque<Fiber> fibers_;
   std::vector<Fiber*> idle_;
   std::vector<Fiber*> waiting_;
