@@ -7,17 +7,21 @@ _trainerd() {
   [[ $word != = ]] || word=
   [[ $flag != = ]] || flag=${COMP_WORDS[COMP_CWORD - 2]}
 
-  local commands="data doctor export k8s logs models predict report resize serve slurm status stop submit"
-  local command=() choices=
-  ((COMP_CWORD == 1)) || [[ " $commands " != *" ${COMP_WORDS[1]} "* ]] || command=("${COMP_WORDS[1]}")
-  [[ ${command[0]:-} != data ]] || ((COMP_CWORD == 2)) || command+=("${COMP_WORDS[2]}")
+  # A command's name has one word, or two as in `data pack`.
+  local commands command=() choices=
+  commands=$("$program" help --names 2>/dev/null)
+  if ((COMP_CWORD > 2)) && grep -qxF -- "${COMP_WORDS[*]:1:2}" <<<"$commands"; then
+    command=("${COMP_WORDS[@]:1:2}")
+  elif ((COMP_CWORD > 1)) && grep -qxF -- "${COMP_WORDS[1]}" <<<"$commands"; then
+    command=("${COMP_WORDS[1]}")
+  fi
 
   if [[ $word == -* ]]; then
-    choices=$("$program" "${command[@]}" --help 2>/dev/null | grep -oE -- '^ +(-h,)?--[a-z_0-9]+' | grep -o -- '--.*')
-  elif ((COMP_CWORD == 1)); then
-    choices=$commands
-  elif [[ ${command[*]} == data ]]; then
-    choices="bench check fetch pack"
+    choices="--help $("$program" "${command[@]}" --help 2>/dev/null | grep -oE -- '^  --[a-z_0-9]+')"
+  elif ((COMP_CWORD == 1)) || [[ $flag == help ]]; then
+    choices=$(cut -d ' ' -f 1 <<<"$commands" | uniq)
+  elif ((COMP_CWORD == 2)) && [[ $flag == data ]]; then
+    choices=$(sed -n 's/^data //p' <<<"$commands")
   elif [[ $flag == --model ]]; then
     choices=$("$program" models --names 2>/dev/null)
   elif [[ $flag =~ ^--[a-z_0-9]+$ ]]; then
