@@ -1,1 +1,1 @@
-"""trainerd beside PyTorch. `scripts/bench` runs it."""
+"""This package measures trainerd beside PyTorch. `scripts/bench` runs it."""

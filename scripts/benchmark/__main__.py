@@ -10,12 +10,13 @@ from benchmark import overheads
 from benchmark.cases import BF16_MODELS, CASES
 from benchmark.compare import HEADER, compare
 from benchmark.cost_model import report_predictions
-from benchmark.loading import report_loading
+from benchmark.loading import RECORDS, report_loading
 from benchmark.machine import has_bf16, peak_flops, processor, usable_cores
 from benchmark.measure import RunFailed
 from benchmark.overlap import can_shape_a_link, report_overlap
 from benchmark.recovery import report_recovery
 from benchmark.servers import report_servers
+from benchmark.start import report_second_start
 from benchmark.wire import report_wire
 
 
@@ -34,6 +35,7 @@ def report_models(models: list[str], precision: str, cores: int, rounds: int) ->
 def main() -> int:
     everything = [*CASES, "bf16", "start", "ranks", "deterministic", "checkpoints", "wire"]
     everything += ["overlap", "predictions", "servers", "recovery", "loader", "latency", "scale"]
+    everything += ["second-start"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -43,6 +45,10 @@ def main() -> int:
         type=Path,
         default=sample if sample.is_dir() else None,
         help="class folders of JPEGs, for the loader and the latency",
+    )
+    parser.add_argument("--peer", type=Path, help="another build of trainerd, for the second start")
+    parser.add_argument(
+        "--records", type=int, default=RECORDS, help=f"for the second start ({RECORDS:,})"
     )
     args = parser.parse_args()
     parts = args.parts or everything
@@ -78,6 +84,10 @@ def main() -> int:
     if "recovery" in parts:
         all_met &= report_recovery(args.rounds)
     all_met &= report_loading(parts, args.photos, args.rounds)
+    if "second-start" in parts and args.peer is None:
+        print("Skipped the second start: it needs --peer.")
+    elif "second-start" in parts:
+        all_met &= report_second_start(args.peer, args.records, args.rounds)
     return 0 if all_met else 1
 
 

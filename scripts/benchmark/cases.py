@@ -1,4 +1,4 @@
-"""What is measured."""
+"""Lists the models that the benchmark measures, with their targets."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Case:
     side: int
     classes: int
     steps: int
-    least_speed: float  # The targets, as ratios to PyTorch's.
+    least_speed: float  # The targets are ratios to PyTorch's figures.
     most_memory: float = 0.6
 
 
@@ -40,6 +40,17 @@ CASES = {
     ]
 }
 
+# These families have to be as fast as PyTorch, in no more memory.
+CASES |= {
+    model: Case(model, batch_size, 3, 224, classes=1001, steps=5, least_speed=1.0, most_memory=1.0)
+    for model, batch_size in [
+        ("vit_small_patch16_224", 8),
+        ("convnext_tiny", 8),
+        ("efficientnet_b0", 16),
+        ("mobilenetv3_small_100", 32),
+    ]
+}
+
 PEER_MODES = ["nchw", "channels-last", "compile", "ddp-nchw", "ddp-channels-last"]
 BF16_MODELS = ["resnet50_v1.5", "vgg16"]
 
@@ -51,5 +62,9 @@ GPU_CASES = {
         Case("resnet50_v1.5", 256, channels=3, side=224, classes=1001, steps=100, least_speed=1.3),
         Case("vgg16", 128, channels=3, side=224, classes=1001, steps=100, least_speed=1.3),
         Case("inception3", 128, channels=3, side=299, classes=1001, steps=100, least_speed=1.3),
+        *(
+            Case(model, 128, channels=3, side=224, classes=1001, steps=100, least_speed=1.0)
+            for model in ("vit_small_patch16_224", "convnext_tiny", "efficientnet_b0")
+        ),
     ]
 }

@@ -1,4 +1,4 @@
-"""The speed and memory of trainerd, as ratios to PyTorch's."""
+"""Measures trainerd's speed and memory, as ratios to PyTorch's."""
 
 import statistics
 import sys
@@ -19,7 +19,7 @@ HEADER = """\
 
 
 def job_flags(case: Case, warmup_steps: int) -> list[str]:
-    """For trainerd to do what the peers do."""
+    """Returns the flags that make trainerd do the same work as PyTorch."""
     flags = {
         "model": case.model,
         "batch_size": case.batch_size,
@@ -80,7 +80,7 @@ class Comparison:
         return self.speed("trainerd") / self.speed(self.fastest_peer())
 
     def memories(self) -> tuple[float, float]:
-        """trainerd's largest peak, and the smallest of any mode of PyTorch's."""
+        """Returns trainerd's largest peak, and the smallest peak of any PyTorch mode."""
         ours = max(run.peak_mib for run in self.runs["trainerd"])
         return ours, min(run.peak_mib for mode in PEER_MODES for run in self.runs[mode])
 
@@ -112,7 +112,7 @@ class Comparison:
 
 
 def compare(case: Case, precision: str, cores: int, rounds: int) -> Comparison:
-    """Takes turns, so that a machine whose speed drifts treats all alike."""
+    """Runs the trainers in turns, so that a drift in the machine's speed affects all alike."""
     comparison = Comparison(case, precision, {mode: [] for mode in ["trainerd", *PEER_MODES]})
     contenders = PEER_MODES
     for _ in range(rounds):

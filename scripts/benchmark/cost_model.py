@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from benchmark.layers import layers_of
 
-PAYLOAD_SHARE = 1448 / 1514  # Of an Ethernet frame, under TCP.
+PAYLOAD_SHARE = 1448 / 1514  # TCP's payload is this share of an Ethernet frame.
 LATENCY_SECONDS = 50e-6
 FEWEST_BUCKET_BYTES, MOST_BUCKET_BYTES = 256 << 10, 16 << 20
 FORWARD_SHARE = 1 / 3
 FLOPS_PER_BYTE_OF_A_FAST_LINK = 128
 
-# Published figures for one A100 in half precision, in images/s.
+# These are published speeds of one A100 in half precision, in images/s.
 GPU_SPEEDS = {"resnet50_v1.5": 2470, "inception3": 1222, "vgg16": 1190}
 GPU_BATCH_SIZE, GPUS_ON_A_HOST, GPU_FACTOR_FLOPS = 64, 4, 5e12
 
@@ -23,7 +23,7 @@ GPU_BATCH_SIZE, GPUS_ON_A_HOST, GPU_FACTOR_FLOPS = 64, 4, 5e12
 @dataclass(frozen=True)
 class Job:
     model: str
-    batch_size: int  # Of each worker.
+    batch_size: int  # This is one worker's batch.
     compute_seconds: float
     wire_is_bf16: bool = False
     exchanges_factors: bool = True
@@ -56,7 +56,7 @@ def step_seconds(job: Job, cluster: Cluster) -> float:
     for layer in reversed(layers):
         now += layer.flops * seconds_per_flop
         size = layer.weights * (2 if job.wire_is_bf16 else 4)
-        # The rule of daemon/worker/sum_layout.cpp.
+        # This follows the rule in daemon/train/step/buckets.cpp.
         factors = samples * layer.row
         extra_flops = 2 * layer.weights * (samples - job.batch_size)
         is_cheaper = extra_flops <= flops_per_byte * (size - 4 * factors)

@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/stopwatch.h"
-#include "comm/agree.h"
-#include "daemon/job/command_line.h"
-#include "daemon/launch/joining.h"
+#include "comm/collectives.h"
+#include "daemon/config/command_line.h"
+#include "daemon/launch/rendezvous.h"
 
 namespace trainerd {
 namespace {
@@ -18,13 +18,13 @@ void time_sums(Exchange& exchange) {
   std::vector<float> values(kBuckets * kBucketLength);
   std::vector<double> seconds(3);
   for (double& taken : seconds) {
-    gather(exchange, 0);
+    all_gather(exchange, 0);
     const Stopwatch stopwatch;
     for (Index i = 0; i < kBuckets; ++i) {
       std::ignore =
-          exchange.start(Sum{std::span(values).subspan(i * kBucketLength, kBucketLength)});
+          exchange.start(AllReduce{std::span(values).subspan(i * kBucketLength, kBucketLength)});
     }
-    gather(exchange, 0);
+    all_gather(exchange, 0);
     taken = stopwatch.seconds();
   }
   std::sort(seconds.begin(), seconds.end());
@@ -36,9 +36,11 @@ void time_sums(Exchange& exchange) {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  trainerd::Launcher launcher = trainerd::Launcher::detect();
-  trainerd::Joining joining(launcher);
-  if (!joining.join(trainerd::parse_command_line(words).given, words)) {
+  trainerd::launch::Launcher launcher = trainerd::launch::Launcher::detect();
+  trainerd::launch::Rendezvous joining(launcher);
+  if (!joining.join(
+          trainerd::config::LaunchConfig::from(trainerd::config::parse_command_line(words).given),
+          {})) {
     trainerd::time_sums(joining.exchange());
     joining.leave(trainerd::ExitStatus::done);
   }

@@ -17,21 +17,36 @@ from pathlib import Path
 from benchmark.cases import GPU_CASES
 from benchmark.gpu_race import MODES, Lap, run_lap, verdict
 from benchmark.measure import ROOT, TRAINERD, RunFailed
+from benchmark.weight_files import open_branches, worst_update
 
 SECONDS_IN_ALL = 520
-PARTS = ["kernels", "learning", "decoding", "nccl", "sanitizer", *GPU_CASES]
+PARTS = ["kernels", "learning", "decoding", "nccl", "families", "sanitizer", *GPU_CASES]
+# The nine minutes do not hold every race, so these run only when they are named.
+NAMED_ONLY = ["vit_small_patch16_224", "convnext_tiny", "efficientnet_b0"]
+
+# Each model has the side of its images. The transformer's gives attention several tiles of tokens.
+FAMILIES = {
+    "vit_tiny_patch16_224": 128,
+    "convnext_atto": 64,
+    "efficientnet_b0": 64,
+    "mobilenetv3_small_100": 64,
+    "seresnext50_32x4d": 64,
+}
+# Rounding flips a few ReLUs in a new network, which moves some updates by a few percent.
+FAMILY_TOLERANCE = 0.1
 
 
 class Skipped(Exception):
     pass
 
 
-def write_shapes(folder: Path) -> Path:
-    """IDX files of ten patterns under noise, which a network must learn and cannot guess."""
+def write_shapes(folder: Path, training: int = 640, validation: int = 100) -> Path:
+    """Writes IDX files of ten noisy patterns, which a network can learn but not guess."""
+    folder.mkdir(exist_ok=True)
     side = 12
     chance = random.Random(0)
     patterns = [[chance.randrange(128) for _ in range(side * side)] for _ in range(10)]
-    for split, count in (("train", 640), ("t10k", 100)):
+    for split, count in (("train", training), ("t10k", validation)):
         labels = [chance.randrange(10) for _ in range(count)]
         pixels = bytes(level + chance.randrange(128) for n in labels for level in patterns[n])
         header = struct.pack(">4I", 0x803, count, side, side)
@@ -46,7 +61,7 @@ class Checks:
         self.trainerd = trainerd
         self.scratch = scratch
         self.report = report
-        self.data = write_shapes(scratch)
+        self.data = write_shapes(scratch / "shapes")
         self.deadline = time.monotonic() + SECONDS_IN_ALL
         self.lines: list[str] = []
         self.details: list[str] = []
@@ -128,12 +143,33 @@ class Checks:
             raise RunFailed("steps with NCCL and graphs give other weights than steps without")
         return "recorded steps with one-rank sums give the bits of plain ones"
 
+    def family(self, model: str) -> str:
+        job = [f"--model={model}", f"--image_size={FAMILIES[model]}", "--num_classes=10"]
+        job += [f"--data_dir={write_shapes(self.scratch / 'few', 4, 1)}", "--batch_size=4"]
+        job += ["--num_batches=1", "--optimizer=sgd", "--precision=fp32"]
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+
+            def step(name: str, *flags: str) -> Path:
+                self.run(60, self.trainerd, *job, f"--train_dir={folder}/{name}", *flags)
+                return Path(folder, name, "model.safetensors")
+
+            start = Path(folder, "start.safetensors")
+            open_branches(step("new", "--device=cpu", "--init_learning_rate=1e-9"), start)
+            job += [f"--init_weights={start}", "--init_learning_rate=1"]
+            error, name = worst_update(
+                start, step("cpu", "--device=cpu"), step("gpu", "--device=gpu")
+            )
+        text = f"a step's worst update, that of {name}, is {error:.2%} away from the CPU's"
+        if error > FAMILY_TOLERANCE:
+            raise RunFailed(text)
+        return text
+
     def sanitizer(self, tool: str) -> str:
         toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
         program = shutil.which("compute-sanitizer") or shutil.which(toolkit / "compute-sanitizer")
         if not program:
             raise Skipped("there is no compute-sanitizer in PATH or CUDA_HOME")
-        # Only our kernels: NVIDIA's would take the time of all the other checks.
+        # Only our kernels are checked, because NVIDIA's would use up the time of all checks.
         options = [f"--tool={tool}", "--error-exitcode=9", "--kernel-name", "kns=trainerd"]
         options += ["--report-api-errors=no"]
         output = self.run(
@@ -144,8 +180,9 @@ class Checks:
     def lap(self, model: str, mode: str) -> str:
         if mode != "trainerd" and "trainerd" not in self.laps[model]:
             raise Skipped("trainerd has no figure to set beside it")
-        if mode != "trainerd" and not has_peer():
-            raise Skipped("python3 has no torchvision and PyTorch for CUDA")
+        library = "timm" if model in NAMED_ONLY else "torchvision"
+        if mode != "trainerd" and not has_peer(library):
+            raise Skipped(f"python3 has no {library} and PyTorch for CUDA")
         limit = self.limit(150 if mode == "compile" else 90)
         self.laps[model][mode] = run_lap(self.trainerd, GPU_CASES[model], mode, limit)
         return str(self.laps[model][mode])
@@ -162,19 +199,20 @@ class Checks:
 
 
 @cache
-def has_peer() -> bool:
-    probe = "import sys, torch, torchvision; sys.exit(not torch.cuda.is_available())"
+def has_peer(library: str) -> bool:
+    probe = f"import sys, torch, {library}; sys.exit(not torch.cuda.is_available())"
     return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
 
 
 def main() -> int:
     bundled = ROOT / "bin" / "trainerd"
     parser = argparse.ArgumentParser("scripts/gpu-check", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    about_parts = f"any of {', '.join(PARTS)}; by default all but {', '.join(NAMED_ONLY)}"
+    parser.add_argument("parts", nargs="*", help=about_parts)
     parser.add_argument("--report", type=Path, default="gpu-check.txt", help="%(default)s")
     parser.add_argument("--trainerd", default=str(bundled) if bundled.exists() else TRAINERD)
     args = parser.parse_args()
-    parts = args.parts or PARTS
+    parts = args.parts or [part for part in PARTS if part not in NAMED_ONLY]
     if not set(parts) <= set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
     if not os.access(args.trainerd, os.X_OK):
@@ -188,6 +226,8 @@ def main() -> int:
         for part in ("kernels", "learning", "decoding", "nccl"):
             if part in parts:
                 checks.attempt(part, getattr(checks, part))
+        for model in FAMILIES if "families" in parts else ():
+            checks.attempt(f"families, {model}", partial(checks.family, model))
         for tool in ("memcheck", "racecheck") if "sanitizer" in parts else ():
             checks.attempt(f"sanitizer, {tool}", partial(checks.sanitizer, tool))
         models = [model for model in GPU_CASES if model in parts]

@@ -1,4 +1,4 @@
-"""PyTorch on one GPU, channels-last and in a half type. Like trainerd, it prints step lines."""
+"""Trains with PyTorch on one GPU, channels-last and in half precision, and prints step lines."""
 
 import argparse
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def main() -> None:
     case = GPU_CASES[args.model]
 
     torch.backends.cudnn.benchmark = True
-    # The types that trainerd picks. In fp16 this peer is spared the loss scaling.
+    # These are the types that trainerd picks. In fp16, PyTorch is spared the loss scaling.
     major, _ = torch.cuda.get_device_capability()
     half = torch.bfloat16 if major >= 8 else torch.float16
     net = networks.build(case.model, case.channels, case.side, case.classes).cuda()
@@ -47,7 +47,7 @@ def main() -> None:
             loss = nn.functional.cross_entropy(forward(images), labels)
         torch.autograd.backward(loss)
         optimizer.step()
-        # Only a line waits for the GPU, so that the host can run ahead of it in between.
+        # The host waits for the GPU only to print a line, and runs ahead of it in between.
         if step >= 0 and step % GPU_STEPS_PER_LINE == 0:
             print(f"{step}\t{loss.item():.3f}", flush=True)
 

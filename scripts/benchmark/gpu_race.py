@@ -1,4 +1,4 @@
-"""The speed and memory of trainerd and PyTorch on one GPU."""
+"""Measures the speed and memory of trainerd and PyTorch on one GPU."""
 
 import contextlib
 import os
@@ -62,12 +62,12 @@ def run_lap(trainerd: str, case: Case, mode: str, limit: list[str]) -> Lap:
         command += [f"--display_every={GPU_STEPS_PER_LINE}", "--loss_type_to_report=base_loss"]
     with watched_memory() as readings:
         seconds = measure([[*limit, *command]]).step_seconds / GPU_STEPS_PER_LINE
-    # The last readings, since tuning may hold more for a moment than training does.
+    # Only the last readings count, since tuning may hold more for a moment than training does.
     return Lap(case.batch_size / seconds, max(readings[-3:], default=None))
 
 
 def verdict(case: Case, laps: dict[str, Lap]) -> tuple[bool, str]:
-    """Whether the target is met, against the best of the modes that ran."""
+    """Returns whether trainerd meets the target against the best PyTorch mode that ran."""
     ours = laps["trainerd"]
     mode = max((mode for mode in laps if mode != "trainerd"), key=lambda m: laps[m].images_per_sec)
     speed = ours.images_per_sec / laps[mode].images_per_sec

@@ -1,4 +1,4 @@
-"""The weights and the arithmetic of each layer of a model."""
+"""Counts the weights and the arithmetic of each layer of a model."""
 
 import functools
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from benchmark.cases import CASES
 class Layer:
     weights: int
     flops: int
-    row: int  # A sample's inputs and outputs, for a dense layer.
+    row: int  # For a dense layer, this counts one sample's inputs and outputs.
 
 
 @functools.cache
 def layers_of(model: str) -> list[Layer]:
-    # Only now, since a child's peak memory starts at its parent's.
+    # PyTorch is imported this late because a child's peak memory starts at its parent's.
     import torch
     from torch import Tensor, nn
 

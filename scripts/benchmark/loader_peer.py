@@ -1,4 +1,4 @@
-"""One of torchvision's pipelines on one thread. Like `trainerd data bench`, it prints its speed."""
+"""Runs a torchvision pipeline on one thread, and prints its speed like `trainerd data bench`."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The loader: against torchvision, behind a slow server, and on millions of records."""
+"""Measures the loader against torchvision, behind a slow server, and on millions of records."""
 
 import io
 import os
@@ -70,7 +70,7 @@ def report_decoding(photos: Path, rounds: int, variables: Mapping[str, str]) -> 
 
 
 def report_latency(photos: Path, rounds: int, scratch: Path, variables: Mapping[str, str]) -> bool:
-    """A small model, so that a step wants its samples as fast as the cores can decode them."""
+    """The model is small, so that steps ask for samples as fast as they can be decoded."""
     library = "tests/libfaulty_storage.so"
     subprocess.run(["ninja", "-C", ROOT / "build", "--quiet", library], check=True)
     folder = scratch / "shards"
@@ -92,7 +92,7 @@ def report_latency(photos: Path, rounds: int, scratch: Path, variables: Mapping[
 
 
 def write_small_records(folder: Path, count: int) -> None:
-    """Sorted by class, which is the harder case for the order."""
+    """The records are sorted by class, which is the harder case for shuffling."""
     records = []
     for label in range(CLASSES):
         file = io.BytesIO()
@@ -106,7 +106,7 @@ def write_small_records(folder: Path, count: int) -> None:
 
 
 def start_and_peak(command: Sequence[str], variables: Mapping[str, str]) -> tuple[float, float]:
-    """The seconds to the first step's line, and the whole process's peak in MiB."""
+    """Returns the seconds until the first step's line, and the process's peak memory in MiB."""
     start = time.perf_counter()
     first_step = peak_kib = 0.0
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}

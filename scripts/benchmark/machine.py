@@ -1,4 +1,4 @@
-"""What this machine has, and what a model asks of it."""
+"""Finds this machine's cores and peak speed, and the arithmetic that a model needs."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ ONE_STEP = [TRAINERD, "--model=mlp", "--num_batches=1", "--device=cpu"]
 
 
 def usable_cores() -> int:
-    """trainerd's own count, which knows of hyperthreads and cgroups."""
+    """Returns trainerd's own count, which allows for hyperthreads and cgroups."""
     log = subprocess.run(ONE_STEP, capture_output=True, text=True, check=True).stderr
     return int(re.findall(r"with (\d+) thread", log)[0])
 
@@ -36,7 +36,7 @@ def peak_flops(cores: int) -> float:
 
 
 def training_flops(model: str) -> float:
-    """For one image, with every convolution counted in its direct form."""
-    table = subprocess.check_output([TRAINERD, "models"], text=True)
+    """The count is for one image, with every convolution counted in its direct form."""
+    table = subprocess.check_output([TRAINERD, "models", model], text=True)
     rows = {words[0]: words for line in table.splitlines() if (words := line.split())}
     return float(rows[model][rows["Model"].index("GFLOPs")]) * 1e9

@@ -22,9 +22,9 @@ class RunFailed(Exception):
 
 @dataclass(frozen=True)
 class Measurement:
-    lines: list[str]  # The one that ends the warm-up, and each step's.
-    arrivals: list[float]  # In seconds from the start.
-    peak_mib: float  # Resident, summed over the processes.
+    lines: list[str]  # The first line ends the warm-up, and each later one ends a step.
+    arrivals: list[float]  # These are seconds from the start.
+    peak_mib: float  # This is resident memory, summed over the processes.
 
     @property
     def steps(self) -> list[float]:

@@ -1,4 +1,4 @@
-"""Most of the zoo in PyTorch, under the tensor names of model.safetensors."""
+"""Builds most of the zoo in PyTorch, with the tensor names of model.safetensors."""
 
 from collections import OrderedDict
 
@@ -9,7 +9,7 @@ from torchvision.models.resnet import BasicBlock
 
 
 class ClassicDropout(nn.Dropout):
-    """Only masks in training, and scales at inference."""
+    """This dropout only masks in training, and scales at inference."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
@@ -125,7 +125,7 @@ def resnet(name: str, channels: int, classes: int) -> nn.Module:
 
 
 def inception3(channels: int, classes: int) -> nn.Module:
-    """With torchvision's pools, which differ from trainerd's at the edges and in the last block."""
+    """It has torchvision's pools, which differ from ours at the edges and in the last block."""
     net = torchvision.models.inception_v3(num_classes=classes, aux_logits=False, init_weights=False)
     net.Conv2d_1a_3x3.conv = nn.Conv2d(channels, 32, 3, stride=2, bias=False)
     net.dropout = nn.Identity()
@@ -150,4 +150,10 @@ def build(name: str, channels: int, side: int, classes: int) -> nn.Module:
         "mobilenet": mobilenet,
         "resnet20": resnet20,
     }
-    return builders[name](channels, side, classes)
+    if name in builders:
+        return builders[name](channels, side, classes)
+    # The import waits until here, so that it adds nothing to the other models' time and memory.
+    import timm
+
+    model: nn.Module = timm.create_model(name, in_chans=channels, num_classes=classes)
+    return model

@@ -1,4 +1,4 @@
-"""What starting, a second rank, --deterministic and checkpoints cost."""
+"""Measures what starting, a second rank, --deterministic and checkpoints cost."""
 
 import statistics
 import tempfile
@@ -23,7 +23,7 @@ def take_turns(commands: Mapping[str, Sequence[str]], rounds: int) -> dict[str, 
 
 
 def step_ratios(runs: Sequence[Measurement], others: Sequence[Measurement]) -> list[float]:
-    """Round by round, since neighbouring runs share the machine's mood."""
+    """It compares round by round, because runs that are close in time see the same load."""
     return [run.step_seconds / other.step_seconds for run, other in zip(runs, others, strict=True)]
 
 
@@ -77,7 +77,7 @@ def report_determinism(cores: int, rounds: int) -> bool:
 
 
 def checkpoint_seconds(case: Case, cores: int, rounds: int) -> list[float]:
-    """How much longer the steps after a checkpoint take than as many before the next."""
+    """Measures how much longer the steps after a checkpoint take than those before the next."""
     window = 8
     flags = [f"--save_model_steps={2 * window}", f"--num_batches={2 * window * (rounds + 1)}"]
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""How much of the exchange hides behind the backward pass, between two hosts on a shaped link."""
+"""Measures how much of the all-reduce overlaps the backward pass, on a rate-limited link."""
 
 import statistics
 import subprocess

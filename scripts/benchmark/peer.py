@@ -1,4 +1,4 @@
-"""One PyTorch process of a measurement. Like trainerd, it prints a line after each timed step."""
+"""Runs one PyTorch process of a measurement, and prints a line after each timed step."""
 
 import argparse
 from collections.abc import Callable
@@ -36,7 +36,7 @@ def main() -> None:
         torch.distributed.init_process_group(
             "gloo", f"file://{args.store}", rank=args.rank, world_size=2
         )
-        # The ranks drew the same weights, and a slow link would take long to say so.
+        # The ranks drew the same weights, so the broadcast would only waste time on a slow link.
         forward = nn.parallel.DistributedDataParallel(
             net, gradient_as_bucket_view=True, init_sync=False
         )
@@ -50,7 +50,7 @@ def main() -> None:
     images = torch.rand(batch_size, case.channels, case.side, case.side) * 2 - 1
     images = images.contiguous(memory_format=layout)
     for step in range(1 - args.num_warmup_batches, (args.num_batches or case.steps) + 1):
-        # Labels that stayed would be learned by heart, and tiny gradients are slow to multiply.
+        # Fixed labels would be memorized, and the tiny gradients would be slow to multiply.
         labels = torch.randint(case.classes, (batch_size,))
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=args.precision == "bf16"):

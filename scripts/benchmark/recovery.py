@@ -1,4 +1,4 @@
-"""What failures and slow workers cost a job, with the default settings."""
+"""Measures what failures and slow workers cost a job, with the default settings."""
 
 import contextlib
 import json
@@ -30,7 +30,7 @@ def wait_until(condition: Callable[[], object], seconds: float = 120) -> None:
 
 
 class Job:
-    """One that runs, seen through its train folder."""
+    """This watches a running job through its train folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -80,7 +80,7 @@ def layout(slices: int, workers: int) -> list[str]:
 
 
 def seconds_to_resume(job: Job, victim: str, fault: signal.Signals) -> float:
-    """From the fault to the end of the first step after the longest pause."""
+    """Returns the time from the fault to the end of the first step after the longest pause."""
     count, pid = len(job.pids()), job.pids()[victim]
     os.kill(pid, fault)
     struck = time.time()
@@ -102,7 +102,7 @@ def report_pauses(rounds: int) -> bool:
     for victim, num_ps in (("the chief", 0), ("another worker", 0), ("the ps", 1)):
         seconds: dict[signal.Signals, list[float]] = {fault: [] for fault in MOST_SECONDS}
         with running([*layout(2, 2), "--hosts=localhost", f"--num_ps={num_ps}"]) as job:
-            # One that comes back is the junior.
+            # A worker that comes back counts as the newest member.
             workers = ["worker 0", "worker 1"]
             for _ in range(rounds):
                 for fault, taken in seconds.items():
@@ -136,7 +136,7 @@ def report_churn(rounds: int) -> bool:
 
 
 def share_with_straggler(fast_core: int, slow_core: int) -> tuple[float, float]:
-    """The slow worker's speed against the other's, and their job's against two lone jobs' sum."""
+    """Compares the slow worker with the other one, and their job with two separate jobs."""
 
     def pin(job: Job, worker: int, core: int) -> None:
         os.sched_setaffinity(job.pids()[f"worker {worker}"], {core})

@@ -1,4 +1,4 @@
-"""The parameter server: its balance and its speed on a shaped link. And an idle daemon's memory."""
+"""Measures the parameter servers' balance and speed, and an idle node daemon's memory."""
 
 import contextlib
 import os
@@ -78,7 +78,7 @@ def report_speed(rounds: int) -> bool:
 
 
 def report_daemon(variables: dict[str, str]) -> bool:
-    """After it has run a job."""
+    """The daemon is measured after it has run a job."""
     quiet = subprocess.DEVNULL
     with subprocess.Popen([TRAINERD, "serve"], env=variables, stderr=quiet) as daemon:
         try:

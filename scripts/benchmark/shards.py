@@ -19,7 +19,7 @@ def field(number: int, content: bytes) -> bytes:
 
 
 def example(features: Mapping[str, bytes | int]) -> bytes:
-    """A tf.Example."""
+    """Encodes a tf.Example."""
 
     def feature(value: bytes | int) -> bytes:
         if isinstance(value, int):
@@ -35,7 +35,7 @@ def checked(content: bytes) -> bytes:
 
 
 def record(features: Mapping[str, bytes | int]) -> bytes:
-    """One record of a TFRecord file."""
+    """Encodes one record of a TFRecord file."""
     payload = example(features)
     return checked(struct.pack("<Q", len(payload))) + checked(payload)
 

@@ -1,4 +1,4 @@
-"""VGG-16 on two hosts over a slow link, beside DDP: the bytes and the time of a step."""
+"""Measures the bytes and the time of a VGG-16 step over a slow link, beside DDP."""
 
 import statistics
 import sys
@@ -43,7 +43,7 @@ def report_wire(cores: int, rounds: int) -> bool:
     unshaped = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
-            # The link sets its pace, at most of a minute for each step.
+            # The link sets DDP's pace, and each step takes most of a minute.
             meeting = [f"--store={folder}/store", "--rank={rank}", *length, "--num_batches=1"]
             runs["DDP"].append(
                 measure_on_link(RATE, peer_command(CASE, "ddp-channels-last", threads, *meeting))

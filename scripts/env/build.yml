@@ -1,10 +1,11 @@
-# The toolchain for users without root. scripts/setup creates it.
+# scripts/setup creates this toolchain for users without root.
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - gxx=14
-  - sysroot_linux-64=2.28  # So that a build also runs on a cluster's older nodes.
+  - sysroot_linux-64=2.28  # An old glibc lets the program run on a cluster's older nodes.
+  - ccache
   - meson
   - ninja
   - pkg-config
@@ -17,16 +18,21 @@ dependencies:
   - libhwloc
   - libxml2-devel  # hwloc.pc asks for it.
   - libprotobuf
+  - libonnx
   - isa-l
+  - icu
   - zlib
   - libjpeg-turbo
   - libpng
+  - libwebp-base
+  - libtiff>=4.5
+  - giflib
+  - freeimage
   - libarchive
   - openssl
   - asio
   - yaml-cpp
   - libcurl
-  - cli11
   - spdlog>=1.14
   - fmt
   - nlohmann_json

@@ -1,4 +1,4 @@
-# What the GPU plug-in for CUDA 12 is built and run with. `scripts/setup cuda12` creates it.
+# The GPU plug-in for CUDA 12 is built and run with these. `scripts/setup cuda12` installs them.
 channels:
   - conda-forge
   - nodefaults
@@ -9,6 +9,6 @@ dependencies:
   - cuda-cudart-static
   - cuda-nvrtc
   - libcublas-dev
-  - cudnn>=9.8,<9.11  # The last for Pascal and Volta.
+  - cudnn>=9.8,<9.11  # Later versions drop Pascal and Volta.
   - libnvjpeg-dev
   - nccl

@@ -1,4 +1,4 @@
-# What the GPU plug-in for CUDA 13 is built and run with. `scripts/setup cuda13` creates it.
+# The GPU plug-in for CUDA 13 is built and run with these. `scripts/setup cuda13` installs them.
 channels:
   - conda-forge
   - nodefaults

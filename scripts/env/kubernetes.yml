@@ -1,4 +1,4 @@
-# An API server, which the tests ask to accept the manifests.
+# The tests ask this API server to accept the manifests of `trainerd k8s`.
 channels:
   - conda-forge
   - nodefaults

@@ -1,4 +1,4 @@
-# Another MPI's launcher, for the tests.
+# The tests also start trainerd with MPICH's launcher.
 channels:
   - conda-forge
   - nodefaults

@@ -1,4 +1,4 @@
-# The oracle, the peer and the Python linters. trainerd itself needs no Python.
+# The tests, the benchmark and the linters use these. trainerd itself needs no Python.
 channels:
   - conda-forge
   - nodefaults
@@ -9,8 +9,11 @@ dependencies:
   - safetensors
   - tensorboard
   - timm
+  - transformers
   - onnx
+  - onnxscript
   - onnxruntime=*=*cpu
   - pytest
+  - pytest-xdist
   - ruff
   - mypy

@@ -1,16 +1,16 @@
 # shellcheck shell=bash
-# Sourced by every script: where things are, and the environment that CI runs in.
+# Every script sources this file. It says where things are, and sets up the environment.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
-# Tools and data that scripts/setup fetches without root.
+# The cache holds the tools and data that scripts/setup fetches, and ccache's and clang-tidy's results.
 cache=${TRAINERD_CACHE:-${XDG_CACHE_HOME:-${HOME:-}/.cache}/trainerd}
 { mkdir -p "$cache" && [[ -w $cache ]]; } 2>/dev/null || cache=$root/.cache
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "${0##*/}: $*"; exit 1; }
 
-# The words of a list in scripts/env.
+# This prints the packages of a list in scripts/env, one on each line.
 listed() { sed 's/#.*//' "$root/scripts/env/$1" | xargs -n 1; }
 
 missing_packages() {
@@ -23,7 +23,7 @@ missing_packages() {
 
 can_use_apt() { ((EUID == 0)) && command -v apt-get >/dev/null; }
 
-# "system" or "conda".
+# This prints where the compiler and the libraries come from: "system" or "conda".
 toolchain() {
   local packages
   mapfile -t packages < <(listed debian-build.txt)
@@ -42,7 +42,7 @@ can_fuzz() {
   [[ $(toolchain) == system && -z $(missing_packages "${packages[@]}") ]]
 }
 
-# Prints nothing if there is no copy yet.
+# This prints the folder that holds Fashion-MNIST, or nothing if there is no copy yet.
 fashion_mnist() {
   local folder
   for folder in "${FASHION_MNIST_DIR:-}" /usr/share/datasets/fashion-mnist "$cache/fashion-mnist"; do
@@ -56,10 +56,10 @@ fashion_mnist() {
 enter_environment() {
   local tool
   mkdir -p "$cache/bin"
-  # Only these, since the Python environment has its own protoc and compilers.
+  # Only these tools go into PATH, because the Python environment has its own protoc and compilers.
   for tool in python pytest ruff mypy; do
     [[ -x $cache/python/bin/$tool ]] || continue
-    # Through a draft, since several scripts may be here at once.
+    # The wrapper is renamed into place, because several scripts may be writing it at once.
     printf '#!/bin/sh\nexec %q "$@"\n' "$cache/python/bin/$tool" |
       install /dev/stdin "$cache/bin/.$tool-$$"
     mv -f "$cache/bin/.$tool-$$" "$cache/bin/$tool"
@@ -68,9 +68,15 @@ enter_environment() {
   if [[ $(toolchain) == conda ]]; then
     local prefix=$cache/toolchain
     PATH=$prefix/bin:$PATH
-    export CXX=$prefix/bin/g++ PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
+    export CXX="ccache $prefix/bin/g++"
+    export PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
     export CPPFLAGS="-isystem $prefix/include" LDFLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib"
   fi
+  # In depend mode ccache keys an object by the headers that GCC lists, and not by the bytes of the
+  # precompiled header, which differ each time that it is made. With these settings a checkout in
+  # another folder hits the cache too.
+  export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_DEPEND=1 CCACHE_NOHASHDIR=1
+  export CCACHE_SLOPPINESS=pch_defines,time_macros
   export PATH PYTHONPATH=$root/scripts TRAINERD_TOOLS=$cache
   FASHION_MNIST_DIR=$(fashion_mnist)
   export FASHION_MNIST_DIR
@@ -81,7 +87,7 @@ enter_environment() {
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 }
 
-# The toolkits to build GPU plug-ins with. Of two with one major version, the build takes the first.
+# This prints the CUDA toolkits to build plug-ins with. The build takes the first of each major version.
 cuda_homes() {
   local homes=() name
   for name in cuda12 cuda13; do

@@ -1,0 +1,1 @@
+"""The checks of scripts/lint that no ready-made linter does."""

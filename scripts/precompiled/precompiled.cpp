@@ -1,0 +1,3 @@
+// Meson compiles only source files, so this one stands for the header: see meson.build.
+
+#include "precompiled.h"
