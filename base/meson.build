@@ -10,6 +10,7 @@ base = declare_dependency(
     'json.cpp',
     'log.cpp',
     'memory.cpp',
+    'nfs.cpp',
     'task_progress.cpp',
     'resource_limits.cpp',
     'text.cpp',

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/nfs.h"
 #include "base/text.h"
 
 namespace trainerd::inline comm {
@@ -14,6 +15,7 @@ namespace {
 
 // A token that another user could have written or read proves nothing.
 std::string token_in(const Path& file) {
+  revalidate(file);
   struct stat status {};
   const bool is_private = stat(file.c_str(), &status) == 0 && status.st_uid == geteuid() &&
                           (status.st_mode & (S_IRWXG | S_IRWXO)) == 0 && S_ISREG(status.st_mode);
@@ -33,8 +35,8 @@ std::string random_token() {
 std::uint64_t random_id() { return std::stoull(random_token().substr(0, 15), nullptr, 16) + 1; }
 
 void write_token_if_absent(const Path& file, const std::string& token) {
+  if (exists_now(file)) return;
   std::error_code ignored;
-  if (std::filesystem::exists(file, ignored)) return;
   std::filesystem::create_directories(file.parent_path(), ignored);
   std::string draft = file.string() + ".XXXXXX";
   const Descriptor descriptor(mkstemp(draft.data()));

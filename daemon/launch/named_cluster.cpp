@@ -5,6 +5,7 @@
 #include "base/checksum.h"
 #include "base/host.h"
 #include "base/json.h"
+#include "base/nfs.h"
 #include "base/text.h"
 #include "daemon/config/resume.h"
 #include "daemon/report/sink.h"
@@ -106,8 +107,7 @@ void NamedCluster::add_peers_to(GroupOptions& options) const {
 bool has_finished(const config::LaunchConfig& config) try {
   if (!config.train_dir) return false;
   const store::TrainFolder folder(*config.train_dir);
-  std::error_code ignored;
-  if (!std::filesystem::exists(folder.weights(), ignored)) return false;
+  if (!exists_now(folder.weights())) return false;
   const std::optional<store::SavedRun> run = folder.find_run();
   return run && report::metrics_say_done(folder.metrics(), run->record.position.step) &&
          config.asks_for_same_run(config::saved_settings(run->record.settings));

@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/nfs.h"
 #include "base/text.h"
 #include "comm/rpc/blocking_channel.h"
 #include "daemon/launch/signals.h"
@@ -69,7 +70,9 @@ void check_spec(const wire::JobSpec& spec) {
 // Refuses a job whose data this host cannot read, or for which --port_range has too few free ports.
 void check_resources(const wire::JobSpec& spec) {
   for (const auto& [flag, path] : flags_of(spec).data_paths) {
-    if (own_share(spec).workers() == 0 || access(path.c_str(), R_OK) == 0) continue;
+    if (own_share(spec).workers() == 0) continue;
+    revalidate(path);
+    if (access(path.c_str(), R_OK) == 0) continue;
     const std::string reason = system_error_text();
     throw BadInput("cannot read {} {}: {}", flag == "data_dir" ? "the data folder" : "--" + flag,
                    path.string(), reason);

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/log.h"
+#include "base/nfs.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 
@@ -23,7 +24,9 @@ constexpr double kSilenceSecondsIfLocked = 15;
 
 // The lock file's lines name the process, the job and a count. The first release wrote only one.
 struct Owner {
-  explicit Owner(const Path& path) : text(read_text_if_readable(path).value_or("")) {
+  explicit Owner(const Path& path) {
+    revalidate(path);
+    text = read_text_if_readable(path).value_or("");
     std::istringstream lines(text);
     std::getline(std::getline(lines, process), job);
   }

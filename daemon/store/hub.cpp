@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/log.h"
+#include "base/nfs.h"
 #include "base/text.h"
 #include "daemon/config/repository_config.h"
 #include "daemon/store/download.h"
@@ -32,6 +33,7 @@ bool is_plain_name(const std::string& part) {
 }
 
 bool is_whole(const Path& folder) {
+  revalidate(folder);
   std::error_code ignored;
   return weights_in_repository(folder) && exists(folder / kModelConfig, ignored) &&
          (!config::is_from_transformers(folder) || exists(folder / kPreprocessorConfig, ignored));

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "base/nfs.h"
 
 namespace trainerd::store {
 namespace {
@@ -23,10 +24,7 @@ class FolderArbiter final : public Arbiter {
 
   void unmark(std::uint64_t job) override { remove_mark(train_dir_, job); }
 
-  bool has_mark(std::uint64_t job) override {
-    std::error_code ignored;
-    return fs::exists(mark_of(train_dir_, job), ignored);
-  }
+  bool has_mark(std::uint64_t job) override { return exists_now(mark_of(train_dir_, job)); }
 
   std::optional<std::string> offer(std::uint64_t job, Index number,
                                    const std::string& bytes) override {
@@ -41,9 +39,11 @@ class FolderArbiter final : public Arbiter {
       const std::string reason = system_error_text();
       unlink(draft.c_str());
       if (!is_made) throw Failure("cannot link {}: {}", name.string(), reason);
+      revalidate(name);
       return read_text(name, Index{16} << 20);
     } catch (const Failure&) {
       unlink(draft.c_str());
+      revalidate(name.parent_path());
       std::error_code error;
       if (!fs::exists(name.parent_path(), error) && !error) return std::nullopt;
       throw;
@@ -63,6 +63,7 @@ Path mark_of(const Path& train_dir, std::uint64_t job) {
 bool is_mark(const Path& path) { return path.filename().native().starts_with(kMarkPrefix); }
 
 void make_mark(const Path& train_dir, std::uint64_t job, std::error_code& error) {
+  revalidate(train_dir / "checkpoints");
   const bool is_new = fs::create_directories(train_dir, error);
   if (!error) fs::create_directories(mark_of(train_dir, job), error);
   if (!error && is_new) fs::create_directory(mark_of(train_dir, job) / kCreatedFolder, error);
@@ -71,7 +72,7 @@ void make_mark(const Path& train_dir, std::uint64_t job, std::error_code& error)
 void remove_mark(const Path& train_dir, std::uint64_t job) {
   const Path mark = mark_of(train_dir, job);
   std::error_code error;
-  const bool created_folder = fs::exists(mark / kCreatedFolder, error);
+  const bool created_folder = exists_now(mark / kCreatedFolder);
   fs::remove_all(mark, error);
   if (!created_folder || !fs::remove(mark.parent_path(), error)) return;
   fs::remove(train_dir / ".lock", error);

@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/nfs.h"
 #include "base/text.h"
 #include "daemon/store/job_mark.h"
 
@@ -20,6 +21,7 @@ constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kDrafts = "drafts-";
 
 std::vector<Path> readable_entries(const Path& folder) {
+  revalidate(folder);
   std::error_code error;
   std::vector<Path> paths = entries_of(folder, error);
   // Taking an unreadable folder for an empty one would start the run afresh.
@@ -75,6 +77,7 @@ std::optional<SavedRun> TrainFolder::find_run() const {
     const Index step = steps[errors.size()];
     try {
       const auto file = std::make_shared<SafetensorsReader>(open_checkpoint(checkpoint(step)));
+      if (!lock_) protect_from_removal(file->file());
       SavedRun run{checkpoint(step), verify_checkpoint(*file), file};
       for (const std::string& error : errors)
         log_warning(fmt::format("{}. Going back to step {}", error, step));
@@ -92,6 +95,20 @@ std::optional<SavedRun> TrainFolder::find_run() const {
   throw BadInput(
       "the train folder has no whole checkpoint. {}. Restore one, or choose another --train_dir",
       errors.front());
+}
+
+std::shared_ptr<SafetensorsReader> TrainFolder::open_best_weights() const {
+  constexpr int kMaxAttempts = 10;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      revalidate(best_weights());
+      auto file = std::make_shared<SafetensorsReader>(best_weights());
+      protect_from_removal(file->file());
+      return file;
+    } catch (const Failure&) {
+      if (attempt == kMaxAttempts) throw;  // A running job may just have replaced the file.
+    }
+  }
 }
 
 void TrainFolder::check_is_new() const {
@@ -115,6 +132,7 @@ void TrainFolder::claim(const Generation& generation, bool is_marked) {
   job_ = generation.job;
   drafts_ = mark_of(path_, job_) / fmt::format("{}{}", kDrafts, generation.number);
   std::error_code error;
+  revalidate(drafts_);
   if (!is_marked) make_mark(path_, job_, error);
   for (const Path& folder : {path_, checkpoints()}) {
     if (error || access(folder.c_str(), W_OK | X_OK) != 0)
@@ -157,15 +175,15 @@ void TrainFolder::revoke_other_jobs() const {
 }
 
 void TrainFolder::check_claim() const {
+  revalidate(drafts_);
   if (access(drafts_.c_str(), F_OK) == 0 || (errno != ENOENT && errno != ESTALE)) return;
   throw Failure("another process has taken over {}, or it was removed", path_.string());
 }
 
 void TrainFolder::release() {
   if (job_ == 0) return;
-  std::error_code ignored;
   // A chief that has been superseded must not clean up after its successor.
-  if (lock_ && !fs::exists(drafts_, ignored)) return;
+  if (lock_ && !exists_now(drafts_)) return;
   try {
     if (has_started_) write_cluster({});
     if (lock_) lock_->clear();
@@ -202,6 +220,7 @@ void TrainFolder::publish(const Path& target, const std::function<void(const Pat
   const ino_t inode = inode_of(draft);
   const int error = rename(draft.c_str(), target.c_str()) == 0 ? 0 : errno;
   // NFS may report a rename that it has done as failed.
+  if (error != 0) revalidate(target);
   if (error == 0 || (inode != 0 && inode_of(target) == inode))
     return File::for_reading(target.parent_path()).sync();
   const std::shared_ptr<void> at_exit(nullptr, [&](void* /*none*/) { unlink(draft.c_str()); });

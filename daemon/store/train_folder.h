@@ -32,6 +32,8 @@ class TrainFolder {
 
   // Finds the newest intact checkpoint. Warns of damaged ones, and throws BadInput if all are.
   std::optional<SavedRun> find_run() const;
+  // The result stays readable even if a running job replaces the file.
+  std::shared_ptr<SafetensorsReader> open_best_weights() const;
 
   // The chief calls this. It creates the folder unless the job has marked it. Throws BadInput.
   void claim(const Generation& generation, bool is_marked);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "base/nfs.h"
 #include "base/text.h"
 #include "daemon/config/library_defaults.h"
 #include "daemon/config/repository_config.h"
@@ -85,6 +86,7 @@ void warn_if_timm_resizes_otherwise(const Model& model) {
 
 WeightSource::WeightSource(const config::WeightsRequest& request)
     : request_(request), path_(request.path) {
+  revalidate(path_);
   std::error_code ignored;
   const bool is_folder = is_directory(path_, ignored);
   const bool is_repository = is_folder && is_repository_folder(path_);
@@ -147,6 +149,7 @@ void WeightSource::choose_in_train_folder() {
       throw BadInput("{} has no best weights. A run keeps them from its first validation on",
                      path_.string());
     path_ = folder.best_weights();
+    file_ = folder.open_best_weights();
   } else if (run) {
     if (is_untrained)
       log_warning(fmt::format("{} has only the weights that its run began with", path_.string()));

@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "base/nfs.h"
 #include "daemon/store/job_mark.h"
 
 namespace trainerd::train {
@@ -25,7 +26,7 @@ void FolderClaim::take_over(Path path, const Generation& generation) {
   std::error_code error;
   is_stand_in_ = !generation.sees_folder;
   // The same path on this host serves as the stand-in, unless another run's files are there.
-  if (is_stand_in_ && !exists(store::mark_of(path, generation.job), error)) {
+  if (is_stand_in_ && !exists_now(store::mark_of(path, generation.job))) {
     const bool is_usable = entries_of(path).empty() && (create_directories(path, error), !error);
     if (!is_usable) path = private_folder(generation.job, host_name());
   }

@@ -42,7 +42,7 @@ struct ScanContext {
       return scan_folder(*storage, root, source.path, source.class_folder, query.label_from);
     if (source.kind == Source::Kind::table) return scan_table(*storage, root, query);
     const Path path = root / source.path;
-    const std::optional<FileInfo> found = storage->stat(path);
+    const std::optional<FileInfo> found = storage->stat_now(path);
     const FileInfo info = found.value_or(FileInfo());
     const auto read = [&](Range bytes) {
       if (is_cancelled) throw Failure("indexing was cancelled");
@@ -106,7 +106,7 @@ class Indexer {
  private:
   std::future<std::optional<FileInfo>> start_stat(const Path& path) {
     return pool_.start(
-        [context = context_, path] { return context->storage->stat(context->root / path); });
+        [context = context_, path] { return context->storage->stat_now(context->root / path); });
   }
 
   void load_cache() {

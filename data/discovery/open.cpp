@@ -24,7 +24,7 @@ std::optional<IdxSet> find_idx_data(const SharedStorage& storage, const DataOpti
   return await_storage(storage, [storage, path,
                                  is_data_dir = !options.layout.train_data &&
                                                options.layout.validation_data != path] {
-    if (is_data_dir && !storage->stat(path))
+    if (is_data_dir && !storage->stat_now(path))
       throw BadInput("the data folder {} does not exist. Check --data_dir", path.string());
     return find_idx_set(*storage, path);
   });

@@ -21,7 +21,7 @@ std::optional<Path> below(const Path& folder, const Path& path) {
 
 Place place_of(const Storage& storage, const Path& path, const char* flag,
                const DataOptions& options) {
-  const std::optional<FileInfo> info = storage.stat(path);
+  const std::optional<FileInfo> info = storage.stat_now(path);
   if (!info) throw BadInput("{} does not exist. Check --{}", path.string(), flag);
   if (info->is_folder) return {path, "", true};
   // --data_dir says where the images of a table below it may be.
@@ -33,7 +33,7 @@ Place place_of(const Storage& storage, const Path& path, const char* flag,
 std::vector<Place> places_of(const Storage& storage, const DataOptions& options) {
   const LayoutFlags& flags = options.layout;
   if (is_name_pattern(flags.label_from)) name_pattern(flags.label_from);
-  if (flags.image_root && !storage.stat(*flags.image_root).value_or(FileInfo()).is_folder)
+  if (flags.image_root && !storage.stat_now(*flags.image_root).value_or(FileInfo()).is_folder)
     throw BadInput("{} is not a folder. Check --image_root", flags.image_root->string());
   std::vector<Place> places;
   const bool has_training = flags.train_data || flags.validation_data != options.path;

@@ -103,7 +103,7 @@ class RecordSet final : public Dataset {
 
   void require_unchanged(Index id) const {
     const auto& [name, info] = scan(id).dependencies[0];
-    if (storage_.stat(store_->roots[id] / name) == info) return;
+    if (storage_.stat_now(store_->roots[id] / name) == info) return;
     throw Failure("{} has changed since it was indexed. Restart the job to index it again",
                   (store_->roots[id] / name).string());
   }
@@ -127,12 +127,12 @@ class RecordSet final : public Dataset {
   }
 
   StoredImage read_file(const Path& path) const {
-    const std::optional<FileInfo> info = storage_.stat(path);
+    const std::optional<FileInfo> info = storage_.stat_now(path);
     if (!info || info->is_folder) {
       // If the class folder or table is gone too, the mount has failed and the record is not bad.
       const Path source =
           store_->roots[parts_[0].scan] / scan(parts_[0].scan).dependencies[0].first;
-      if (storage_.stat(source)) return {.bytes = "", .error = "does not exist"};
+      if (storage_.stat_now(source)) return {.bytes = "", .error = "does not exist"};
       throw Failure("{} no longer exists. Is its disk still mounted?", source.string());
     }
     if (info->size > kMaxImageBytes) return {.bytes = "", .error = too_large_error(info->size)};

@@ -11,6 +11,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/nfs.h"
 #include "base/text.h"
 
 namespace trainerd::inline data {
@@ -87,6 +88,19 @@ std::optional<FileInfo> Storage::stat(const Path& path) const {
     return 0;
   });
   return info;
+}
+
+std::optional<FileInfo> Storage::stat_now(const Path& path) const {
+  retry(path, [&] {
+    revalidate_entry(path);
+    return 0;
+  });
+  if (std::optional<FileInfo> info = stat(path)) return info;
+  retry(path, [&] {
+    revalidate(path);
+    return 0;
+  });
+  return stat(path);
 }
 
 std::vector<FolderEntry> Storage::list(const Path& folder, std::size_t max_entries) const {

@@ -42,6 +42,8 @@ class Storage {
 
   // The result is empty if the file does not exist. All methods follow symbolic links.
   std::optional<FileInfo> stat(const Path& path) const;
+  // This one asks the file server, even if this host has the answer in its cache.
+  std::optional<FileInfo> stat_now(const Path& path) const;
   // The entries are sorted by name, and those that match is_junk_name() are omitted.
   // With `max_entries`, the listing stops there, which is enough to see what a huge folder holds.
   std::vector<FolderEntry> list(const Path& folder, std::size_t max_entries = SIZE_MAX) const;

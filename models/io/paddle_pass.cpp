@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/nfs.h"
 #include "base/text.h"
 
 namespace trainerd::inline models {
@@ -51,10 +52,7 @@ Path pass_folder(const Path& save_dir, Index pass) {
   return save_dir / fmt::format("pass-{:05}", pass);
 }
 
-bool is_whole_pass(const Path& folder) {
-  std::error_code ignored;
-  return exists(folder / "done", ignored);
-}
+bool is_whole_pass(const Path& folder) { return exists_now(folder / "done"); }
 
 Index classes_in_pass(const Path& folder) {
   const Path biases = folder / "___fc_layer_1__.wbias";

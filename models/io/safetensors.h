@@ -33,6 +33,7 @@ class SafetensorsReader final : public TensorFile {
   // This throws BadInput unless the header is valid and accounts for every byte of the file.
   explicit SafetensorsReader(const Path& path);
 
+  const File& file() const { return file_; }
   const std::string& header() const { return header_; }
   const std::vector<Entry>& entries() const { return entries_; }  // They are in file order.
   void read_bytes(Index offset, std::span<std::byte> into) { file_.read_exactly(offset, into); }
