@@ -14,6 +14,8 @@ struct Member {
   int index = 0;
   std::string host;
   Index pid = 0;
+  bool sees_folder = true;
+  bool lacks_links = false;  // It cannot make hard links in the train folder.
 };
 
 struct Generation {
@@ -26,6 +28,8 @@ struct Generation {
   int first_workers = 1;          // The job started with this many workers.
   std::uint64_t servers = 0;      // This hash changes when other processes hold the shards.
   bool sees_folder = true;        // This process can see the job's train folder.
+  bool is_elastic = false;        // The job can go on after a loss.
+  bool folder_decides = false;    // The train folder chooses the next generation, and not a vote.
 };
 
 class Group {

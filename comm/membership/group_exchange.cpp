@@ -9,7 +9,7 @@ using View = MembershipRuntime::View;
 
 constexpr double kPollSeconds = 0.1;
 
-Generation describe(const Roster& roster, ProcessId own) {
+Generation describe(const Roster& roster, ProcessId own, bool is_elastic) {
   const wire::Hello& self = roster[roster.rank_of(own)];
   Generation generation{.job = roster.job(),
                         .number = roster.number(),
@@ -17,9 +17,12 @@ Generation describe(const Roster& roster, ProcessId own) {
                         .cause = roster.whole().cause(),
                         .reason = roster.whole().reason(),
                         .first_workers = roster.whole().first_workers(),
-                        .sees_folder = self.sees_folder()};
+                        .sees_folder = self.sees_folder(),
+                        .is_elastic = is_elastic,
+                        .folder_decides = roster.whole().folder_decides()};
   for (const wire::Hello& member : roster) {
-    generation.members.push_back({member.is_ps(), member.index(), member.host(), member.pid()});
+    generation.members.push_back({member.is_ps(), member.index(), member.host(), member.pid(),
+                                  member.sees_folder(), member.lacks_links()});
   }
   for (const int rank : roster.servers()) {
     generation.servers = 31 * generation.servers + roster[rank].id() + roster[rank].since();
@@ -90,7 +93,7 @@ class GroupExchange final : public Exchange, public ParameterStore, public Group
     if (view.ending) throw PeerFailure(*view.ending);
     if (!has_news(view)) return false;
     roster_ = view.generation;
-    generation_ = describe(*roster_, runtime_.id());
+    generation_ = describe(*roster_, runtime_.id(), runtime_.options().is_elastic);
     started_ = calls_ = 0;
     return true;
   }

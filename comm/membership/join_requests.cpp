@@ -52,10 +52,11 @@ void Membership::probe(JobId job, bool creates_job) {
   if (std::exchange(probing_, job) != job) io_.probe_folder(job, creates_job);
 }
 
-void Membership::on_folder_probed(JobId job, bool is_there) {
+void Membership::on_folder_probed(JobId job, bool is_there, bool lacks_links) {
   if (ending_ || is_member_ || job != probing_) return;
   probed_ = job;
   options_.self.set_sees_folder(is_there);
+  options_.self.set_lacks_links(lacks_links);
   if (job == new_job_) {
     Note wait = note(Note::WAIT);
     wait.set_job(new_job_);
@@ -125,7 +126,7 @@ void Membership::create_job_if_complete() {
   first.set_number(1);
   first.set_first_workers(options_.workers);
   const auto can_use_folder = [](const wire::Hello& one) {
-    return one.is_ps() || one.sees_folder();
+    return one.is_ps() || (one.sees_folder() && !one.lacks_links());
   };
   first.set_folder_decides(std::ranges::all_of(first.members(), can_use_folder));
   join_config_.clear();

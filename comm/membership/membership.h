@@ -40,7 +40,7 @@ class Membership {
   void receive(const wire::Note& note);
   // The process closed or refused a connection, so it has most likely died.
   void on_connection_lost(ProcessId id);
-  void on_folder_probed(JobId job, bool is_there);
+  void on_folder_probed(JobId job, bool is_there, bool lacks_links = false);
   enum class FolderAnswer { decided, failed, gone };
   void on_folder_decision(JobId job, Index number, FolderAnswer answer, const wire::Change& kept);
 

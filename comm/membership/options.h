@@ -9,6 +9,12 @@
 
 namespace trainerd::inline comm {
 
+// The train folder has been moved or removed, so the job cannot start another generation.
+class FolderGone : public Failure {
+ public:
+  using Failure::Failure;
+};
+
 // An Arbiter uses the shared train folder to choose between rival proposals for a generation. A
 // job's mark in the folder shows who shares it. Calls come from a background thread, and may hang.
 class Arbiter {
@@ -18,8 +24,10 @@ class Arbiter {
   virtual void mark(std::uint64_t job) = 0;
   virtual void unmark(std::uint64_t job) = 0;
   virtual bool has_mark(std::uint64_t job) = 0;
+  // Tries what `offer` will need, and returns false if the file system does not support it.
+  virtual bool can_decide(std::uint64_t job) = 0;
   // Returns the first proposal that any process offered for generation `number`, or nullopt if the
-  // job's mark is gone. Throws Failure.
+  // job has ended or another has taken the folder. Throws FolderGone or Failure.
   virtual std::optional<std::string> offer(std::uint64_t job, Index number,
                                            const std::string& bytes) = 0;
 };

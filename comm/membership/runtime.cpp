@@ -232,8 +232,9 @@ void MembershipRuntime::probe_folder(JobId job, bool creates_job) {
   folder_tasks_.push_back(folder_thread_.start([=, this, arbiter = options_.arbiter] {
     if (arbiter && creates_job) arbiter->mark(job);
     const bool is_there = arbiter && arbiter->has_mark(job);
+    const bool lacks_links = is_there && !arbiter->can_decide(job);
     return std::function<void()>(
-        [=, this] { participant_->membership.on_folder_probed(job, is_there); });
+        [=, this] { participant_->membership.on_folder_probed(job, is_there, lacks_links); });
   }));
 }
 
@@ -248,6 +249,10 @@ void MembershipRuntime::offer(JobId job, Index number, const wire::Change& chang
           arbiter->offer(job, number, change.SerializeAsString());
       if (bytes) kept = parsed<wire::Change>(*bytes);
       answer = bytes ? Answer::decided : Answer::gone;
+    } catch (const FolderGone& gone) {
+      return std::function<void()>([this, ending = Ending{gone.status(), gone.what()}] {
+        participant_->membership.end(ending);
+      });
     } catch (const Failure& failure) {
       fault = failure.what();
       std::this_thread::sleep_for(std::chrono::milliseconds(200));

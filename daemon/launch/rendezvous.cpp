@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "base/log.h"
+#include "base/nfs.h"
 #include "base/text.h"
 #include "comm/collectives.h"
 #include "comm/membership/group.h"
@@ -72,6 +73,11 @@ void Rendezvous::join_as_ranks() {
 
 std::optional<ExitStatus> Rendezvous::join_as_assigned(RoleAssignment& assignment) {
   assignment.is_late = assignment.has_job_begun();
+  // Worker 0 made the folder before the job began. If it made another, the run would start over.
+  if (assignment.is_late && assignment.identity.is_first_worker() && is_training_ &&
+      config_.train_dir && !exists_now(*config_.train_dir)) {
+    throw PeerFailure({ExitStatus::failed, store::gone_message(*config_.train_dir)});
+  }
   GroupOptions options = group_options(assignment.identity, config_);
   options.keyring = keyring_for(options.identity, config_);
   options.peers_file = assignment.peers_file;

@@ -1,9 +1,11 @@
 #include "daemon/store/job_mark.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/host.h"
 #include "base/nfs.h"
+#include "daemon/store/train_folder.h"
 
 namespace trainerd::store {
 namespace {
@@ -26,6 +28,19 @@ class FolderArbiter final : public Arbiter {
 
   bool has_mark(std::uint64_t job) override { return exists_now(mark_of(train_dir_, job)); }
 
+  // Any other error, such as a full disk, may have passed by the time that `offer` is called.
+  bool can_decide(std::uint64_t job) override {
+    const Path first = mark_of(train_dir_, job) / fmt::format("probe-{:x}", random_id());
+    const Path second = first.string() + "-link";
+    if (!Descriptor(open(first.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600))) return true;
+    const bool is_refused = link(first.c_str(), second.c_str()) != 0 &&
+                            (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS ||
+                             errno == EINVAL || errno == EMLINK);
+    unlink(first.c_str());
+    unlink(second.c_str());
+    return !is_refused;
+  }
+
   std::optional<std::string> offer(std::uint64_t job, Index number,
                                    const std::string& bytes) override {
     const Path name = mark_of(train_dir_, job) / fmt::format("generation-{}", number);
@@ -45,8 +60,9 @@ class FolderArbiter final : public Arbiter {
       unlink(draft.c_str());
       revalidate(name.parent_path());
       std::error_code error;
-      if (!fs::exists(name.parent_path(), error) && !error) return std::nullopt;
-      throw;
+      if (fs::exists(name.parent_path(), error) || error) throw;
+      if (is_gone(train_dir_)) throw FolderGone("{}", gone_message(train_dir_));
+      return std::nullopt;
     }
   }
 
@@ -77,6 +93,19 @@ void remove_mark(const Path& train_dir, std::uint64_t job) {
   if (!created_folder || !fs::remove(mark.parent_path(), error)) return;
   fs::remove(train_dir / ".lock", error);
   fs::remove(train_dir, error);
+}
+
+bool is_gone(const Path& train_dir) try {
+  return TrainFolder(train_dir).checkpoint_steps().empty();
+} catch (const BadInput&) {
+  return false;  // A folder that cannot be read may still be there.
+}
+
+std::string gone_message(const Path& train_dir) {
+  return fmt::format(
+      "the train folder {} was moved or removed while the job ran. To resume, give its new place "
+      "as --train_dir",
+      train_dir.string());
 }
 
 // The rename stops processes that use the path, and the removal those that hold an NFS handle.

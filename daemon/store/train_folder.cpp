@@ -177,6 +177,7 @@ void TrainFolder::revoke_other_jobs() const {
 void TrainFolder::check_claim() const {
   revalidate(drafts_);
   if (access(drafts_.c_str(), F_OK) == 0 || (errno != ENOENT && errno != ESTALE)) return;
+  if (has_started_ && is_gone(path_)) throw Failure("{}", gone_message(path_));
   throw Failure("another process has taken over {}, or it was removed", path_.string());
 }
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/launch/signals.h"
 #include "daemon/train/description.h"
+#include "daemon/train/protection.h"
 #include "models/io/weights.h"
 
 namespace trainerd::train {
@@ -31,6 +32,7 @@ ChiefDuties::ChiefDuties(const PreparedRun& run, WorkerContext& context,
     if (folder_ != nullptr) check_disk_space();
     if (config_.output.trace_file) run_.worker->trace.start(*config_.output.trace_file);
     log_notices(run, exchange_.size());
+    log_protection(run_.generation(exchange_), folder_ != nullptr);
     reported_generation_ = run_.generation(exchange_).number;
   }
   if (folder_ != nullptr) {

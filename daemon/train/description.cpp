@@ -74,8 +74,11 @@ void log_notices(const PreparedRun& run, int workers) {
                        run.model.parameter_count(), count_of(workers, "worker"),
                        count_of(run.machine.threads, "thread"),
                        run.engine->backend().description()));
-  if (run.origin.saved)
+  if (run.origin.saved) {
     log_info(fmt::format("resuming from {}", run.origin.saved->checkpoint.string()));
+  } else if (config.train_dir) {
+    log_info(fmt::format("starting a new run in {}", config.train_dir->string()));
+  }
   if (const auto notice = imbalance_notice(run.workload())) log_warning(*notice);
   explain_variable_update(config, workers);
   if (config.is_benchmark()) return;

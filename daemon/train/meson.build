@@ -11,6 +11,7 @@ train = declare_dependency(
     'open_data.cpp',
     'origin.cpp',
     'prepared_run.cpp',
+    'protection.cpp',
     'recovery.cpp',
     'replica.cpp',
     'rescue.cpp',

@@ -26,10 +26,11 @@ class Recovery {
     } catch (const launch::WorkerExit&) {
       throw;
     } catch (const PeerFailure& failure) {
-      if (failure.status() == ExitStatus::done) rescue_.discard();
+      failure.status() == ExitStatus::done ? rescue_.discard() : rescue_if_folder_is_gone();
       end_job();
       throw;
     } catch (const SharedError&) {
+      rescue_if_folder_is_gone();
       end_job();
       throw;
     } catch (const std::exception& exception) {
@@ -67,10 +68,34 @@ class Recovery {
 
   void while_waiting(bool is_cut_off) {
     if (training_ && (is_cut_off || !group_->is_member())) training_->step_down();
-    if (is_cut_off && training_ && training_->replica().has_state())
-      rescue_.write(*run_, group_->generation(), training_->replica().progress.at);
+    if (const std::optional<Path> folder = is_cut_off ? rescue() : std::nullopt) {
+      log_warning_from_any_rank(fmt::format(
+          "cut off from the job at step {}, and waiting. If the other workers are gone, "
+          "--train_dir={} resumes from this step",
+          position().step, folder->string()));
+    }
     // A new worker opens the data and plans before it joins, so that the others need not wait.
     if (const std::optional<Group::JoinConfig> job = group_->join_config()) prepare_alone(*job);
+  }
+
+  const Position& position() const { return training_->replica().progress.at; }
+
+  std::optional<Path> rescue() {
+    if (!training_ || !training_->replica().has_state()) return std::nullopt;
+    return rescue_.write(*run_, run_->generation(exchange_), position());
+  }
+
+  // The moved folder's last checkpoint may be minutes old, and a removed folder has none.
+  void rescue_if_folder_is_gone() {
+    if (!training_ || !request_.train_dir || position() == run_->origin.start) return;
+    if (!run_->generation(exchange_).sees_folder || !store::is_gone(*request_.train_dir)) return;
+    if (group_ == nullptr && !exchange_.is_chief()) return;
+    if (const std::optional<Path> folder = rescue()) {
+      log_warning_from_any_rank(
+          fmt::format("the train folder is gone, so step {} is saved elsewhere. --train_dir={} "
+                      "resumes from it",
+                      position().step, folder->string()));
+    }
   }
 
   // A generation may end at any point of the preparation, so any of the workers may be ready.

@@ -7,13 +7,13 @@ namespace trainerd::train {
 
 namespace fs = std::filesystem;
 
-void RescueCheckpoint::write(const PreparedRun& run, const Generation& generation,
-                             const Position& at) {
-  if (std::exchange(has_tried_, true) || !run.config.train_dir) return;
+std::optional<Path> RescueCheckpoint::write(const PreparedRun& run, const Generation& generation,
+                                            const Position& at) {
+  if (std::exchange(has_tried_, true) || !run.config.train_dir) return std::nullopt;
   const Path path = private_folder(generation.job, fmt::format("step-{}", at.step));
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  if (path.empty() || !fs::create_directory(path, ignored)) return;
+  if (path.empty() || !fs::create_directory(path, ignored)) return std::nullopt;
   written_ = path;
   try {
     store::TrainFolder folder(path);
@@ -21,13 +21,11 @@ void RescueCheckpoint::write(const PreparedRun& run, const Generation& generatio
     CheckpointSaver(folder, {run.model, *run.worker, run.join_config.record}, {}, false)
         .save_now(at);
     folder.release();
-    log_warning_from_any_rank(
-        fmt::format("cut off from the job at step {}, and waiting. If the other workers are gone, "
-                    "--train_dir={} resumes from this step",
-                    at.step, path.string()));
+    return path;
   } catch (const Error& error) {
     log_warning_from_any_rank(fmt::format("cannot keep a rescue checkpoint: {}", error.what()));
     fs::remove_all(path, ignored);
+    return std::nullopt;
   }
 }
 

@@ -1,5 +1,5 @@
-// This header has RescueCheckpoint. A worker that is cut off from its job may not write to the
-// train folder, so it saves its state in a private folder, from which a new job can resume.
+// This header has RescueCheckpoint. A worker that is cut off from its job, or whose train folder
+// is gone, saves its state in a private folder, from which a new job can resume.
 #pragma once
 
 #include "daemon/train/prepared_run.h"
@@ -9,7 +9,9 @@ namespace trainerd::train {
 class RescueCheckpoint {
  public:
   // Only the first call writes. Of the workers that share a home folder, only the first writes.
-  void write(const PreparedRun& run, const Generation& generation, const Position& at);
+  // Returns the folder, if this call has written it.
+  std::optional<Path> write(const PreparedRun& run, const Generation& generation,
+                            const Position& at);
   // Removes the checkpoint, because the job has gone on after all.
   void discard();
 
