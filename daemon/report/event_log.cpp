@@ -24,12 +24,19 @@ class EventLog final : public Sink {
       std::error_code error;
       if (!is_event_file(file) || file_size(file, error) > kMaxFileBytes) continue;
       const std::string before = read_text(file, kMaxFileBytes);
-      const std::optional<std::string> kept = events_before(before, run.step == 0 ? 0 : first_step);
+      const std::optional<std::string> kept =
+          events_before(before, first_step, run.step + (run.repeats_validation ? 0 : 1));
       // The last chief may be frozen, not dead, with the file open. Replacing the file cuts it off.
-      if (kept && (*kept != before || run.takes_over)) folder_.publish_text(file, *kept);
+      if (kept && (*kept != before || run.takes_over)) trimmed_[file] = *kept;
     }
     log_ = std::make_unique<RecordLog>(folder_, next_event_file(folder_.path()),
                                        opening_records(first_step));
+  }
+
+  void flush() override {
+    for (; !trimmed_.empty(); trimmed_.erase(trimmed_.begin()))
+      folder_.publish_text(trimmed_.begin()->first, trimmed_.begin()->second);
+    log_->flush();
   }
 
   void stepped(const StepReport& step) override {
@@ -49,6 +56,7 @@ class EventLog final : public Sink {
  private:
   const config::RunConfig& config_;
   const store::TrainFolder& folder_;
+  std::map<Path, std::string> trimmed_;  // These earlier files are yet to be replaced.
   std::unique_ptr<RecordLog> log_;
 };
 

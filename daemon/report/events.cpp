@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/checksum.h"
+#include "base/error.h"
 #include "base/host.h"
 #include "base/text.h"
 #include "daemon/report/event.pb.h"
@@ -135,7 +136,7 @@ RecordLog open_events_in(const Path& folder, std::optional<Index> first_step) {
   return log;
 }
 
-std::optional<std::string> events_before(std::string_view file, Index step) {
+std::optional<std::string> events_before(std::string_view file, Index step, Index validation_step) {
   constexpr std::size_t kLengthBytes = 12;
   constexpr std::size_t kChecksumBytes = 4;
   std::string kept;
@@ -151,7 +152,9 @@ std::optional<std::string> events_before(std::string_view file, Index step) {
                                             event.summary().value(0).has_simple_value();
     if (!is_ours) return std::nullopt;
     const std::size_t size = kLengthBytes + length + kChecksumBytes;
-    if (count < 2 || event.step() < step) kept += file.substr(0, size);
+    const bool is_validation = count >= 2 && event.summary().value(0).tag().starts_with("eval/");
+    if (count < 2 || event.step() < (is_validation ? validation_step : step))
+      kept += file.substr(0, size);
     file.remove_prefix(size);
   }
   return count >= 2 ? std::optional(kept) : std::nullopt;

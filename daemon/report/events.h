@@ -53,8 +53,8 @@ Path next_event_file(const Path& folder);
 // Starts a new file, and makes its folder if need be. Throws BadInput and Failure.
 RecordLog open_events_in(const Path& folder, std::optional<Index> first_step);
 
-// Returns the contents of a file without its events from `step` on. Returns nothing if another
-// program wrote the file.
-std::optional<std::string> events_before(std::string_view file, Index step);
+// Returns the contents of a file without its training events from `step` on, and without its
+// validations from `validation_step` on. Returns nothing if another program wrote the file.
+std::optional<std::string> events_before(std::string_view file, Index step, Index validation_step);
 
 }  // namespace trainerd::report

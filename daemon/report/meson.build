@@ -9,6 +9,7 @@ report = declare_dependency(
     'paddle_sinks.cpp',
     'plain_console.cpp',
     'progress_bar.cpp',
+    'record_log.cpp',
     'speed.cpp',
     'summaries_sinks.cpp',
     'time_watch.cpp',

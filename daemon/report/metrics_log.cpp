@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 #include "base/json.h"
+#include "base/nfs.h"
 #include "base/text.h"
 #include "daemon/report/record_log.h"
 #include "daemon/report/sink.h"
@@ -14,6 +15,7 @@ namespace {
 // Calls visit(line, event, step) for each whole line.
 template <class Visit>
 void for_each_record(const Path& file, const Visit& visit) {
+  revalidate(file);
   std::ifstream stream(file);
   for (std::string line; std::getline(stream, line) && !stream.eof();) {
     auto fields = parse_json_object(line);
@@ -30,18 +32,22 @@ class MetricsLog final : public Sink {
 
   void started(const RunStart& run) override {
     std::string kept;
+    bool has_start = false;
     const auto keep = [&](const std::string& line, const std::string& event, Index step) {
       const bool is_logged_again = step > run.step || (step == run.step && run.repeats_step) ||
                                    (step == run.last_step && event != "step") ||
-                                   (run.step == 0 && event == "eval");
+                                   (step == run.step && event == "eval" && run.repeats_validation);
       if (!is_logged_again || (run.takes_over && event == "membership")) kept += line + "\n";
+      has_start |= event == "membership";
     };
     for_each_record(folder_.metrics(), keep);
     log_ = std::make_unique<RecordLog>(folder_, folder_.metrics(), kept);
-    if (run.takes_over) return;
+    if (run.takes_over && has_start) return;
     record("membership", run.step,
            {{"workers", Index{run.workers}}, {"reason", run.step > 0 ? "resume" : "start"}});
   }
+
+  void flush() override { log_->flush(); }
 
   void regrouped(const Regrouped& event) override {
     record("membership", event.step,
@@ -98,7 +104,8 @@ std::unique_ptr<Sink> make_metrics_log(const config::RunConfig& config,
 bool metrics_say_done(const Path& file, Index step) {
   bool is_done = false;
   for_each_record(file, [&](const std::string& /*line*/, const std::string& event, Index at) {
-    is_done = event == "done" && at == step;
+    // The first release logged a change of members even if it came after the end.
+    if (event != "membership" || at != step) is_done = event == "done" && at == step;
   });
   return is_done;
 }

@@ -108,18 +108,27 @@ class PassSaver final : public Sink {
   }
   void validated(Index /*step*/, const Evaluation& /*score*/) override { save_if_due(); }
 
+  void flush() override {
+    if (!unsaved_pass_) return;
+    save(pass_folder(*paddle_.save_dir, *unsaved_pass_));
+    const Index earlier = *std::exchange(unsaved_pass_, std::nullopt) - paddle_.saving_period;
+    unsaved_weights_ = {};
+    std::error_code ignored;
+    if (paddle_.save_only_one && earlier >= paddle_.start_pass)
+      remove_all(pass_folder(*paddle_.save_dir, earlier), ignored);
+  }
+
  private:
-  void save_if_due() const try {
+  // Only the newest pass that could not be saved stays in memory.
+  void save_if_due() try {
     const std::optional<Index> pass = pass_ended_at(paddle_, at_);
-    const Index period = paddle_.saving_period;
-    if (!pass || *pass % period != 0) return;
-    save(pass_folder(*paddle_.save_dir, *pass));
-    if (paddle_.save_only_one && *pass - period >= paddle_.start_pass) {
-      std::error_code ignored;
-      remove_all(pass_folder(*paddle_.save_dir, *pass - period), ignored);
-    }
+    if (!pass || *pass % paddle_.saving_period != 0) return;
+    const std::span<const float> weights = run_.result();
+    unsaved_pass_ = pass;
+    unsaved_weights_.assign(weights.begin(), weights.end());
+    flush();
   } catch (const Failure& failure) {
-    log_warning(fmt::format("{}. Training goes on without this pass's folder", failure.what()));
+    log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
   }
 
   void save(const Path& folder) const {
@@ -131,7 +140,7 @@ class PassSaver final : public Sink {
     const auto write = [&](const std::string& name, std::string_view bytes) {
       train_folder_.publish_text(folder / name, bytes);
     };
-    write_pass(run_.model, run_.result(), write);
+    write_pass(run_.model, unsaved_weights_, write);
     const std::string name = paddle_.config_file.filename();
     if (config_text_) write(name, *config_text_);
     write("path.txt", name);
@@ -142,6 +151,8 @@ class PassSaver final : public Sink {
   const store::TrainFolder& train_folder_;
   const config::PaddleOutput& paddle_;
   std::optional<std::string> config_text_;
+  std::optional<Index> unsaved_pass_;
+  std::vector<float> unsaved_weights_;
   Position at_;
 };
 

@@ -1,41 +1,38 @@
-// This header has RecordLog, a file of records that must never end a run. A record that cannot be
-// written whole is left out, with a warning the first time.
+// This header has RecordLog, a file of records that must never end a run. Records that cannot be
+// written, as on a full disk, wait in memory and are written later.
 #pragma once
 
-#include "base/error.h"
-#include "base/file.h"
-#include "base/log.h"
+#include "base/stopwatch.h"
 #include "daemon/store/train_folder.h"
 
 namespace trainerd::report {
 
 class RecordLog {
  public:
-  // This replaces the file with a new one, so that an earlier chief cannot still append to it.
-  RecordLog(const store::TrainFolder& folder, const Path& path, std::string_view start)
-      : file_((folder.publish_text(path, start), File::for_appending(path))), size_(file_.size()) {
-    folder.check_claim();
-  }
+  // The first write replaces the file with a new one that begins with `start`, so that an earlier
+  // chief cannot still append to it.
+  RecordLog(const store::TrainFolder& folder, Path path, std::string start)
+      : folder_(&folder), path_(std::move(path)), backlog_(std::move(start)) {}
 
-  // This one is for a file outside a train folder.
-  explicit RecordLog(const Path& path) : file_(File::for_appending(path)), size_(file_.size()) {}
+  // This one is for a file outside a train folder. Throws Failure.
+  explicit RecordLog(const Path& path)
+      : path_(path), file_(File::for_appending(path)), size_(file_->size()) {}
 
-  void append(std::string_view record) {
-    try {
-      if (is_torn_) file_.truncate(size_);
-      file_.write(record);
-      size_ += std::ssize(record);
-      is_torn_ = false;
-    } catch (const Failure& failure) {
-      if (!is_torn_) log_warning(fmt::format("{}. Training goes on without it", failure.what()));
-      is_torn_ = true;
-    }
-  }
+  // Warns the first time that a write fails.
+  void append(std::string_view record);
+  // Writes all records that are still in memory. Throws Failure.
+  void flush();
 
  private:
-  File file_;
-  Index size_;
-  bool is_torn_ = false;
+  void replace_file();
+
+  const store::TrainFolder* folder_ = nullptr;
+  Path path_;
+  std::optional<File> file_;
+  Index size_ = 0;  // The file has this many bytes of whole records.
+  std::string backlog_;
+  bool has_failed_ = false;
+  Stopwatch since_attempt_;
 };
 
 }  // namespace trainerd::report

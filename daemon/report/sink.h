@@ -22,8 +22,9 @@ struct RunStart {
   Position at;
   Index last_step;
   double epochs;
-  bool takes_over = false;    // This chief replaces another in a job that is already running.
-  bool repeats_step = false;  // The sinks are about to be told of `step` itself again.
+  bool takes_over = false;          // This chief replaces another in a job that is already running.
+  bool repeats_step = false;        // The sinks are about to be told of `step` itself again.
+  bool repeats_validation = false;  // Any validation that is due at `step` is about to be done.
 };
 
 // Workers have joined or left.
@@ -67,6 +68,8 @@ class Sink {
   virtual void validating(Index /*step*/) {}
   virtual void validated(Index /*step*/, const Evaluation& /*score*/) {}
   virtual void finished(const RunEnd& /*end*/) {}
+  // Writes what could not be written so far. Throws Failure.
+  virtual void flush() {}
 };
 
 // Says whether a step goes into the metrics.
@@ -92,7 +95,7 @@ std::unique_ptr<Sink> make_event_log(const config::RunConfig& config,
 
 // Writes one TensorBoard event into --eval_dir.
 void log_evaluation(const Path& folder, Index step, const Evaluation& score);
-// Returns true if the last record of the metrics says that the run finished at `step`.
+// Returns true if the metrics end by saying that the run finished at `step`.
 bool metrics_say_done(const Path& file, Index step);
 
 }  // namespace trainerd::report

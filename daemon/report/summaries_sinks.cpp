@@ -75,6 +75,11 @@ class SummariesLog final : public Sink {
     test_->append(summary.record_at(*step));
   }
 
+  void flush() override {
+    train_->flush();
+    test_->flush();
+  }
+
  private:
   static constexpr Index kSamples = 50;  // The activations of this many samples make a histogram.
   static constexpr Index kImages = 10;

@@ -226,6 +226,8 @@ void TrainFolder::publish(const Path& target, const std::function<void(const Pat
     return File::for_reading(target.parent_path()).sync();
   const std::shared_ptr<void> at_exit(nullptr, [&](void* /*none*/) { unlink(draft.c_str()); });
   check_claim();
+  if (error == ENOSPC || error == EDQUOT)
+    throw DiskFull("cannot write {}: {}", target.string(), std::generic_category().message(error));
   if (error != EXDEV)
     throw Failure("cannot write {}: {}", target.string(), std::generic_category().message(error));
   // The checkpoints are on another disk. A later claim removes this draft too.

@@ -18,7 +18,7 @@ constexpr const char* kWaitingForDisk = "waiting for the train folder";
 
 ChiefDuties::ChiefDuties(const PreparedRun& run, WorkerContext& context,
                          const RunProgress& progress, const report::Speed& speed,
-                         const report::TimeSplit& time, bool is_first)
+                         const report::TimeSplit& time, UnsavedBest& best, bool is_first)
     : run_(run),
       config_(run.config),
       exchange_(context.exchange),
@@ -26,8 +26,10 @@ ChiefDuties::ChiefDuties(const PreparedRun& run, WorkerContext& context,
       folder_is_stand_in_(context.claim.is_stand_in()),
       speed_(speed),
       time_(time),
+      best_(best),
       reported_step_(progress.at.step) {
   exchange_.activity.set(kWaitingForDisk);
+  if (!start_event(progress, is_first).repeats_validation) validated_step_ = progress.at.step;
   if (is_first) {
     if (folder_ != nullptr) check_disk_space();
     if (config_.output.trace_file) run_.worker->trace.start(*config_.output.trace_file);
@@ -41,7 +43,7 @@ ChiefDuties::ChiefDuties(const PreparedRun& run, WorkerContext& context,
         config_.saving, run_.has_room_for_snapshot);
     // The last chief may have died while it wrote a checkpoint.
     owes_save_ = !is_first;
-    is_first ? open_files(progress, true) : try_to_open_files(progress);
+    open_files(progress, is_first);
   }
   consoles_.push_back(make_console(run, context.launcher));
   if (const Path& file = context.launcher.progress_file; !file.empty()) {
@@ -76,6 +78,9 @@ report::RunStart ChiefDuties::start_event(const RunProgress& progress, bool is_f
       describe_start(run_, exchange_, progress.at, run_.last_step(), timed_steps / epoch_steps);
   start.takes_over = !is_first;
   start.repeats_step = progress.last.has_value();
+  start.repeats_validation = !is_first || progress.at.step == 0 ||
+                             progress.at.step == run_.last_step() ||
+                             run_.worker->validation_history.step != progress.at.step;
   return start;
 }
 
@@ -83,32 +88,54 @@ report::RunStart ChiefDuties::start_event(const RunProgress& progress, bool is_f
 void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
   store::TrainFolder& folder = *folder_;
   const store::RunRecord& record = run_.join_config.record;
-  const bool is_on_disk =
-      is_first ? run_.origin.saved && run_.origin.saved->record.data == record.data &&
-                     run_.origin.saved->record.settings == record.settings
-               : progress.at != run_.origin.start && !folder.checkpoint_steps().empty();
-  // The settings must be on disk before any step depends on them.
-  if (!is_on_disk) save_now(progress.at);
-  folder.write_flags(config_.settings.as_flag_file());
-  folder.write_cluster(run_.generation(exchange_).members);
-  std::vector<std::unique_ptr<report::Sink>> files;
-  files.push_back(report::make_metrics_log(config_, folder));
-  files.push_back(config_.output.dialect == config::Dialect::summaries
-                      ? report::make_summaries_log(info_of(run_))
-                      : report::make_event_log(config_, folder));
-  if (config_.output.paddle.save_dir)
-    files.push_back(report::make_pass_saver(info_of(run_), folder));
-  for (auto& file : files) {
-    file->started(start_event(progress, is_first));
-    if (progress.last) file->stepped(step_event(progress));
+  const bool is_on_disk = is_first ? run_.origin.saved &&
+                                         run_.origin.saved->record.data == record.data &&
+                                         run_.origin.saved->record.settings == record.settings
+                                   : !folder.checkpoint_steps().empty() &&
+                                         (progress.at != run_.origin.start || run_.has_joined);
+  try {
+    // The settings must be on disk before any step depends on them.
+    if (!is_on_disk) saver_->save_now(progress.at);
+    std::vector<std::unique_ptr<report::Sink>> files;
+    files.push_back(report::make_metrics_log(config_, folder));
+    files.push_back(config_.output.dialect == config::Dialect::summaries
+                        ? report::make_summaries_log(info_of(run_))
+                        : report::make_event_log(config_, folder));
+    if (config_.output.paddle.save_dir)
+      files.push_back(report::make_pass_saver(info_of(run_), folder));
+    for (auto& file : files) {
+      file->started(start_event(progress, is_first));
+      if (progress.last) file->stepped(step_event(progress));
+    }
+    files_ = std::move(files);
+    flush();
+  } catch (const Failure& failure) {
+    // Steps may only follow a checkpoint, since that is how a folder is known to be the run's.
+    if (is_first || files_.empty()) throw;
+    log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
   }
-  files_ = std::move(files);
 }
 
-void ChiefDuties::try_to_open_files(const RunProgress& progress) try {
-  open_files(progress, false);
+void ChiefDuties::flush() {
+  exchange_.activity.set(kWaitingForDisk);
+  if (owes_listings_) {
+    folder_->write_flags(config_.settings.as_flag_file());
+    folder_->write_cluster(run_.generation(exchange_).members);
+    owes_listings_ = false;
+  }
+  for (auto& file : files_) file->flush();
+  // After a rollback, the copy may be of a step that the run has abandoned.
+  if (!best_.weights.empty() && best_.step == run_.worker->validation_history.best_step)
+    publish_weights(folder_->best_weights(), best_.weights);
+  best_ = {};
+  has_warned_ = false;
+}
+
+void ChiefDuties::flush_or_warn() try {
+  if (folder_ != nullptr) flush();
 } catch (const Failure& failure) {
-  log_warning(fmt::format("{}. Training goes on, and tries again at a checkpoint", failure.what()));
+  if (!std::exchange(has_warned_, true))
+    log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
 }
 
 report::StepReport ChiefDuties::step_event(const RunProgress& progress) const {
@@ -125,17 +152,15 @@ void ChiefDuties::notify_sinks(const std::function<void(report::Sink&)>& event) 
 }
 
 void ChiefDuties::report_generation(const RunProgress& progress) {
+  if (has_finished_) return;
   report_step(progress);
   const Generation generation = run_.generation(exchange_);
   if (std::exchange(reported_generation_, generation.number) == generation.number) return;
   owes_save_ |= std::exchange(has_asked_to_save_, false);
   const report::Regrouped event{progress.at.step, exchange_.size(), generation.cause,
                                 generation.reason};
-  try {
-    if (folder_ != nullptr) folder_->write_cluster(generation.members);
-  } catch (const Failure& failure) {
-    log_warning(failure.what());
-  }
+  owes_listings_ = true;
+  flush_or_warn();
   notify_sinks([&](report::Sink& sink) { sink.regrouped(event); });
   const std::string line = fmt::format("{}. Going on from step {} with {}", event.reason,
                                        event.step, count_of(event.workers, "worker"));
@@ -148,19 +173,23 @@ void ChiefDuties::report_step(const RunProgress& progress) {
 }
 
 void ChiefDuties::validating(Index step) {
-  notify_sinks([&](report::Sink& sink) { sink.validating(step); });
+  if (!has_finished_) notify_sinks([&](report::Sink& sink) { sink.validating(step); });
 }
 
 void ChiefDuties::validated(Index step, const report::Evaluation& score) {
   if (std::exchange(validated_step_, step) == step) return;
   notify_sinks([&](report::Sink& sink) { sink.validated(step, score); });
-  if (!saver_ || !config_.validation.keeps_best ||
-      run_.worker->validation_history.best_step != step)
-    return;
+  const bool is_best =
+      saver_ && config_.validation.keeps_best && run_.worker->validation_history.best_step == step;
+  if (!is_best) return flush_or_warn();
+  const std::span<const float> weights = run_.worker->result();
   try {
-    publish_weights(folder_->best_weights());
+    publish_weights(folder_->best_weights(), weights);
+    best_ = {};
   } catch (const Failure& failure) {
-    log_warning(fmt::format("{}. The best weights so far are not kept", failure.what()));
+    if (best_.weights.empty())
+      log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
+    best_ = {step, {weights.begin(), weights.end()}};
   }
 }
 
@@ -176,13 +205,13 @@ bool ChiefDuties::is_save_due(Index step) {
 void ChiefDuties::save(const RunProgress& progress) {
   exchange_.activity.set(kWaitingForDisk);
   folder_->check_claim();
-  if (files_.empty()) try_to_open_files(progress);
+  flush_or_warn();  // A run that resumes from this checkpoint could not make up those writes.
   owes_save_ = has_asked_to_save_ = false;
   saver_->save(progress.at);
 }
 
 void ChiefDuties::save_now(const Position& at) {
-  exchange_.activity.set(kWaitingForDisk);
+  flush_or_warn();
   saver_->save_now(at);
   owes_save_ = false;
 }
@@ -195,8 +224,7 @@ void ChiefDuties::finish(const Position& at, const report::RunEnd& end) {
   std::optional<Stopwatch> waited;
   while (saver_) {
     try {
-      save_now(at);
-      publish_weights(folder_->weights());
+      write_results(at, end);
       break;
     } catch (const DiskFull& full) {
       if (launch::stop_was_requested() || (waited && waited->seconds() > max_wait)) throw;
@@ -209,18 +237,39 @@ void ChiefDuties::finish(const Position& at, const report::RunEnd& end) {
   }
   has_finished_ = true;
   run_.worker->trace.finish();
-  notify_sinks([&](report::Sink& sink) { sink.finished(end); });
+  for (auto& console : consoles_) console->finished(end);
   if (folder_is_stand_in_) {
     log_warning_from_any_rank(fmt::format("the weights are in {}", folder_->weights().string()));
   }
 }
 
-void ChiefDuties::publish_weights(const Path& target) const {
+// The metrics say "done" last, so that a run is known as finished only once all of it is on disk.
+void ChiefDuties::write_results(const Position& at, const report::RunEnd& end) {
+  const auto flush_unless_broken = [&] {
+    try {
+      flush();
+    } catch (const DiskFull&) {
+      throw;
+    } catch (const Failure& failure) {
+      folder_->check_claim();
+      log_warning(failure.what());
+    }
+  };
+  if (!has_logged_end_) {
+    save_now(at);
+    publish_weights(folder_->weights(), run_.worker->result());
+    flush_unless_broken();
+    for (auto& file : files_) file->finished(end);
+    has_logged_end_ = true;
+  }
+  flush_unless_broken();
+}
+
+void ChiefDuties::publish_weights(const Path& target, std::span<const float> weights) const {
   exchange_.activity.set(kWaitingForDisk);
   const config::WeightsMetadata metadata{config_.settings, run_.data.classes, std::nullopt};
   folder_->publish(target, [&](const Path& draft) {
-    write_weights(draft, run_.model, run_.worker->result(), config_.model_spec.scaling,
-                  metadata.to_metadata());
+    write_weights(draft, run_.model, weights, config_.model_spec.scaling, metadata.to_metadata());
   });
 }
 

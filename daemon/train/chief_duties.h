@@ -9,11 +9,19 @@
 
 namespace trainerd::train {
 
+// If the best weights cannot be written, as on a full disk, every worker keeps a copy. Whichever is
+// the chief by then writes it later.
+struct UnsavedBest {
+  Index step = -1;
+  std::vector<float> weights{};
+};
+
 class ChiefDuties {
  public:
   // The run's first chief refuses to start if it cannot write. A later one warns and trains on.
   ChiefDuties(const PreparedRun& run, WorkerContext& context, const RunProgress& progress,
-              const report::Speed& speed, const report::TimeSplit& time, bool is_first);
+              const report::Speed& speed, const report::TimeSplit& time, UnsavedBest& best,
+              bool is_first);
 
   // Reports the generation, and any step that the last chief left unreported.
   void report_generation(const RunProgress& progress);
@@ -21,7 +29,7 @@ class ChiefDuties {
   void report_step(const RunProgress& progress);
   void validating(Index step);
   void validated(Index step, const report::Evaluation& score);
-  bool has_validated(Index step) const { return validated_step_ == step; }
+  bool owes_validation(Index step) const { return validated_step_ != step; }
 
   bool is_save_due(Index step);
   // `save` writes in the background. `save_now` waits for the disk, and throws Failure.
@@ -34,11 +42,14 @@ class ChiefDuties {
  private:
   void check_disk_space() const;
   void open_files(const RunProgress& progress, bool is_first);
-  void try_to_open_files(const RunProgress& progress);
+  // Both write what is still owed to the train folder. The first throws Failure.
+  void flush();
+  void flush_or_warn();
+  void write_results(const Position& at, const report::RunEnd& end);
   report::RunStart start_event(const RunProgress& progress, bool is_first) const;
   report::StepReport step_event(const RunProgress& progress) const;
   void notify_sinks(const std::function<void(report::Sink&)>& event);
-  void publish_weights(const Path& target) const;
+  void publish_weights(const Path& target, std::span<const float> weights) const;
 
   const PreparedRun& run_;
   const config::RunConfig& config_;
@@ -47,11 +58,15 @@ class ChiefDuties {
   bool folder_is_stand_in_;
   const report::Speed& speed_;
   const report::TimeSplit& time_;
+  UnsavedBest& best_;
   Index reported_step_;
   Index validated_step_ = -1;
   Index reported_generation_ = 0;
   bool has_finished_ = false;  // The members may still change after the last step.
+  bool has_logged_end_ = false;
   bool owes_save_ = false;
+  bool owes_listings_ = true;  // The files `flags` and cluster.json are out of date.
+  bool has_warned_ = false;
   bool has_asked_to_save_ = false;
   std::unique_ptr<CheckpointSaver> saver_;
   std::vector<std::unique_ptr<report::Sink>> consoles_;

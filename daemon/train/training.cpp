@@ -93,7 +93,7 @@ bool Training::synchronize() {
   since_comparison_.lap();
   on_chief([&] {
     if (!chief_) {
-      chief_.emplace(run_, context_, replica_.progress, speed_, time_.split(),
+      chief_.emplace(run_, context_, replica_.progress, speed_, time_.split(), unsaved_best_,
                      std::exchange(is_first_chief_, false));
     }
     chief_->report_generation(replica_.progress);
@@ -143,8 +143,7 @@ bool Training::is_over() const {
 // The last generation, or the last job, may have ended between a step and its validation.
 bool Training::owes_validation() const {
   if (!chief_ || at_.step == last_step_ || !run_.workload().validates_at(at_)) return false;
-  if (replica_.progress.last || at_.step == 0) return !chief_->has_validated(at_.step);
-  return worker_.validation_history.step != at_.step;
+  return chief_->owes_validation(at_.step);
 }
 
 StepResult Training::step() {
@@ -203,8 +202,19 @@ void Training::validate() {
   if (!std::isfinite(score.loss)) fail_on_divergence(at_.step, score);
   worker_.validation_history.add(at_.step, score.top1 / score.samples);
   if (chief_) chief_->validated(at_.step, score);
+  keep_unsaved_best();
   require_few_bad_records();
   stopwatch_.lap();
+}
+
+void Training::keep_unsaved_best() {
+  if (exchange_.group() == nullptr || !config_.train_dir) return;
+  const Index step = broadcast_from_chief(exchange_, unsaved_best_.step);
+  if (step == unsaved_best_.step) return;
+  unsaved_best_ = {};
+  if (step != at_.step) return;
+  const std::span<const float> weights = worker_.result();
+  unsaved_best_ = {step, {weights.begin(), weights.end()}};
 }
 
 void Training::require_few_bad_records() const {

@@ -34,6 +34,7 @@ class Training {
   double learning_rate(const Position& at) const;
   double decay_loss_to_report() const;
   void validate();
+  void keep_unsaved_best();
   void require_few_bad_records() const;
 
   bool check_replicas();
@@ -64,6 +65,7 @@ class Training {
   report::Speed speed_;
   report::TimeWatch time_;
   std::unique_ptr<Stepper> stepper_;
+  UnsavedBest unsaved_best_;
   std::optional<ChiefDuties> chief_;  // Only the chief has it.
 };
 
