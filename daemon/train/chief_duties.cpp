@@ -93,9 +93,17 @@ void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
                                          run_.origin.saved->record.settings == record.settings
                                    : !folder.checkpoint_steps().empty() &&
                                          (progress.at != run_.origin.start || run_.has_joined);
-  try {
-    // The settings must be on disk before any step depends on them.
-    if (!is_on_disk) saver_->save_now(progress.at);
+  const auto attempt = [&](const std::function<void()>& write) {
+    try {
+      write();
+    } catch (const Failure& failure) {
+      if (is_first) throw;
+      warn_of(failure);
+    }
+  };
+  // The settings must be on disk before any step depends on them.
+  if (!is_on_disk) attempt([&] { saver_->save_now(progress.at); });
+  attempt([&] {
     std::vector<std::unique_ptr<report::Sink>> files;
     files.push_back(report::make_metrics_log(config_, folder));
     files.push_back(config_.output.dialect == config::Dialect::summaries
@@ -109,11 +117,7 @@ void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
     }
     files_ = std::move(files);
     flush();
-  } catch (const Failure& failure) {
-    // Steps may only follow a checkpoint, since that is how a folder is known to be the run's.
-    if (is_first || files_.empty()) throw;
-    log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
-  }
+  });
 }
 
 void ChiefDuties::flush() {
@@ -134,6 +138,10 @@ void ChiefDuties::flush() {
 void ChiefDuties::flush_or_warn() try {
   if (folder_ != nullptr) flush();
 } catch (const Failure& failure) {
+  warn_of(failure);
+}
+
+void ChiefDuties::warn_of(const Failure& failure) {
   if (!std::exchange(has_warned_, true))
     log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
 }
@@ -187,8 +195,7 @@ void ChiefDuties::validated(Index step, const report::Evaluation& score) {
     publish_weights(folder_->best_weights(), weights);
     best_ = {};
   } catch (const Failure& failure) {
-    if (best_.weights.empty())
-      log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
+    warn_of(failure);
     best_ = {step, {weights.begin(), weights.end()}};
   }
 }
@@ -205,6 +212,7 @@ bool ChiefDuties::is_save_due(Index step) {
 void ChiefDuties::save(const RunProgress& progress) {
   exchange_.activity.set(kWaitingForDisk);
   folder_->check_claim();
+  if (files_.empty()) open_files(progress, false);
   flush_or_warn();  // A run that resumes from this checkpoint could not make up those writes.
   owes_save_ = has_asked_to_save_ = false;
   saver_->save(progress.at);

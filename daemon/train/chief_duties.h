@@ -45,6 +45,7 @@ class ChiefDuties {
   // Both write what is still owed to the train folder. The first throws Failure.
   void flush();
   void flush_or_warn();
+  void warn_of(const Failure& failure);
   void write_results(const Position& at, const report::RunEnd& end);
   report::RunStart start_event(const RunProgress& progress, bool is_first) const;
   report::StepReport step_event(const RunProgress& progress) const;
