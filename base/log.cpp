@@ -1,9 +1,10 @@
 #include "base/log.h"
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 #include <unistd.h>
 
+#include "base/console.h"
 #include "base/host.h"
 #include "base/text.h"
 
@@ -12,9 +13,18 @@ namespace {
 
 bool is_quiet = false;
 
+class ConsoleSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    print_to_log({line.data(), line.size()});
+  }
+  void flush_() override {}
+};
+
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
-    spdlog::logger made("trainerd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    spdlog::logger made("trainerd", std::make_shared<ConsoleSink>());
     // A terminal's line is cleared first, because it may hold some process's progress bar.
     const bool clears =
         isatty(STDERR_FILENO) != 0 && environment("TERM").value_or("dumb") != "dumb";
@@ -48,6 +58,11 @@ void log_warning(std::string_view message) {
 void log_warning_from_any_rank(std::string_view message) {
   logger().warn("on {}: {}", host_name(), printable_message(message));
 }
-void log_error(std::string_view message) { logger().error(printable_message(message)); }
+
+// A launcher may kill this process as soon as another has heard of the error.
+void log_error(std::string_view message) {
+  logger().error(printable_message(message));
+  await_printing([] { return 1; });
+}
 
 }  // namespace trainerd

@@ -3,6 +3,7 @@ base = declare_dependency(
     'base',
     'checksum.cpp',
     'child.cpp',
+    'console.cpp',
     'thread_pool.cpp',
     'encoding.cpp',
     'file.cpp',

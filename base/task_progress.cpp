@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <cstdio>
 #include <utility>
 
+#include "base/console.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -28,12 +28,12 @@ void TaskProgress::show(Index done) {
   if (!is_terminal_) return log_info(fmt::format("{}: {}", task_, state));
   constexpr int kWidth = 20;
   const std::string filled(static_cast<std::size_t>(kWidth * share), '=');
-  std::fputs(fmt::format("\r\x1B[K{} [{:<{}}] {}", task_, filled, kWidth, state).c_str(), stderr);
+  print_to_log(fmt::format("\r\x1B[K{} [{:<{}}] {}", task_, filled, kWidth, state));
   is_drawn_ = true;
 }
 
 void TaskProgress::clear() {
-  if (std::exchange(is_drawn_, false)) std::fputs("\r\x1B[K", stderr);
+  if (std::exchange(is_drawn_, false)) print_to_log("\r\x1B[K");
 }
 
 }  // namespace trainerd

@@ -1,6 +1,7 @@
 // The program's entry point. It finds the command that the first words name, parses that command's
 // flags and runs it. With no command, trainerd trains.
 
+#include "base/console.h"
 #include "base/host.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -51,8 +52,7 @@ ExitStatus run_command(const Process& process, Words words) {
   return ExitStatus::done;
 }
 
-ExitStatus run(const Words& words) {
-  launch::catch_stop_signals();
+ExitStatus run_in_job(const Words& words) {
   launch::Launcher launcher = launch::Launcher::detect();
   launch::Rendezvous rendezvous(launcher);
   try {
@@ -65,6 +65,16 @@ ExitStatus run(const Words& words) {
   } catch (const std::exception& exception) {
     return rendezvous.report_error(exception);
   }
+}
+
+ExitStatus run(const Words& words) {
+  reserve_standard_streams();
+  launch::catch_stop_signals();
+  const ExitStatus status = run_in_job(words);
+  // All results are on disk by now, so only the reader of the output is kept waiting.
+  await_printing(
+      [&] { return status == ExitStatus::done && !launch::stop_was_requested() ? 60 : 2; });
+  return status;
 }
 
 }  // namespace

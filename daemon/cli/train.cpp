@@ -1,5 +1,6 @@
 // trainerd with no command. It joins the job's other processes, and then trains or validates.
 
+#include "base/console.h"
 #include "comm/collectives.h"
 #include "daemon/cli/commands.h"
 #include "daemon/config/run_request.h"
@@ -20,10 +21,13 @@ ExitStatus train_command(const config::CommandLine& line, const Process& process
     });
     return run_on_hosts(config::SubmitConfig::from(line));
   }
+  const config::LaunchConfig config = config::LaunchConfig::from(line.given);
+  if (config.is_training) {
+    launch::stop_on_hangup();
+    print_in_background();
+  }
   // A process that is not a worker, such as a parameter server, does all its work in `join`.
-  if (const auto status =
-          rendezvous.join(config::LaunchConfig::from(line.given), train::apply_served_update))
-    return *status;
+  if (const auto status = rendezvous.join(config, train::apply_served_update)) return *status;
   const config::RunRequest request = config::RunRequest::from(line.given);
   if (!request.eval_only && !request.check_gpu)
     return train::run_training(launcher, rendezvous, request);

@@ -35,11 +35,20 @@ void catch_stop_signals() {
   sigemptyset(&blocked);
   for (const int signal : kStopSignals) sigaddset(&blocked, signal);
   sigaddset(&blocked, leave_signal());
+  sigaddset(&blocked, SIGHUP);
   pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
   std::thread([blocked] {
     pthread_sigmask(SIG_UNBLOCK, &blocked, nullptr);
     while (true) pause();
   }).detach();
+}
+
+void stop_on_hangup() {
+  struct sigaction action {};
+  sigaction(SIGHUP, nullptr, &action);
+  if (action.sa_handler == SIG_IGN) return;  // The user has asked for that, as with nohup.
+  sigaction(SIGTERM, nullptr, &action);
+  sigaction(SIGHUP, &action, nullptr);
 }
 
 void release_stop_signals() {

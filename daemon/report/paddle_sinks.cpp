@@ -14,9 +14,7 @@
 namespace trainerd::report {
 namespace {
 
-void print_error_stream(std::string_view text) {
-  std::fputs(printable_lines(text).c_str(), stderr);
-}
+void print_error_stream(std::string_view text) { print_to_log(printable_lines(text)); }
 
 void log_like_glog(const char* source, const std::string& message) {
   const double now = unix_seconds();
