@@ -68,7 +68,8 @@ Child::Child(const ChildOptions& options) : outlives_us_(options.outlives_parent
   int error = errno;
   if (pid_ == 0) {
     prepare(options, parent, moves);
-    execvpe(arguments[0], arguments.data(), environment.data());
+    execvpe(options.is_own_program ? "/proc/self/exe" : arguments[0], arguments.data(),
+            environment.data());
     error = errno;
     _exit(write(reporter.number(), &error, sizeof error) > 0 ? 127 : 126);
   }

@@ -19,7 +19,8 @@ struct ChildOptions {
   bool has_own_session = false;     // The terminal's signals then do not reach the child.
   bool outlives_parent = false;     // Otherwise it dies with the thread that started it.
   bool clears_environment = false;  // The child then has only `variables`.
-  bool blocks_signals = false;      // Signals stay pending until the child has set its handlers.
+  bool is_own_program = false;  // It runs this process's own file, even if that has been replaced.
+  bool blocks_signals = false;  // Signals stay pending until the child has set its handlers.
 };
 
 class Child {

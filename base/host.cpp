@@ -46,7 +46,10 @@ std::string state_folder() { return user_folder("XDG_STATE_HOME", ".local/state"
 
 std::string own_program() {
   std::error_code ignored;
-  return std::filesystem::read_symlink("/proc/self/exe", ignored);
+  const std::string path = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  // Linux appends this to the path once an upgrade has replaced the file.
+  constexpr std::string_view kReplaced = " (deleted)";
+  return path.substr(0, path.size() - (path.ends_with(kReplaced) ? kReplaced.size() : 0));
 }
 
 double unix_seconds() {

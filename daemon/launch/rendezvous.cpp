@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/prctl.h>
 
 #include <thread>
 
 #include "base/console.h"
+#include "base/host.h"
 #include "base/log.h"
 #include "base/nfs.h"
 #include "base/text.h"
@@ -39,8 +41,11 @@ ExitStatus run_local_job(const config::LaunchConfig& config) {
 }  // namespace
 
 Rendezvous::Rendezvous(Launcher& launcher) : launcher_(launcher) {
-  if (assignment_)
+  if (assignment_) {
     launcher = {.progress_file = assignment_->progress_file, .identity = assignment_->identity};
+    // A role that was started through /proc/self/exe would show as "exe" in top and pkill.
+    prctl(PR_SET_NAME, Path(own_program()).filename().c_str());
+  }
   log_only_errors(launcher.identity ? !launcher.identity->is_first_worker() : launcher.rank != 0);
 }
 

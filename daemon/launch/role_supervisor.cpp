@@ -154,6 +154,7 @@ ExitStatus run_children(const config::LaunchConfig& config, const std::vector<Ta
   const std::string peers_file = fmt::format("/proc/{}/fd/{}", getpid(), peers.number());
   ChildOptions program{config.given.as_words(), std::move(variables)};
   program.words.insert(program.words.begin(), own_program());
+  program.is_own_program = true;
   std::vector<RoleAssignment> assignments(tasks.size(), {.identity = {}, .peers_file = peers_file});
   for (std::size_t i = 0; i < tasks.size(); ++i) assignments[i].identity = tasks[i];
   RoleSupervisor supervisor(program, {}, assignments, std::move(listener), config.max_restarts);
