@@ -1,8 +1,11 @@
 #include "base/resource_limits.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <future>
+#include <system_error>
 #include <vector>
 
 #include "base/text.h"
@@ -74,7 +77,71 @@ void tighten(std::optional<CgroupLimit<Amount>>& limit, Amount amount, const Pat
   if (!limit || amount < limit->amount) limit = CgroupLimit<Amount>{amount, folder.string()};
 }
 
+std::vector<std::string> memory_limits() {
+  std::vector<std::string> limits;
+  for (const auto& [resource, option] : {std::pair(RLIMIT_AS, 'v'), std::pair(RLIMIT_DATA, 'd')}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+    limits.push_back(fmt::format("`ulimit -{}` allows {}", option,
+                                 format_bytes(static_cast<Index>(limit.rlim_cur))));
+  }
+  return limits;
+}
+
+// Each thread needs address space for its stack, so the limits on memory count too.
+std::vector<std::string> thread_limits() {
+  std::vector<std::string> limits = memory_limits();
+  if (rlimit limit{}; getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    limits.push_back(fmt::format("`ulimit -u` allows {} for all of your processes together",
+                                 count_of(static_cast<Index>(limit.rlim_cur), "thread")));
+  }
+  for (const char* controller : {"pids", ""}) {
+    for (const Path& folder : group_folders("/", controller)) {
+      if (const std::optional<Index> count = number_in(folder / "pids.max"))
+        limits.push_back(fmt::format("{} allows {}", (folder / "pids.max").string(), *count));
+    }
+  }
+  return limits;
+}
+
+bool is_out_of_threads(const std::exception& exception) {
+  const auto* error = dynamic_cast<const std::system_error*>(&exception);
+  return error != nullptr && error->code().value() == EAGAIN;
+}
+
 }  // namespace
+
+bool is_out_of_resources(const std::exception& exception) {
+  return is_out_of_threads(exception) || dynamic_cast<const std::bad_alloc*>(&exception) != nullptr;
+}
+
+std::string explain_with_limits(const std::exception& exception) {
+  if (!is_out_of_resources(exception)) return exception.what();
+  const bool lacks_threads = is_out_of_threads(exception);
+  const std::vector<std::string> limits = lacks_threads ? thread_limits() : memory_limits();
+  return fmt::format("the system refused {}. {}. {}, or lower {}",
+                     lacks_threads ? "another thread" : "more memory",
+                     limits.empty() ? "No ulimit is set" : join(limits, ", and "),
+                     limits.empty() ? "End other programs" : "Raise the limit",
+                     lacks_threads ? "--num_intra_threads and --local_workers"
+                                   : "--batch_size and --read_ahead_mb");
+}
+
+void start_compute_threads(int count) {
+  static int started = 1;
+  if (count <= started) return;
+  {
+    std::vector<std::future<void>> trials;
+    std::promise<void> release;  // It is destroyed first, which lets the trial threads end.
+    const std::shared_future<void> released = release.get_future().share();
+    for (int i = started; i < count; ++i)
+      trials.push_back(std::async(std::launch::async, [released] { released.wait(); }));
+  }
+  int present = 0;
+#pragma omp parallel num_threads(count) reduction(+ : present)
+  ++present;
+  started = present;
+}
 
 ResourceLimits read_limits(const Path& root) {
   ResourceLimits limits;
@@ -105,7 +172,9 @@ ResourceLimits read_limits(const Path& root) {
                 number_in(folder / "cpu.cfs_period_us"));
   }
   for (const Path& folder : group_folders(root, "")) {
-    limit_memory(folder, "memory.max", "anon ", "shmem ");
+    // Above memory.high a process is not killed, but slowed almost to a stop.
+    for (const char* file : {"memory.max", "memory.high"})
+      limit_memory(folder, file, "anon ", "shmem ");
     limit_cores(folder, number_in(folder / "cpu.max"), number_in(folder / "cpu.max", 1));
   }
   return limits;

@@ -25,4 +25,13 @@ struct ResourceLimits {
 // kernel gives it up on demand.
 ResourceLimits read_limits(const Path& root = "/");
 
+// If `exception` says that the system has refused a thread or memory, this returns a message that
+// names the limits which may be the cause. For any other it returns the exception's own message.
+std::string explain_with_limits(const std::exception& exception);
+bool is_out_of_resources(const std::exception& exception);
+
+// Starts OpenMP's threads now, because OpenMP would end the process if it could not start one
+// later. Throws std::system_error.
+void start_compute_threads(int count);
+
 }  // namespace trainerd

@@ -51,8 +51,15 @@ void ThreadPool::enqueue(std::function<void()> task) {
   const std::lock_guard lock(queue_->mutex);
   queue_->tasks.push_back(std::move(task));
   const Index wanted = std::min<Index>(queue_->busy + std::ssize(queue_->tasks), max_threads_);
-  if (std::ssize(queue_->threads) < wanted) {
-    queue_->threads.emplace_back([queue = queue_] { queue->serve(); });
+  try {
+    if (std::ssize(queue_->threads) < wanted)
+      queue_->threads.emplace_back([queue = queue_] { queue->serve(); });
+  } catch (const std::system_error&) {
+    // Under a limit on threads, the pool makes do with those that it has.
+    if (queue_->threads.empty()) {
+      queue_->tasks.pop_back();
+      throw;
+    }
   }
   queue_->changed.notify_one();
 }

@@ -69,6 +69,7 @@ ExitStatus run_in_job(const Words& words) {
 
 ExitStatus run(const Words& words) {
   reserve_standard_streams();
+  launch::report_exhaustion_on_any_thread();
   launch::catch_stop_signals();
   const ExitStatus status = run_in_job(words);
   // All results are on disk by now, so only the reader of the output is kept waiting.

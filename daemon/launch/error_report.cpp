@@ -2,8 +2,11 @@
 
 #include <thread>
 
+#include <unistd.h>
+
 #include "base/host.h"
 #include "base/log.h"
+#include "base/resource_limits.h"
 #include "comm/collectives.h"
 #include "comm/membership/group.h"
 
@@ -14,6 +17,20 @@ ExitStatus status_of(const std::exception& exception) {
   return error != nullptr ? error->status() : ExitStatus::failed;
 }
 
+void report_exhaustion_on_any_thread() {
+  static const std::terminate_handler usual = std::set_terminate([] {
+    try {
+      if (const std::exception_ptr error = std::current_exception()) std::rethrow_exception(error);
+    } catch (const std::exception& exception) {
+      if (is_out_of_resources(exception)) {
+        log_error(explain_with_limits(exception));
+        _exit(static_cast<int>(ExitStatus::failed));
+      }
+    }
+    usual();
+  });
+}
+
 ExitStatus report_error(const std::exception& exception, const Launcher& launcher,
                         Exchange* exchange, const std::optional<RoleAssignment>& assignment) {
   const std::optional<TaskIdentity>& identity = launcher.identity;
@@ -21,7 +38,7 @@ ExitStatus report_error(const std::exception& exception, const Launcher& launche
   const bool is_error = status != ExitStatus::done && status != ExitStatus::stopped;
   const bool is_by_hand = identity && identity->is_by_hand;
   const bool is_late = assignment && assignment->is_late;
-  const std::string message = exception.what();
+  const std::string message = explain_with_limits(exception);
   const std::string name = identity ? identity->name() : fmt::format("rank {}", launcher.rank);
   const std::string named_message = fmt::format("{} on {}: {}", name, host_name(), message);
   Group* group = exchange != nullptr ? exchange->group() : nullptr;

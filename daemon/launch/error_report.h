@@ -17,6 +17,9 @@ class WorkerExit : public Error {
 
 ExitStatus status_of(const std::exception& exception);
 
+// After this, a lack of threads or memory that nothing catches gives a message and not an abort.
+void report_exhaustion_on_any_thread();
+
 // Also tells the peers, if there is an `exchange`. Once a job has begun, a supervised process may
 // get a RoleExitCode in place of an ordinary status.
 ExitStatus report_error(const std::exception& exception, const Launcher& launcher,

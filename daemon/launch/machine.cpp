@@ -72,6 +72,13 @@ Machine Machine::survey(const Launcher& launcher, Exchange& exchange, int thread
   if (threads_wanted == 0)
     threads_wanted = std::min(parse_number<int>(trim(omp_threads)).value_or(0), 1024);
   machine.threads = threads_wanted > 0 ? threads_wanted : share.threads();
+  with_shared_errors(exchange, [&] {
+    try {
+      start_compute_threads(machine.threads);
+    } catch (const std::system_error& error) {
+      throw Failure("{}", explain_with_limits(error));
+    }
+  });
   const double own_cores = std::min<double>(share.amount, machine.threads);
   machine.fewest_cores = std::ranges::min(all_gather(exchange, own_cores));
   return machine;

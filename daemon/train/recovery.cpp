@@ -1,6 +1,7 @@
 #include "daemon/train/recovery.h"
 
 #include "base/log.h"
+#include "base/resource_limits.h"
 #include "daemon/store/job_mark.h"
 #include "daemon/train/rescue.h"
 #include "daemon/train/training.h"
@@ -39,7 +40,7 @@ class Recovery {
       const bool others_remain =
           group_ != nullptr && (exchange_.size() > 1 || !group_->is_member());
       if (others_remain && status != ExitStatus::bad_input)
-        throw launch::WorkerExit(status, exception.what(), true);
+        throw launch::WorkerExit(status, explain_with_limits(exception), true);
       end_job();
       throw;
     }

@@ -67,6 +67,9 @@ TEST_CASE("cgroup v2 limits are the tightest on the way to the root") {
   CHECK(limits.group_free_bytes.value().amount == 3500);
   CHECK(limits.group_free_bytes.value().group.ends_with("/job"));
   CHECK(limits.group_cores.value().amount == 1.5);
+
+  root.write("sys/fs/cgroup/job/memory.high", "4000\n");
+  CHECK(read_limits(root.path()).group_free_bytes.value().amount == 2500);
 }
 
 TEST_CASE("cgroup v1 limits are found inside a container") {
