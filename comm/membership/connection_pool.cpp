@@ -7,7 +7,7 @@ namespace {
 
 using wire::Hello;
 
-constexpr double kConnectSeconds = 3;
+constexpr double kMinConnectSeconds = 3;
 
 // Each process has its own key, so a connection that reaches another process fails its handshake.
 std::string purpose_of(ProcessId id) { return fmt::format("process {:x}", id); }
@@ -112,7 +112,8 @@ SharedChannel ConnectionPool::dial(const Hello& to,
   }
   const std::string purpose = to.id() != 0 ? purpose_of(to.id()) : rendezvous_purpose_;
   return connect_async(network_, std::move(addresses), derive_keys(tokens(), {purpose}),
-                       kConnectSeconds, std::move(on_done));
+                       std::max(kMinConnectSeconds, 0.6 * options_.peer_timeout_seconds),
+                       std::move(on_done));
 }
 
 void ConnectionPool::send(const Hello& to, const wire::Note& note) {

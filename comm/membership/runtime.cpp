@@ -35,7 +35,7 @@ MembershipRuntime::MembershipRuntime(GroupOptions options, Activity& activity)
       activity_(activity),
       socket_(open_listener(options_)),
       own_(make_hello(options_, socket_)),
-      network_(options_.encrypts_tensors) {
+      network_(options_.encrypts_tensors, options_.peer_timeout_seconds) {
   network_.run([&] { start(); });
   if (!socket_) return;
   listener_ = network_.listen(
@@ -193,7 +193,8 @@ void MembershipRuntime::on_rendezvous_error(const DialResult& result) {
   rendezvous_error_ += ". Give all hosts one $TRAINERD_TOKEN, home folder or --train_dir";
   // A wrong key is not fatal at once. A token may yet appear in the train folder. And unless a
   // person gave the address, another job may be answering there while worker 0 starts.
-  const bool is_lasting = since_start_.seconds() > kRefusalSeconds;
+  const bool is_lasting =
+      since_start_.seconds() > std::max(kRefusalSeconds, options_.peer_timeout_seconds);
   if (options_.keyring.places.empty() && (options_.identity.is_by_hand || is_lasting)) {
     refusal_ = "worker 0 at " + rendezvous_error_;
   } else if (is_lasting && logs_only_errors() && !std::exchange(has_logged_refusal_, true)) {

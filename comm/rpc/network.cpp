@@ -30,10 +30,13 @@ using Task = asio::awaitable<void>;
 
 struct Network::Loop {
   bool encrypts_payloads = true;
+  double patience_seconds = 0;
   std::atomic<int> closing = 0;
   asio::io_context context{1};
   asio::executor_work_guard<asio::io_context::executor_type> guard{context.get_executor()};
   std::thread thread;
+
+  double handshake_seconds() const { return std::max(patience_seconds, 5.0); }
 
   // The closure lives as long as its coroutine, so it can own the objects that the coroutine uses.
   template <class Start>
@@ -54,15 +57,15 @@ namespace {
 using Socket = asio::posix::stream_descriptor;
 using Wait = Tls::Wait;
 
-constexpr double kHandshakeSeconds = 5;
 constexpr auto kClosingTime = 2s;
 constexpr std::size_t kMaxHandshakes = 256;
 constexpr std::size_t kSmallPayloadBytes = 4096;  // These share a TLS record with the header.
 
 auto duration_of(double seconds) { return std::chrono::microseconds(Index(1e6 * seconds)); }
 
-// With these keep-alive settings, a dead network path is noticed within a minute.
-void set_socket_options(int socket) {
+// With these keep-alive settings, a dead network path is noticed within a minute, unless the user
+// has asked for more patience.
+void set_socket_options(int socket, double patience_seconds) {
   const auto set = [&](int level, int option, int value) {
     setsockopt(socket, level, option, &value, sizeof value);
   };
@@ -71,7 +74,8 @@ void set_socket_options(int socket) {
   set(IPPROTO_TCP, TCP_KEEPIDLE, 20);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
   set(IPPROTO_TCP, TCP_KEEPCNT, 4);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, 60'000);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT,
+      static_cast<int>(1000 * std::clamp(2 * patience_seconds, 60.0, 1e6)));
 }
 
 template <class Byte>
@@ -92,7 +96,7 @@ class Connection final : public Channel, public std::enable_shared_from_this<Con
         tls_(socket.number(), side, std::move(keys)),
         socket_(loop.context, socket.release()) {
     socket_.native_non_blocking(true);
-    set_socket_options(socket_.native_handle());
+    set_socket_options(socket_.native_handle(), loop.patience_seconds);
   }
 
   Task handshake(double seconds) {
@@ -308,7 +312,7 @@ class Acceptor final : public Listener, public std::enable_shared_from_this<Acce
 
   Task authenticate(std::shared_ptr<Connection> connection) {
     try {
-      co_await connection->handshake(kHandshakeSeconds);
+      co_await connection->handshake(loop_.handshake_seconds());
       const std::lock_guard lock(mutex_);
       on_accept_ ? on_accept_(connection) : authenticated_.push_back(connection);
       changed_.notify_all();
@@ -366,7 +370,7 @@ Task connect_and_handshake(Network::Loop& loop, Address address, Keys keys, doub
     Descriptor socket = co_await connect_tcp(loop.context, address, seconds);
     const auto connection =
         std::make_shared<Connection>(loop, std::move(socket), Tls::Side::client, keys);
-    co_await connection->handshake(kHandshakeSeconds);
+    co_await connection->handshake(loop.handshake_seconds());
     result.channel = connection;
   } catch (const WrongKey&) {
     result.is_wrong_key = true;
@@ -390,8 +394,10 @@ Descriptor connect_to(const Address& address, double seconds) try {
   throw Failure("{}", error.code().message());
 }
 
-Network::Network(bool encrypts_payloads) : loop_(std::make_unique<Loop>()) {
+Network::Network(bool encrypts_payloads, double patience_seconds)
+    : loop_(std::make_unique<Loop>()) {
   loop_->encrypts_payloads = encrypts_payloads;
+  loop_->patience_seconds = patience_seconds;
   loop_->thread = std::thread([this] { loop_->context.run(); });
 }
 

@@ -29,7 +29,8 @@ struct DialResult {
 class Network {
  public:
   // Headers are always encrypted. Large payloads are encrypted only with `encrypts_payloads`.
-  explicit Network(bool encrypts_payloads = true);
+  // No connection is given up for less than `patience_seconds` of silence.
+  explicit Network(bool encrypts_payloads = true, double patience_seconds = 0);
   // Waits briefly for closed channels to send their last frames.
   ~Network();
 

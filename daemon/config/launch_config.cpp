@@ -26,7 +26,8 @@ LaunchConfig LaunchConfig::from(const Settings& given) {
       .interfaces = given.text("interface"),
       .port_range = given.text("port_range"),
       .encrypts_tensors = given.boolean("encrypt_tensors"),
-      .exchange_timeout_seconds = given.real("exchange_timeout_secs")};
+      .exchange_timeout_seconds = given.real("exchange_timeout_secs"),
+      .names_exchange_timeout = given.has("exchange_timeout_secs")};
   if (given.has("peer_timeout_secs")) config.peer_timeout_seconds = given.real("peer_timeout_secs");
   for (const char* flag : {"env", "ssh_command", "daemon_port"}) {
     if (given.has(flag)) config.flags_that_need_hosts.emplace_back(flag);

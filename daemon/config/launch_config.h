@@ -31,6 +31,7 @@ struct LaunchConfig {
   std::string port_range;
   bool encrypts_tensors;
   double exchange_timeout_seconds;
+  bool names_exchange_timeout;
   std::optional<double> peer_timeout_seconds{};
   std::vector<std::string> flags_that_need_hosts{};  // Only those that were given.
 };

@@ -48,26 +48,29 @@ NamedValues variables_in(const Settings& given) {
 
 JobFlags JobFlags::from(const Settings& given) {
   const auto count = [&](const char* flag) { return static_cast<int>(given.integer(flag)); };
-  return {.model = given.text("model"),
-          .data_paths = data_paths_in(given),
-          .names_data = config::names_data(given),
-          .train_dir = given.text("train_dir"),
-          .init_weights = initial_weights_in(given),
-          .device = device_in(given),
-          .names_device = given.has("device"),
-          .gpus = given.has("num_gpus") ? std::optional(given.integer("num_gpus")) : std::nullopt,
-          .local_workers = local_workers_in(given),
-          .threads = count("num_intra_threads"),
-          .ps_count = count("num_ps"),
-          .interfaces = given.text("interface"),
-          .port_range = given.text("port_range"),
-          .max_restarts = given.integer("max_restarts")};
+  return {
+      .model = given.text("model"),
+      .data_paths = data_paths_in(given),
+      .names_data = config::names_data(given),
+      .train_dir = given.text("train_dir"),
+      .init_weights = initial_weights_in(given),
+      .device = device_in(given),
+      .names_device = given.has("device"),
+      .gpus = given.has("num_gpus") ? std::optional(given.integer("num_gpus")) : std::nullopt,
+      .local_workers = local_workers_in(given),
+      .threads = count("num_intra_threads"),
+      .ps_count = count("num_ps"),
+      .interfaces = given.text("interface"),
+      .port_range = given.text("port_range"),
+      .max_restarts = given.integer("max_restarts"),
+      .peer_timeout_seconds = given.has("peer_timeout_secs") ? given.real("peer_timeout_secs") : 0};
 }
 
 JobFlags JobFlags::from(const NamedValues& flags) {
   Settings known;
-  for (const char* name : {"model", "train_dir", "device", "num_gpus", "local_workers",
-                           "num_intra_threads", "interface", "port_range", "max_restarts"}) {
+  for (const char* name :
+       {"model", "train_dir", "device", "num_gpus", "local_workers", "num_intra_threads",
+        "interface", "port_range", "max_restarts", "peer_timeout_secs"}) {
     if (flags.contains(name)) known.set(name, flags.at(name));
   }
   for (const char* name : kDataPathFlags) {

@@ -25,6 +25,7 @@ struct JobFlags {
   std::string interfaces;
   std::string port_range;
   Index max_restarts = 0;
+  double peer_timeout_seconds = 0;  // This is 0 unless it was given.
 
   static JobFlags from(const Settings& given);
   // This one ignores all other flags, because the job may come from a later release.

@@ -139,7 +139,8 @@ std::optional<ExitStatus> Rendezvous::join_ranks() {
     }
     options = group_options(identity_of_rank(launcher_, config_.ps_count), config_);
   });
-  wait_seconds_ = std::min(config_.exchange_timeout_seconds, kLaunchSeconds);
+  if (!config_.names_exchange_timeout)
+    wait_seconds_ = std::max(kLaunchSeconds, peer_timeout_seconds());
   // MPI launchers end the whole job when one rank dies, and wait for a frozen rank for ever.
   options.is_elastic = !exchange_ && launcher_.pmi_socket < 0;
   if (exchange_) {

@@ -14,7 +14,8 @@
 namespace trainerd::launch {
 namespace {
 
-// The roles get this long to exit by themselves. After a finished job they have nothing to save.
+// The roles get at least this long to exit by themselves. After a finished job they have nothing to
+// save.
 constexpr double kGraceSeconds = 30;
 constexpr double kGraceSecondsIfDone = 5;
 
@@ -39,11 +40,12 @@ ExitStatus worse(ExitStatus a, ExitStatus b) {
 
 RoleSupervisor::RoleSupervisor(ChildOptions program, std::vector<File> files,
                                const std::vector<RoleAssignment>& assignments, Descriptor listener,
-                               Index max_restarts)
+                               Index max_restarts, double peer_timeout_seconds)
     : program_(std::move(program)),
       files_(std::move(files)),
       listener_(std::move(listener)),
-      max_restarts_(max_restarts) {
+      max_restarts_(max_restarts),
+      peer_timeout_seconds_(peer_timeout_seconds) {
   for (const RoleAssignment& assignment : assignments) start(roles_.emplace_back(Role{assignment}));
 }
 
@@ -80,7 +82,7 @@ void RoleSupervisor::end_job(ExitStatus status) {
 
 std::optional<RoleSupervisor::Outcome> RoleSupervisor::poll(const Warn& warn) {
   const double grace = job_status_ == ExitStatus::done ? kGraceSecondsIfDone : kGraceSeconds;
-  if (job_status_ && since_job_end_.seconds() > grace) kill();
+  if (job_status_ && since_job_end_.seconds() > std::max(grace, peer_timeout_seconds_)) kill();
   for (Role& role : roles_) {
     if (role.child) {
       if (job_status_ && is_suspended(role.child->pid())) role.child->signal(SIGKILL);
@@ -157,7 +159,8 @@ ExitStatus run_children(const config::LaunchConfig& config, const std::vector<Ta
   program.is_own_program = true;
   std::vector<RoleAssignment> assignments(tasks.size(), {.identity = {}, .peers_file = peers_file});
   for (std::size_t i = 0; i < tasks.size(); ++i) assignments[i].identity = tasks[i];
-  RoleSupervisor supervisor(program, {}, assignments, std::move(listener), config.max_restarts);
+  RoleSupervisor supervisor(program, {}, assignments, std::move(listener), config.max_restarts,
+                            config.peer_timeout_seconds.value_or(0));
   for (bool has_asked = false;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     if (stop_was_requested() && !std::exchange(has_asked, true)) supervisor.request_stop();
     if (const auto outcome = supervisor.poll(log_warning)) return outcome->status;

@@ -33,7 +33,7 @@ class RoleSupervisor {
   // descriptors `program` passes on. Throws Failure.
   RoleSupervisor(ChildOptions program, std::vector<File> files,
                  const std::vector<RoleAssignment>& assignments, Descriptor listener,
-                 Index max_restarts);
+                 Index max_restarts, double peer_timeout_seconds);
 
   // No role is restarted after any of these four.
   void request_stop();              // The roles save a checkpoint first.
@@ -53,6 +53,7 @@ class RoleSupervisor {
   std::vector<File> files_;
   Descriptor listener_;
   Index max_restarts_;
+  double peer_timeout_seconds_;
   std::vector<Role> roles_;
   bool may_restart_ = true;
   ExitStatus leave_status_ = ExitStatus::done;  // The worst among the roles that have left.

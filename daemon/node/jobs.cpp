@@ -353,7 +353,7 @@ void NodeJobs::start(Job& job) {
   job.roles = std::make_unique<launch::RoleSupervisor>(
       program, std::move(files),
       assignments_in(record, file_of(spec.id(), "progress"), file_of(spec.id(), "doors")),
-      std::move(job.listener), flags_of(spec).max_restarts);
+      std::move(job.listener), flags_of(spec).max_restarts, flags_of(spec).peer_timeout_seconds);
   log_info(fmt::format("job {} has started", spec.id()));
 }
 
