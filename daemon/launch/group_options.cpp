@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "daemon/launch/signals.h"
+#include "daemon/launch/slurm.h"
 
 namespace trainerd::launch {
 
@@ -74,8 +75,10 @@ void derive_rendezvous(GroupOptions& options, const Launcher& launcher) {
   const int first = allowed.first + static_cast<int>(crc32c(bytes_of(launcher.job)) % choices);
   const int last = std::min(first + kCandidates - 1, allowed.last);
   options.identity.job = launcher.job;
-  for (int port = first; port <= last; ++port)
-    options.identity.rendezvous.push_back({launcher.first_host, port});
+  const std::string host = launcher.name == std::string_view("srun")
+                               ? address_of_slurm_node(launcher.first_host)
+                               : launcher.first_host;
+  for (int port = first; port <= last; ++port) options.identity.rendezvous.push_back({host, port});
   if (options.identity.is_first_worker()) options.listener = listen_on("", {first, last});
 }
 

@@ -11,6 +11,8 @@
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "comm/mpi/exchange.h"
+#include "daemon/launch/processes.h"
+#include "daemon/launch/slurm.h"
 
 namespace trainerd::launch {
 namespace {
@@ -34,19 +36,15 @@ constexpr std::array<RankVariables, 4> kRankVariables{{
 std::string text_in(const char* variable) { return environment(variable).value_or(""); }
 std::optional<int> number_in(const char* variable) { return parse_number<int>(text_in(variable)); }
 
-Path proc(pid_t process, const char* entry) { return fmt::format("/proc/{}/{}", process, entry); }
-
 Path target_of(const Path& link) {
   std::error_code ignored;
   return std::filesystem::read_symlink(link, ignored);
 }
 
-pid_t parent_of(pid_t process) {
-  const std::string status = read_text_if_readable(proc(process, "status")).value_or("");
-  const std::size_t field = status.find("\nPPid:");
-  return field == std::string::npos
-             ? 0
-             : static_cast<pid_t>(std::strtol(&status[field + 6], nullptr, 10));
+// Cray's plug-in for SLURM sets PMI's rank and size, but offers no socket to go with them.
+bool is_only_srun(int rank, int size) {
+  return !environment("PMI_FD") && number_in("SLURM_PROCID") == rank &&
+         number_in("SLURM_STEP_NUM_TASKS") == size;
 }
 
 // Wrapper scripts may stand between mpirun and this process.
@@ -91,6 +89,12 @@ Launcher Launcher::detect() {
     if (!rank || !size) continue;
     Launcher launcher{variables.launcher, *rank, *size};
     const std::string_view name = launcher.name;
+    const bool is_pmi = name.starts_with("a PMI");
+    if (is_pmi && is_only_srun(*rank, *size)) continue;
+    // MPICH's and Intel's mpiexec set MPI_LOCALNRANKS, and srun --mpi=pmi2 does not.
+    const bool is_from_srun = name == "srun" || (is_pmi && !environment("MPI_LOCALNRANKS"));
+    if (is_from_srun && *rank == 0 && *size > 1 && is_typed_into_srun_shell())
+      return {.is_alone_in_srun_shell = true};
     launcher.speaks_open_mpi = name == "mpirun" || (name == "srun" && environment("PMIX_RANK"));
     if (name == "mpirun") {
       launcher.process = open_mpi_ancestor();
@@ -111,16 +115,6 @@ Launcher Launcher::detect() {
   // In this mode Hydra does not tell the size, but the ranks must not become separate jobs.
   if (environment("PMI_PORT")) return {"Hydra with -pmi-port", number_in("PMI_ID").value_or(0), 2};
   return {};
-}
-
-std::string first_in_slurm_list(std::string_view list) {
-  std::string name;
-  while (!list.empty() && list[0] != ',') {
-    const bool is_group = list[0] == '[';
-    name += is_group ? list.substr(1, list.find_first_of("-,]") - 1) : list.substr(0, 1);
-    list.remove_prefix(is_group ? std::min(list.find(']'), list.size() - 1) + 1 : 1);
-  }
-  return name;
 }
 
 std::unique_ptr<Exchange> Launcher::join_mpi() {

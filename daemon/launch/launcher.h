@@ -15,6 +15,7 @@ struct Launcher {
   int rank = 0;
   int size = 1;
   bool speaks_open_mpi = false;
+  bool is_alone_in_srun_shell = false;  // SLURM has more tasks, but they do not run this command.
 
   pid_t process = 0;  // mpirun or its daemon on this host, or 0 if there is neither.
   Path prefix{};      // Where that Open MPI is installed.
@@ -39,8 +40,5 @@ struct Launcher {
   bool has_chosen_binding() const;
   bool output_is_terminal() const;
 };
-
-// Returns the first host of a node list like "a[08-10,15],b".
-std::string first_in_slurm_list(std::string_view list);
 
 }  // namespace trainerd::launch

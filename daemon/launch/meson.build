@@ -11,6 +11,7 @@ launch = declare_dependency(
     'role_supervisor.cpp',
     'shares.cpp',
     'signals.cpp',
+    'slurm.cpp',
     dependencies: [report],
     kwargs: cold_layer,
   ),

@@ -16,6 +16,7 @@
 #include "daemon/launch/group_options.h"
 #include "daemon/launch/role_supervisor.h"
 #include "daemon/launch/signals.h"
+#include "daemon/launch/slurm.h"
 #include "daemon/store/job_mark.h"
 
 namespace trainerd::launch {
@@ -66,6 +67,12 @@ std::optional<ExitStatus> Rendezvous::join(const config::LaunchConfig& config,
   for (const std::string& flag : config.flags_that_need_hosts)
     log_warning(fmt::format("--{} does nothing without --hosts", flag));
   if (cluster) return join_named_cluster(*cluster);
+  if (launcher_.is_alone_in_srun_shell) {
+    log_info(
+        "this shell is only one of srun's tasks, so trainerd runs alone. To use all of them, run "
+        "`srun --overlap trainerd ...`");
+  }
+  if (launcher_.size > 1 && launcher_.name != std::string_view("mpirun")) warn_of_gpu_binding();
   if (launcher_.size <= 1 && config.local_workers + config.ps_count > 1)
     return run_local_job(config);
   return join_ranks();

@@ -1,6 +1,7 @@
 #include "daemon/config/cluster_config.h"
 #include "daemon/launch/group_options.h"
 #include "daemon/launch/named_cluster.h"
+#include "daemon/launch/slurm.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
 
