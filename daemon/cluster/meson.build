@@ -6,6 +6,7 @@ cluster = declare_dependency(
     'node_link.cpp',
     'resize.cpp',
     'slurm.cpp',
+    'slurm_partition.cpp',
     'status.cpp',
     'submit.cpp',
     'tunnel.cpp',

@@ -1,5 +1,7 @@
 // This file estimates the cores and the memory that a job's processes need.
 
+#include "base/log.h"
+#include "base/text.h"
 #include "daemon/cluster/schedulers.h"
 #include "daemon/config/repository_config.h"
 #include "daemon/config/resume.h"
@@ -88,6 +90,15 @@ RoleNeeds RoleNeeds::of(const config::Settings& given, Index workers, Index ps_c
           ps_mib,
           request.worker_bytes,
           workload.state_bytes()};
+}
+
+void RoleNeeds::warn_of_idle_workers(Index workers) const {
+  const Index slices = ceil_div(config.global_batch_size, config.batch_size);
+  if (slices >= workers) return;
+  log_warning(fmt::format(
+      "the job books {} workers, but a step has only {} of --batch_size={}, so {} would be idle. "
+      "Book fewer, or lower --batch_size",
+      workers, count_of(slices, "slice"), config.batch_size, workers - slices));
 }
 
 }  // namespace trainerd::cluster

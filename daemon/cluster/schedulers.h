@@ -19,6 +19,7 @@ struct RoleNeeds {
 
   static RoleNeeds of(const config::Settings& given, Index workers, Index ps_count,
                       const train::DeviceProfile& device);
+  void warn_of_idle_workers(Index workers) const;
 };
 
 std::string slurm_script(const config::SlurmConfig& config);

@@ -1,16 +1,17 @@
 // `trainerd slurm` writes a batch script that saves before its time limit and requeues itself.
 
-#include "base/child.h"
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/cluster/schedulers.h"
+#include "daemon/cluster/slurm_partition.h"
+#include "daemon/store/train_folder.h"
 
 namespace trainerd::cluster {
 namespace {
 
 // The shell handles a signal only during `wait`, which then returns early.
-constexpr const char* kWaiting = R"(step=$!
+constexpr const char* kWaiting = R"sh(step=$!
 
 # USR1 announces the time limit, and TERM a scancel.
 ending=
@@ -20,46 +21,33 @@ while kill -0 "$step" 2>/dev/null; do wait "$step"; done
 wait "$step"
 status=$?
 
-# 75 says that it has saved a checkpoint, and 138 that it had not yet begun.
-if [[ $ending == limit && ($status == 75 || $status == 138) ]]; then
-  scontrol requeue "$SLURM_JOB_ID"
+# srun reports the highest status of any task, so a task that was killed hides how the others ended.
+if ((status > 128)) && [[ $(last_record) != "$record_before" && $(last_record) == *'"event":"done"'* ]]; then
+  exit 0
+fi
+# 75 says that it has saved a checkpoint. In an array, the plain id may stand for all of its jobs.
+if [[ $ending == limit ]] && ((status == 75 || status > 128)); then
+  scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 fi
 exit "$status"
-)";
+)sh";
 
-// These are the resources of the partition's smallest node, or 0 if sinfo does not report them.
-struct NodeShape {
-  Index cores = 0;
-  Index gpus = 0;
-};
-
-// Counts the GPUs in a list like "gpu:a100:4(S:0-1),mps:400".
-Index gpus_in(const std::string& resources) {
-  Index gpus = 0;
-  for (const std::string& resource : split(resources, ',')) {
-    const std::string plain = resource.substr(0, resource.find('('));
-    if (plain.starts_with("gpu:"))
-      gpus += parse_number<Index>(plain.substr(plain.rfind(':') + 1)).value_or(0);
+// Returns the value that the user's own --sbatch lines give to any of these options.
+std::optional<std::string> own_option(const config::SlurmConfig& config,
+                                      std::initializer_list<std::string_view> names) {
+  std::vector<std::string> words = split(join(config.sbatch_options, " "), ' ');
+  std::erase(words, "");
+  std::optional<std::string> value;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    for (const std::string_view name : names) {
+      if (!words[i].starts_with(name)) continue;
+      const std::string rest = words[i].substr(name.size());
+      if (rest.empty() && i + 1 < words.size()) value = words[i + 1];
+      if (rest.starts_with('=')) value = rest.substr(1);
+      if (name.size() == 2 && !rest.empty()) value = rest;
+    }
   }
-  return gpus;
-}
-
-NodeShape shape_of(const std::string& partition) {
-  std::optional<NodeShape> smallest;
-  for (const std::string& line :
-       split(output_of({"sinfo", "--noheader", "--exact", "--format=%P %c %G"}, 5).value_or(""),
-             '\n')) {
-    const std::vector<std::string> cells = split(line, ' ');
-    if (cells.size() != 3) continue;
-    const bool is_chosen = partition.empty() ? cells[0].ends_with('*')
-                                             : cells[0] == partition || cells[0] == partition + "*";
-    if (!is_chosen) continue;
-    const NodeShape shape{parse_number<Index>(cells[1]).value_or(0), gpus_in(cells[2])};
-    smallest = smallest ? NodeShape{std::min(smallest->cores, shape.cores),
-                                    std::min(smallest->gpus, shape.gpus)}
-                        : shape;
-  }
-  return smallest.value_or(NodeShape());
+  return value;
 }
 
 // SLURM's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
@@ -108,25 +96,71 @@ std::string script_word(std::string_view word) {
   return quoted + "'";
 }
 
+// SLURM refuses a job that asks for GPUs in two ways, so the user's own way replaces ours.
+struct GpuBooking {
+  Index per_node = 0;
+  bool is_users_own = false;
+};
+
+GpuBooking book_gpus(const config::SlurmConfig& config, const PartitionShape& partition) {
+  const config::RemoteJob& job = config.job;
+  const auto own_count = [&](std::initializer_list<std::string_view> names) -> Index {
+    const std::optional<std::string> value = own_option(config, names);
+    return value ? gpus_in("gpu:" + *value) : 0;
+  };
+  const Index offered = partition.gpu_node.value_or(NodeShape()).gpus;
+  const Index tasks = job.local_workers > 0 ? job.local_workers : offered;
+  const Index per_task = own_count({"--gpus-per-task"});
+  const Index own = std::max(
+      {gpus_in(own_option(config, {"--gres"}).value_or("")), own_count({"--gpus-per-node"}),
+       ceil_div(own_count({"--gpus", "-G"}), config.nodes),
+       per_task > 0 ? std::max<Index>(job.local_workers > 0 ? tasks : tasks / per_task, 1) : 0});
+  if (own > 0) return {own, true};
+
+  const Index usual = std::max<Index>(offered, job.device == config::DeviceChoice::gpu ? 1 : 0);
+  const Index gpus = job.device == config::DeviceChoice::cpu ? 0 : job.gpus.value_or(usual);
+  if (gpus == 0 && offered > 0) {
+    log_warning("the partition has GPUs, but the script books none, as the flags ask");
+  } else if (gpus == 0 && !partition.any_node && !job.names_device) {
+    log_warning(
+        "sinfo does not describe the partition, so the script books no GPU. To book some, give "
+        "--num_gpus");
+  } else if (gpus > 0 && !job.gpus && offered > 0 && partition.has_nodes_without_gpus) {
+    log_info(fmt::format(
+        "only some nodes of the partition have GPUs. The script books {} on each node, and "
+        "--device=cpu books none",
+        gpus));
+  }
+  return {gpus};
+}
+
 std::string resources_for(const config::SlurmConfig& config) {
   const config::RemoteJob& job = config.job;
-  const NodeShape node = shape_of(config.partition);
-  const Index default_gpus =
-      std::max<Index>(node.gpus, job.device == config::DeviceChoice::gpu ? 1 : 0);
-  const Index gpus = job.device == config::DeviceChoice::cpu ? 0 : job.gpus.value_or(default_gpus);
+  const PartitionShape partition =
+      PartitionShape::of(own_option(config, {"--partition", "-p"}).value_or(config.partition));
+  const auto [gpus, is_users_own] = book_gpus(config, partition);
+  const NodeShape node = (gpus > 0 && partition.gpu_node ? partition.gpu_node : partition.any_node)
+                             .value_or(NodeShape());
   const Index workers = std::max<Index>(job.local_workers > 0 ? job.local_workers : gpus, 1);
   if (job.ps_count % config.nodes != 0) throw BadInput("--num_ps must be a multiple of --nodes");
   const Index ps = job.ps_count / config.nodes;
   const RoleNeeds needs = RoleNeeds::of(job.given, config.nodes * workers, job.ps_count,
                                         gpus > 0 ? train::kGpuProfile : train::kCpuProfile);
-  const Index cores = node.cores == 0 || job.threads > 0
-                          ? needs.worker_cores
-                          : std::clamp<Index>(node.cores / (workers + ps), 1, needs.worker_cores);
-  return fmt::format(
-      "#SBATCH --nodes={}\n#SBATCH --ntasks-per-node={}\n#SBATCH --cpus-per-task={}\n#SBATCH "
-      "--mem={}M\n{}",
-      config.nodes, workers + ps, cores, workers * needs.worker_mib + ps * needs.ps_mib,
-      gpus > 0 ? fmt::format("#SBATCH --gres=gpu:{}\n", gpus) : "");
+  needs.warn_of_idle_workers(config.nodes * workers);
+  Index cpus = needs.worker_cores * node.cpus_per_core;
+  if (node.cpus > 0) {
+    const Index share = node.cpus / node.cpus_per_core / (workers + ps) * node.cpus_per_core;
+    cpus = std::clamp<Index>(share, std::max(job.threads, 1), cpus);
+  }
+
+  std::string lines =
+      fmt::format("#SBATCH --nodes={}\n#SBATCH --ntasks-per-node={}\n", config.nodes, workers + ps);
+  if (!own_option(config, {"--cpus-per-gpu"}))
+    lines += directive("cpus-per-task", std::to_string(cpus));
+  if (!own_option(config, {"--mem-per-cpu", "--mem-per-gpu"}))
+    lines += directive("mem", fmt::format("{}M", workers * needs.worker_mib + ps * needs.ps_mib));
+  if (gpus > 0 && !is_users_own) lines += directive("gres", fmt::format("gpu:{}", gpus));
+  return lines;
 }
 
 }  // namespace
@@ -152,10 +186,20 @@ std::string slurm_script(const config::SlurmConfig& config) {
     log_warning("there is no --train_dir, so the job can neither save nor resume");
   }
 
+  const Path folder = config.job.train_dir;
+  script += fmt::format(
+      "\nlast_record() {{ tail -n 1 {} 2>/dev/null; }}\nrecord_before=$(last_record)\n",
+      script_word(folder.empty() ? "/dev/null" : store::TrainFolder(folder).metrics().native()));
+
+  // A site may have srun end all tasks when one exits, but the others can go on without it.
+  script += "\nsrun --mpi=none --kill-on-bad-exit=0 --wait=0";
+  if (!own_option(config, {"--cpus-per-gpu"}))
+    script += " --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"";
+  // NCCL needs each task to see the other tasks' GPUs.
+  if (own_option(config, {"--gpus-per-task"})) script += " --gpu-bind=none";
   // The last ranks are the parameter servers, so a cyclic distribution spreads them evenly.
-  script += fmt::format("\nsrun --mpi=none --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"{} {}",
-                        config.job.ps_count > 0 ? " --distribution=cyclic" : "",
-                        script_word(own_program()));
+  if (config.job.ps_count > 0) script += " --distribution=cyclic";
+  script += " " + script_word(own_program());
   for (const std::string& word : config.task_arguments) script += " \\\n  " + script_word(word);
   return script + " &\n" + kWaiting;
 }
