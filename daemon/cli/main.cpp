@@ -67,7 +67,7 @@ ExitStatus run_in_job(const Words& words) {
   }
 }
 
-ExitStatus run(const Words& words) {
+int run(const Words& words) {
   reserve_standard_streams();
   launch::report_exhaustion_on_any_thread();
   launch::catch_stop_signals();
@@ -75,12 +75,14 @@ ExitStatus run(const Words& words) {
   // All results are on disk by now, so only the reader of the output is kept waiting.
   await_printing(
       [&] { return status == ExitStatus::done && !launch::stop_was_requested() ? 60 : 2; });
-  return status;
+  // Some schedulers restart a job only for certain statuses. A role must keep to its supervisor's.
+  const auto stop_status = parse_number<int>(environment("TRAINERD_STOP_STATUS").value_or(""));
+  const bool is_role = environment(launch::RoleAssignment::kVariable).has_value();
+  return status == ExitStatus::stopped && stop_status && !is_role ? *stop_status
+                                                                  : static_cast<int>(status);
 }
 
 }  // namespace
 }  // namespace trainerd::cli
 
-int main(int argc, char** argv) {
-  return static_cast<int>(trainerd::cli::run({argv + 1, argv + argc}));
-}
+int main(int argc, char** argv) { return trainerd::cli::run({argv + 1, argv + argc}); }

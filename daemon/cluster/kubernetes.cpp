@@ -17,6 +17,8 @@ using Json = nlohmann::ordered_json;
 constexpr int kPort = 2222;
 constexpr Index kSharedMemoryMib = 1024;  // NCCL needs it, and it counts as pod memory.
 constexpr Index kRestarts = 6;
+// Kubeflow's operator restarts a pod only for a status of 128 or more.
+constexpr int kRetryableStop = 128 + static_cast<int>(ExitStatus::stopped);
 
 // All text is quoted, so that none is taken for a number or a boolean.
 void emit(YAML::Emitter& out, const Json& value) {
@@ -55,6 +57,10 @@ class Manifests {
         needs_(RoleNeeds::of(job_.given, config.worker_pods * local_workers_, job_.ps_count,
                              gpus_ > 0 ? train::kGpuProfile : train::kCpuProfile)) {
     find_mount();
+    needs_.warn_of_idle_workers(config.worker_pods * local_workers_);
+    if (mount_.empty() || config.names_user) return;
+    log_info(fmt::format("the pods run as user {}. If that user cannot use {}, give --run_as_user",
+                         config.user, mount_.string()));
   }
 
   std::vector<Json> all() const {
@@ -129,10 +135,16 @@ class Manifests {
                      {"ports", Json::array({{{"name", "trainerd"}, {"port", kPort}}})}});
   }
 
-  // When one pod fails, all fail and are replaced. Exit status 2 (bad input) is not retried.
+  // An eviction makes all pods save and exit, which is no failure. Bad input is not retried.
   Json job(const std::string& role, Index count) const {
-    Json rule{{"action", "FailJob"},
-              {"onExitCodes", {{"operator", "In"}, {"values", Json::array({2})}}}};
+    const auto on_exit = [](const char* action, ExitStatus status) {
+      const Json values = Json::array({static_cast<int>(status)});
+      return Json{{"action", action}, {"onExitCodes", {{"operator", "In"}, {"values", values}}}};
+    };
+    const Json evicted{{"type", "DisruptionTarget"}, {"status", "True"}};
+    const Json rules = Json::array(
+        {Json{{"action", "Ignore"}, {"onPodConditions", Json::array({evicted})}},
+         on_exit("Ignore", ExitStatus::stopped), on_exit("FailJob", ExitStatus::bad_input)});
     Json pods = pod(role);
     pods["spec"]["restartPolicy"] = "Never";
     pods["spec"]["subdomain"] = config_.name;
@@ -140,15 +152,18 @@ class Manifests {
                     {{"completionMode", "Indexed"},
                      {"completions", count},
                      {"parallelism", count},
-                     {"backoffLimit", kRestarts * count},
-                     {"podFailurePolicy", {{"rules", Json::array({rule})}}},
+                     {"backoffLimitPerIndex", kRestarts},
+                     {"podFailurePolicy", {{"rules", rules}}},
                      {"template", pods}});
   }
 
   Json tfjob() const {
     Json spec{{"runPolicy", {{"backoffLimit", kRestarts * (config_.worker_pods + job_.ps_count)}}}};
     const auto replicas = [&](const char* role, Index count) {
-      return Json{{"replicas", count}, {"restartPolicy", "OnFailure"}, {"template", pod(role)}};
+      Json pods = pod(role);
+      // Istio's sidecar would keep a pod running after trainerd has ended.
+      pods["metadata"]["annotations"]["sidecar.istio.io/inject"] = "false";
+      return Json{{"replicas", count}, {"restartPolicy", "ExitCode"}, {"template", pods}};
     };
     if (job_.ps_count > 0) spec["tfReplicaSpecs"]["PS"] = replicas("ps", job_.ps_count);
     spec["tfReplicaSpecs"]["Worker"] = replicas("worker", config_.worker_pods);
@@ -164,7 +179,16 @@ class Manifests {
                    {"ports", Json::array({{{"name", config_.is_tfjob ? "tfjob-port" : "trainerd"},
                                            {"containerPort", kPort}}})},
                    {"resources", resources(role == "ps")}};
+    // These settings are what the Pod Security Standard "restricted" requires.
+    container["securityContext"] = {{"allowPrivilegeEscalation", false},
+                                    {"capabilities", {{"drop", Json::array({"ALL"})}}}};
     Json spec{{"terminationGracePeriodSeconds", 120}};
+    spec["securityContext"] = {{"runAsNonRoot", config_.user != 0},
+                               {"runAsUser", config_.user},
+                               {"seccompProfile", {{"type", "RuntimeDefault"}}}};
+    // Kubernetes gives the volume's files to that group, which suits only a volume of the job's
+    // own.
+    if (config_.volume_claim.empty()) spec["securityContext"]["fsGroup"] = config_.user;
     const auto mount = [&](const char* name, const Path& path, const char* kind,
                            const Json& source) {
       container["volumeMounts"].push_back({{"name", name}, {"mountPath", path.string()}});
@@ -220,7 +244,10 @@ class Manifests {
     index["valueFrom"]["fieldRef"]["fieldPath"] =
         "metadata.annotations['batch.kubernetes.io/job-completion-index']";
     if (!config_.is_tfjob) list.push_back(index);
-    for (const auto& [name, value] : job_.variables)
+    config::NamedValues values = job_.variables;
+    values.emplace("HOME", "/tmp");  // The image need not know the user.
+    if (config_.is_tfjob) values.emplace("TRAINERD_STOP_STATUS", std::to_string(kRetryableStop));
+    for (const auto& [name, value] : values)
       list.push_back({{"name", name}, {"value", escaped_word(value)}});
     return list;
   }

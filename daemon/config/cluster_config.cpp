@@ -1,5 +1,7 @@
 #include "daemon/config/cluster_config.h"
 
+#include <unistd.h>
+
 #include "base/text.h"
 
 namespace trainerd::config {
@@ -73,7 +75,11 @@ KubernetesConfig KubernetesConfig::from(const CommandLine& line) {
           s.text("namespace"),
           s.text("volume_claim"),
           s.integer("volume_size_gb"),
-          s.text("mount_path")};
+          s.text("mount_path"),
+          s.has("run_as_user") ? s.integer("run_as_user")
+          : geteuid() != 0     ? Index{geteuid()}
+                               : 1000,
+          s.has("run_as_user")};
 }
 
 }  // namespace trainerd::config

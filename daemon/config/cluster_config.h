@@ -85,8 +85,8 @@ struct SlurmConfig {
 
 struct KubernetesConfig {
   static constexpr Syntax kSyntax{
-      "workers image kind name namespace volume_claim volume_size_gb mount_path env", "", 0,
-      Syntax::TrainingFlags::without_placement};
+      "workers image kind name namespace volume_claim volume_size_gb mount_path env run_as_user",
+      "", 0, Syntax::TrainingFlags::without_placement};
   static KubernetesConfig from(const CommandLine& line);
 
   RemoteJob job;
@@ -98,6 +98,8 @@ struct KubernetesConfig {
   std::string volume_claim;  // With none, the manifests include a new claim.
   Index volume_gib = 0;
   Path mount_path;
+  Index user = 0;
+  bool names_user = false;
 };
 
 }  // namespace trainerd::config

@@ -4,6 +4,7 @@
 #include "daemon/config/flags.h"
 
 #include <array>
+#include <climits>
 
 #include "base/text.h"
 #include "daemon/config/dialects/foreign_flags.h"
@@ -320,6 +321,8 @@ constexpr auto kCommands = std::to_array<Flag>({
     {"volume_size_gb", Scope::command, integer(1, 1 << 20), "200", "A new claim's size, in GiB"},
     {"mount_path", Scope::command, kPath, "",
      "Where to mount the volume. By default, the top folder of --train_dir"},
+    {"run_as_user", Scope::command, integer(0, INT_MAX), "",
+     "The pods' user id. By default yours, or 1000 if you are root"},
 });
 
 }  // namespace

@@ -46,7 +46,11 @@ std::optional<NamedCluster> cluster_in_tf_config() {
       !is_among(*type, {"chief", "master", "worker", "ps", "evaluator"})) {
     throw BadInput(R"($TF_CONFIG must be JSON with a task like {{"type": "worker", "index": 0}})");
   }
-  if (text.find("\"sparseCluster\"") != std::string::npos) {
+  // The sparse form maps indices to addresses. Kubeflow 1.7 dropped its key, "sparseCluster".
+  std::string compact = text;
+  std::erase_if(compact, [](unsigned char c) { return std::isspace(c) != 0; });
+  if (compact.find(R"("sparseCluster")") != compact.npos ||
+      compact.find(R"("worker":{)") != compact.npos) {
     throw BadInput("$TF_CONFIG lists only some workers. Turn off enableDynamicWorker");
   }
   const auto listed = [&](const char* key) { return join(json_strings_in(text, key), ",") + ","; };
