@@ -7,6 +7,7 @@
 #include "base/version.h"
 #include "daemon/cli/commands.h"
 #include "daemon/launch/signals.h"
+#include "daemon/store/download.h"
 
 namespace trainerd::cli {
 namespace {
@@ -71,6 +72,7 @@ int run(const Words& words) {
   reserve_standard_streams();
   launch::report_exhaustion_on_any_thread();
   launch::catch_stop_signals();
+  store::end_download_pauses_when(launch::stop_was_requested);
   const ExitStatus status = run_in_job(words);
   // All results are on disk by now, so only the reader of the output is kept waiting.
   await_printing(

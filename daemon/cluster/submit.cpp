@@ -32,8 +32,14 @@ wire::JobSpec describe_job(const config::RemoteJob& request, const std::string& 
   config::NamedValues variables = request.variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("NCCL_") || text.starts_with("CUDA_HOME="))
-      variables.emplace(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
+    const std::string name(text.substr(0, text.find('=')));
+    const bool is_for_downloads =
+        is_among(name, {"HF_ENDPOINT", "HF_TOKEN", "HF_HOME", "HF_HUB_CACHE"}) ||
+        is_among(lower_case(name), {"http_proxy", "https_proxy", "all_proxy", "no_proxy"});
+    if (name.starts_with("NCCL_") || name == "CUDA_HOME" ||
+        (is_for_downloads && request.init_weights.starts_with("hf:"))) {
+      variables.emplace(name, text.substr(text.find('=') + 1));
+    }
   }
   for (const auto& [name, value] : variables) add_pair(*spec.add_variables(), name, value);
   return spec;

@@ -101,7 +101,7 @@ Settings forwarded_flags(const Settings& given) {
 std::string model_in_hub_name(const std::string& weights) {
   constexpr std::string_view kTimm = "hf:timm/";
   if (!weights.starts_with(kTimm)) return "";
-  const std::string name = split(weights.substr(kTimm.size()), '.')[0];
+  const std::string name = split(split(weights.substr(kTimm.size()), '@')[0], '.')[0];
   // PyTorch's ResNet-50 is the zoo's resnet50_v1.5.
   return is_in_zoo(name + "_v1.5") ? name + "_v1.5" : is_in_zoo(name) ? name : "";
 }

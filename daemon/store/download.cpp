@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <thread>
 
@@ -13,12 +14,15 @@
 #include "base/task_progress.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "base/wait.h"
 
 namespace trainerd::store {
 namespace {
 
 constexpr int kMaxStalledAttempts = 4;
 constexpr long kStallSeconds = 30;
+// The Hugging Face Hub counts requests in windows of five minutes, so this outlasts two of them.
+constexpr Index kMaxRateLimitSeconds = 660;
 
 // libcurl is loaded on first use. The host's own copy knows the host's certificates, and a run that
 // downloads nothing avoids loading its dozens of dependencies.
@@ -43,19 +47,20 @@ struct Attempt {
   CURLcode result;
   long http_status;
   std::string reason;
+  Index retry_after_seconds;  // This is 0 unless the server has said when to try again.
 
   bool cannot_resume() const {
     return result == CURLE_RANGE_ERROR || result == CURLE_BAD_DOWNLOAD_RESUME || http_status == 416;
   }
   bool is_transient() const {
-    return http_status >= 500 || http_status == 429 || result == CURLE_PARTIAL_FILE ||
-           result == CURLE_RECV_ERROR || result == CURLE_GOT_NOTHING ||
-           result == CURLE_OPERATION_TIMEDOUT;
+    return http_status >= 500 || result == CURLE_PARTIAL_FILE || result == CURLE_RECV_ERROR ||
+           result == CURLE_GOT_NOTHING || result == CURLE_OPERATION_TIMEDOUT;
   }
 };
 
 // curl_easy_getinfo stands in parentheses because libcurl's header also defines it as a macro.
-Attempt try_download(const std::string& url, File& file, Index max_bytes) {
+Attempt try_download(const std::string& url, File& file, Index max_bytes,
+                     const std::string& token) {
   const Curl curl;
   std::array<char, CURL_ERROR_SIZE> reason{};
   const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl.curl_easy_init(),
@@ -83,6 +88,10 @@ Attempt try_download(const std::string& url, File& file, Index max_bytes) {
   const auto set = std::bind_front(curl.curl_easy_setopt, handle.get());
   set(CURLOPT_URL, url.c_str());
   set(CURLOPT_USERAGENT, fmt::format("trainerd/{}", kVersion).c_str());
+  if (!token.empty()) {
+    set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    set(CURLOPT_XOAUTH2_BEARER, token.c_str());
+  }
   set(CURLOPT_FOLLOWLOCATION, 1L);
   set(CURLOPT_MAXREDIRS, 10L);
   set(CURLOPT_FAILONERROR, 1L);
@@ -100,17 +109,48 @@ Attempt try_download(const std::string& url, File& file, Index max_bytes) {
   if (error) std::rethrow_exception(error);
   long http_status = 0;
   (curl.curl_easy_getinfo)(handle.get(), CURLINFO_RESPONSE_CODE, &http_status);
-  return {result, http_status, reason[0] != '\0' ? reason.data() : curl.curl_easy_strerror(result)};
+  curl_off_t retry_after = 0;
+  (curl.curl_easy_getinfo)(handle.get(), CURLINFO_RETRY_AFTER, &retry_after);
+  return {result, http_status, reason[0] != '\0' ? reason.data() : curl.curl_easy_strerror(result),
+          retry_after};
+}
+
+std::atomic<bool (*)()> is_stop_wanted = nullptr;
+
+void pause_download(Index seconds) {
+  const auto is_wanted = [] {
+    bool (*const ask)() = is_stop_wanted;
+    return ask != nullptr && ask();
+  };
+  if (poll_until(std::chrono::seconds(seconds), is_wanted))
+    throw Error(ExitStatus::stopped, "stopped on request while waiting to download");
 }
 
 }  // namespace
 
-void download(const std::string& url, const Path& part, Index max_bytes, std::string_view advice) {
+void end_download_pauses_when(bool (*condition)()) { is_stop_wanted = condition; }
+
+void download(const std::string& url, const Path& part, Index max_bytes, std::string_view advice,
+              const std::string& token) {
   File file = File::for_appending(part);
   Index furthest = file.size();
+  Index waited = 0;
   for (int stalled = 0;;) {
-    const Attempt attempt = try_download(url, file, max_bytes);
+    const Attempt attempt = try_download(url, file, max_bytes, token);
     if (attempt.result == CURLE_OK) return file.sync();
+    if (attempt.http_status == 429 || (attempt.is_transient() && attempt.retry_after_seconds > 0)) {
+      const Index seconds = attempt.retry_after_seconds > 0 ? attempt.retry_after_seconds
+                                                            : std::clamp<Index>(waited, 1, 60);
+      if (seconds > kMaxRateLimitSeconds - waited) {
+        throw Failure("cannot download {}: the server is limiting requests. Try again in {}", url,
+                      format_duration(static_cast<double>(seconds)));
+      }
+      log_warning(fmt::format("{}: the server is limiting requests. Trying again in {}", url,
+                              format_duration(static_cast<double>(seconds))));
+      pause_download(seconds);
+      waited += seconds;
+      continue;
+    }
     stalled = file.size() > furthest ? 0 : stalled + 1;
     furthest = std::max(furthest, file.size());
     if (attempt.cannot_resume() && file.size() > 0) {

@@ -39,16 +39,68 @@ bool is_whole(const Path& folder) {
          (!config::is_from_transformers(folder) || exists(folder / kPreprocessorConfig, ignored));
 }
 
+// A HubName is "OWNER/MODEL", or "OWNER/MODEL@REVISION" with a branch, a tag or a commit.
+struct HubName {
+  std::string owner;
+  std::string model;
+  std::string revision = "main";
+
+  static HubName parse(const std::string& text) {
+    const std::size_t at = text.find('@');
+    const std::vector<std::string> parts = split(text.substr(0, at), '/');
+    const std::string revision = at == text.npos ? "main" : text.substr(at + 1);
+    if (parts.size() != 2 || !std::ranges::all_of(parts, is_plain_name) ||
+        !std::ranges::all_of(split(revision, '/'), is_plain_name)) {
+      throw BadInput("'hf:{}' is not a name like hf:timm/resnet18.a1_in1k", printable(text));
+    }
+    return {parts[0], parts[1], revision};
+  }
+
+  // A revision like refs/pr/3 must be one part of a URL, and of a path.
+  std::string escaped_revision() const { return join(split(revision, '/'), "%2F"); }
+};
+
+std::string hub_variable(const char* name) {
+  return std::string(trim(environment(name).value_or("")));
+}
+
+// Hugging Face's own libraries keep the user's token and their downloads in this folder.
+Path hugging_face_home() {
+  if (!hub_variable("HF_HOME").empty()) return hub_variable("HF_HOME");
+  if (!hub_variable("XDG_CACHE_HOME").empty())
+    return Path(hub_variable("XDG_CACHE_HOME")) / "huggingface";
+  return Path(hub_variable("HOME")) / ".cache/huggingface";
+}
+
+std::string hub_token() {
+  std::string token = hub_variable("HF_TOKEN");
+  if (token.empty())
+    token = trim(read_text_if_readable(hugging_face_home() / "token").value_or(""));
+  if (printable(token) != token) throw BadInput("the Hugging Face token must be one line of text");
+  return token;
+}
+
+// Returns the folder in which those libraries would have this model.
+Path hugging_face_snapshot(const HubName& name) {
+  const std::string cache = hub_variable("HF_HUB_CACHE");
+  const Path repository = (cache.empty() ? hugging_face_home() / "hub" : Path(cache)) /
+                          fmt::format("models--{}--{}", name.owner, name.model);
+  const std::optional<std::string> commit =
+      read_text_if_readable(repository / "refs" / name.revision);
+  return repository / "snapshots" / trim(commit.value_or(name.revision));
+}
+
 // A Download keeps its files in a folder of its own, and moves them into the cache once all are
 // sound. So the cache never has half of a model, even if several processes fetch it at once.
 class Download {
  public:
-  Download(const std::string& name, Path folder)
+  Download(const HubName& name, Path folder)
       : folder_(std::move(folder)),
         drafts_(fmt::format("{}.{}-{}.part", folder_.string(), host_name(), getpid())) {
     std::string base = environment("HF_ENDPOINT").value_or("");
     while (base.ends_with('/')) base.pop_back();
-    url_ = fmt::format("{}/{}/resolve/main/", base.empty() ? "https://huggingface.co" : base, name);
+    url_ = fmt::format("{}/{}/{}/resolve/{}/", base.empty() ? "https://huggingface.co" : base,
+                       name.owner, name.model, name.escaped_revision());
     std::error_code error;
     remove_all(drafts_, error);
     create_directories(drafts_, error);
@@ -100,7 +152,8 @@ class Download {
  private:
   void fetch(const char* file, Index max_bytes) const {
     download(url_ + file, drafts_ / file, max_bytes,
-             "Check the name, or set $HF_ENDPOINT to a mirror");
+             "Check the name. A private model needs $HF_TOKEN, and $HF_ENDPOINT names a mirror",
+             hub_token());
   }
 
   void fetch_config(const char* file) const {
@@ -143,16 +196,20 @@ bool is_named_as_in_repository(const Path& weights) {
 }
 
 Path fetch_from_hub(const std::string& name, const std::function<void(const Path&)>& read_config) {
-  const std::vector<std::string> parts = split(name, '/');
-  if (parts.size() != 2 || !std::ranges::all_of(parts, is_plain_name))
-    throw BadInput("'hf:{}' is not a name like hf:timm/resnet18.a1_in1k", printable(name));
-  if (cache_folder().empty())
+  const HubName parsed = HubName::parse(name);
+  Path folder = Path(cache_folder()) / "hub" / parsed.owner / parsed.model;
+  if (parsed.revision != "main") folder += "@" + parsed.escaped_revision();
+  if (const Path snapshot = hugging_face_snapshot(parsed);
+      !is_whole(folder) && is_whole(snapshot)) {
+    log_info(fmt::format("taking {} from {}", name, snapshot.string()));
+    folder = snapshot;
+  } else if (cache_folder().empty()) {
     throw BadInput("there is no home folder to download to. Set $TRAINERD_CACHE");
-  const Path folder = Path(cache_folder()) / "hub" / name;
+  }
   if (is_whole(folder)) {
     read_config(folder);
   } else {
-    Download download(name, folder);
+    Download download(parsed, folder);
     read_config(download.fetch_configs());
     log_info(fmt::format("downloading {} into {}", name, folder.string()));
     download.fetch_weights();

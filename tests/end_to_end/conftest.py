@@ -55,7 +55,7 @@ class ResultsFile:
 @pytest.fixture(scope="session", autouse=True)
 def own_folders(tmp_path_factory):
     """Keeps the tests' indexes, tokens and jobs out of the user's folders."""
-    for variable in ("TRAINERD_CACHE", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+    for variable in ("TRAINERD_CACHE", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "HF_HOME"):
         ONE_HOST[variable] = str(tmp_path_factory.mktemp("user"))
 
 
