@@ -23,13 +23,26 @@ missing_packages() {
 
 can_use_apt() { ((EUID == 0)) && command -v apt-get >/dev/null; }
 
+# This succeeds if the os-release file is that of a system whose own packages are new enough.
+has_new_packages() (
+  # shellcheck disable=SC1090  # The file is the system's.
+  [[ -r $1 ]] && source "$1" || exit
+  version=${VERSION_ID:-99}  # Debian's testing and unstable have no number.
+  case ${ID:-} in
+    debian) ((${version%%.*} >= 12)) ;;
+    ubuntu) ((${version%%.*} >= 24)) ;;
+    *) false ;;
+  esac
+)
+
 # This prints where the compiler and the libraries come from: "system" or "conda".
 toolchain() {
   local packages
   mapfile -t packages < <(listed debian-build.txt)
   if [[ -n ${TRAINERD_TOOLCHAIN:-} ]]; then
     echo "$TRAINERD_TOOLCHAIN"
-  elif can_use_apt || [[ -z $(missing_packages "${packages[@]}") ]]; then
+  elif has_new_packages /etc/os-release &&
+    { can_use_apt || [[ -z $(missing_packages "${packages[@]}") ]]; }; then
     echo system
   else
     echo conda
