@@ -33,6 +33,24 @@ def test_it_trains_under_mpirun(prefix, exact_job, exact):
     assert (prefix / "share/trainerd/recipes/mnist.flags").exists()
 
 
+@pytest.mark.parametrize(
+    ("release", "is_new"),
+    [
+        ('ID=debian\nVERSION_ID="12"', True),
+        ("ID=debian", True),
+        ('ID=debian\nVERSION_ID="11"', False),
+        ('ID=ubuntu\nVERSION_ID="24.04"', True),
+        ('ID=ubuntu\nVERSION_ID="22.04"', False),
+        ('ID="rocky"\nVERSION_ID="9.4"', False),
+    ],
+)
+def test_only_a_new_enough_distribution_supplies_the_toolchain(tmp_path, release, is_new):
+    (file := tmp_path / "os-release").write_text(release)
+    script = ["bash", "-c", 'source "$0"; has_new_packages "$1"']
+    result = subprocess.run([*script, ROOT / "scripts/lib/environment.sh", file])
+    assert (result.returncode == 0) == is_new
+
+
 def test_it_finds_its_recipes(prefix):
     words = ["slurm", "--recipe=mnist", "--data_dir=/data", "--device=cpu"]
     assert "--optimizer=adamw" in trainerd(*words, program=prefix / "bin/trainerd", cwd="/").stdout
