@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("jobs", "timm_steps", "gpu_double", "cluster", "faults")
+pytest.register_assert_rewrite(
+    "jobs", "timm_steps", "gpu_double", "cluster", "faults", "nfs_machine", "schedules"
+)
 
 from cluster import can_make_cluster, make_cluster  # noqa: E402
 from idx_data import write_data_set  # noqa: E402

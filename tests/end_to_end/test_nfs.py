@@ -1,0 +1,159 @@
+"""Two hosts share the data and the train folder over Linux's own NFS, with default options."""
+
+import itertools
+import time
+
+import pytest
+
+import image_data as images
+from jobs import TRAINERD
+from nfs_machine import ADDRESSES, MOUNT, booted, can_boot, poll
+
+STEPS = 40
+# Arithmetic is emulated, so the network is tiny.
+NETWORK = """
+format_version: 1
+input { channels: 3 height: 16 width: 16 }
+layer { name: "fc" dense {} }
+"""
+JOB = {
+    "model": MOUNT / "tiny.pbtxt",
+    "data_dir": MOUNT / "data",
+    "batch_size": 4,
+    "global_batch_size": 8,
+    "num_batches": STEPS,
+    "init_learning_rate": 0.01,
+    "display_every": 1,
+    "deterministic": True,
+    "num_intra_threads": 1,
+}
+FOLDERS, PORTS = itertools.count(), itertools.count(2222)
+long = pytest.mark.long
+
+
+@pytest.fixture(scope="module", params=["4.2", pytest.param("3", marks=long)])
+def machine(request, tmp_path_factory):
+    if not can_boot():
+        pytest.skip("it takes `scripts/setup cluster`, run as root on Debian")
+    files = tmp_path_factory.mktemp("export")
+    images.as_webdataset(files / "data", images.make_splits())
+    images.as_folders(files / "photos", images.make_splits(4, 4))
+    (files / "tiny.pbtxt").write_text(NETWORK)
+    with booted(request.param, tmp_path_factory.mktemp("machine")) as made:
+        made.shell(f"cp -r {files}/* /run/export")
+        yield made
+
+
+def outcome(machine, folder):
+    return (
+        machine.digest(folder / "model.safetensors"),
+        machine.digest(folder / "best.safetensors"),
+        [(record["step"], round(record["loss"], 6)) for record in machine.metrics(folder, "step")],
+        [(record["step"], record["top1"]) for record in machine.metrics(folder, "eval")],
+    )
+
+
+@pytest.fixture(scope="module")
+def undisturbed(machine):
+    """One worker trains on a local copy of the data, with a local train folder."""
+    local = {"data_dir": "/run/local/data", "train_dir": "/run/local/run"}
+    machine.shell("on a cp -r /run/nfs/data /run/local")
+    run = machine.train("a", JOB | local)
+    assert run.wait() == 0, run.log
+    machine.shell("on a cp -r /run/local/run /run/nfs/undisturbed")
+    return outcome(machine, MOUNT / "undisturbed")
+
+
+@pytest.fixture
+def job():
+    return JOB | {"train_dir": MOUNT / f"runs-{next(FOLDERS)}/run"}
+
+
+def start_pair(machine, job, first="b"):
+    """The hosts have no home in common, so even the token comes through the train folder."""
+    port = next(PORTS)
+    job = job | {"worker_hosts": ",".join(f"{one}:{port}" for one in ADDRESSES.values())}
+    job |= {"job_name": "worker", "peer_timeout_secs": 10}
+    runs = {}
+    for host in sorted("ab", key=lambda host: host != first):
+        runs[host] = run = machine.train(host, job | {"task_index": "ab".index(host)})
+        if host == first:
+            run.wait_until(lambda run=run: "waiting for" in run.log)
+    return runs
+
+
+def wait_for_step(machine, run, job, step):
+    run.wait_until(lambda: len(machine.metrics(job["train_dir"], "step")) >= step)
+
+
+@pytest.mark.parametrize(
+    ("first", "lost"),
+    [("b", "a"), *(pytest.param(*hosts, marks=long) for hosts in ("bb", "aa", "ab"))],
+)
+def test_either_host_finishes_alone_whichever_started_first(machine, job, undisturbed, first, lost):
+    runs = start_pair(machine, job | {"save_model_steps": 1}, first)
+    survivor = runs["b" if lost == "a" else "a"]
+    wait_for_step(machine, runs["a"], job, 3)
+    with machine.unplugged(lost):
+        runs[lost].signal("KILL")
+        assert "as long as one worker is left" in runs["a"].log
+        assert survivor.wait() == 0, survivor.log
+    assert [one["workers"] for one in machine.metrics(job["train_dir"], "membership")] == [2, 1]
+    assert outcome(machine, job["train_dir"]) == undisturbed
+
+
+@long
+def test_shards_stream_through_an_outage_of_the_server(machine, job, undisturbed):
+    runs = start_pair(machine, job | {"save_model_steps": 1, "read_ahead_mb": 1})
+    wait_for_step(machine, runs["a"], job, 3)
+    machine.shell("stop_server")
+    assert len(machine.metrics(job["train_dir"], "step")) < STEPS
+    time.sleep(30)  # That is three peer timeouts.
+    machine.shell("start_server")
+    assert [run.wait() for run in runs.values()] == [0, 0], runs["a"].log
+    assert len(machine.metrics(job["train_dir"], "membership")) == 1
+    assert outcome(machine, job["train_dir"]) == undisturbed
+
+
+@long
+@pytest.mark.parametrize("loses_host", [False, True])
+def test_the_lock_refuses_a_second_job_and_yields_after_a_kill(
+    machine, job, undisturbed, loses_host
+):
+    endless = job | {"save_model_steps": 1, "min_workers": 3}
+    runs = start_pair(machine, endless)  # It waits for a third worker, and holds the folder.
+    runs["a"].wait_until(lambda: "waits for more" in runs["a"].log)
+    second = machine.train("b", job)
+    assert second.wait() == 2 and " on a. Stop that job" in second.log, second.log
+    if loses_host:
+        machine.shell("ip link set a-port down")
+    for run in runs.values():
+        run.signal("STOP")
+    for run in runs.values():
+        run.signal("KILL")
+    third = machine.train("b", job)
+    status = third.wait()
+    machine.shell("ip link set a-port up")
+    assert status == 0, third.log
+    assert outcome(machine, job["train_dir"]) == undisturbed
+
+
+@long
+def test_predict_reads_beside_a_job_that_prunes(machine, job, undisturbed):
+    job |= {"save_model_steps": 1, "max_ckpts_to_keep": 1}
+    run = machine.train("a", job | {"num_batches": 10**6, "train_dir": job["train_dir"] / "long"})
+    poll(lambda: machine.metrics(job["train_dir"] / "long", "eval"))
+    for which in ("last", "best", "last", "last"):
+        words = [
+            "predict",
+            job["train_dir"] / "long",
+            MOUNT / "photos/val",
+            f"--checkpoint={which}",
+        ]
+        reader = machine.start("b", [TRAINERD, *words])
+        assert reader.wait() == 0 and "warning" not in reader.log, reader.log
+    scorer = machine.train("b", JOB | {"eval": True, "train_dir": job["train_dir"] / "long"})
+    assert scorer.wait() == 0, scorer.log
+    run.signal("TERM")
+    assert run.wait() == 75, run.log
+    assert outcome(machine, job["train_dir"] / "long")[2][:STEPS] == undisturbed[2]
