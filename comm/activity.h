@@ -20,10 +20,12 @@ class Activity {
   // `doing` must be a string literal that completes "the worker has been ...". Begin it with
   // "waiting" if the time goes to something other than the worker's own computing, such as a disk.
   void set(const char* doing) {
+    if (observer != nullptr) observer(doing, false);
     doing_ = doing;
     advance();
   }
   void set_waiting(bool waits) {
+    if (observer != nullptr && waits) observer(doing_, true);
     waits_ = waits;
     advance();
   }
@@ -31,6 +33,9 @@ class Activity {
 
   // Only one thread may call this. `seconds` is the time since its previous call.
   Snapshot read(double seconds);
+
+  // The tests plant faults through this, at the start of each phase and of each wait within one.
+  static inline void (*observer)(const char* doing, bool waits) = nullptr;
 
  private:
   std::atomic<const char*> doing_ = "setting up";

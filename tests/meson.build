@@ -62,6 +62,7 @@ exchange = executable(
 # planted_fault.cpp overrides the function in kernels/cpu/decorator.cpp.
 faulty_trainerd = executable(
   'faulty_trainerd',
+  'end_to_end/fault_points.cpp',
   'end_to_end/planted_fault.cpp',
   objects: trainerd.extract_all_objects(recursive: false),
   dependencies: daemon,

@@ -212,7 +212,9 @@ double Rendezvous::peer_timeout_seconds() const {
 void Rendezvous::await_generation(const std::function<void(bool)>& on_poll) {
   Group& group = *exchange_->group();
   const bool is_first = group.generation().job == 0;
+  exchange_->activity.set(is_first ? "meeting the others" : "recovering");
   poll_until_entered(group, on_poll);
+  exchange_->activity.set("entering a generation");
   wait_seconds_ = config_.exchange_timeout_seconds;
   malloc_trim(0);  // The last generation's buffers would otherwise stay as holes in the heap.
   const TaskIdentity& task = *launcher_.identity;
@@ -261,7 +263,9 @@ void Rendezvous::poll_until_entered(Group& group, const std::function<void(bool)
 }
 
 void Rendezvous::leave(ExitStatus status) {
-  if (exchange_) exchange_->leave({status, "it was stopped"});
+  if (!exchange_) return;
+  exchange_->activity.set("leaving");
+  exchange_->leave({status, "it was stopped"});
 }
 
 }  // namespace trainerd::launch

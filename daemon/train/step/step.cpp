@@ -52,6 +52,7 @@ report::Evaluation Worker::validate() {
   const std::vector<Range> slices = own_slices(workload_.data.validation->size());
   Score own;
   std::vector<std::int64_t> counts(2 * config_.classes);  // Each class has samples, then hits.
+  exchange_.activity.set("validating");
   input_.begin_validation();
   for (std::size_t i = 0; i < slices.size(); ++i) {
     exchange_.check();
@@ -67,6 +68,7 @@ report::Evaluation Worker::validate() {
       if (label_ranks[n] == 0) ++counts[2 * targets[n].label + 1];
     }
   }
+  exchange_.activity.set("adding up a validation");
   share_input_errors(std::exchange(input_errors_, {}));
 
   report::Evaluation all;
