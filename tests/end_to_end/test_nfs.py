@@ -12,8 +12,7 @@ from nfs_machine import ADDRESSES, MOUNT, booted, can_boot, poll
 STEPS = 40
 # Arithmetic is emulated, so the network is tiny.
 NETWORK = """
-format_version: 1
-input { channels: 3 height: 16 width: 16 }
+input_shape: [3, 16, 16]
 layer { name: "fc" dense {} }
 """
 JOB = {
@@ -141,19 +140,19 @@ def test_the_lock_refuses_a_second_job_and_yields_after_a_kill(
 @long
 def test_predict_reads_beside_a_job_that_prunes(machine, job, undisturbed):
     job |= {"save_model_steps": 1, "max_ckpts_to_keep": 1}
-    run = machine.train("a", job | {"num_batches": 10**6, "train_dir": job["train_dir"] / "long"})
-    poll(lambda: machine.metrics(job["train_dir"] / "long", "eval"))
-    for which in ("last", "best", "last", "last"):
+    run = machine.train("a", job | {"num_batches": 10**6})
+    poll(lambda: machine.metrics(job["train_dir"], "eval"))
+    for which in ("latest", "best", "latest", "latest"):
         words = [
             "predict",
-            job["train_dir"] / "long",
+            job["train_dir"],
             MOUNT / "photos/val",
             f"--checkpoint={which}",
         ]
         reader = machine.start("b", [TRAINERD, *words])
         assert reader.wait() == 0 and "warning" not in reader.log, reader.log
-    scorer = machine.train("b", JOB | {"eval": True, "train_dir": job["train_dir"] / "long"})
+    scorer = machine.train("b", JOB | {"eval": True, "train_dir": job["train_dir"]})
     assert scorer.wait() == 0, scorer.log
     run.signal("TERM")
     assert run.wait() == 75, run.log
-    assert outcome(machine, job["train_dir"] / "long")[2][:STEPS] == undisturbed[2]
+    assert outcome(machine, job["train_dir"])[2][:STEPS] == undisturbed[2]
