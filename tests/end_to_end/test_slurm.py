@@ -1,6 +1,9 @@
 """srun, and the batch script, under real SLURM."""
 
+import json
+import os
 import re
+import subprocess
 
 import pytest
 
@@ -11,7 +14,9 @@ ODD_NAME = "a b'c\"$(touch x)"
 
 @pytest.fixture(autouse=True)
 def has_idle_nodes(cluster):
-    wait_until(lambda: cluster.run("sinfo", "-h", "-t", "idle", "-o", "%D").stdout == "2\n")
+    wait_until(
+        lambda: cluster.run("sinfo", "-h", "-p", "p", "-t", "idle", "-o", "%D").stdout == "2\n"
+    )
 
 
 def submitted(cluster, flags, *more):
@@ -75,6 +80,54 @@ def test_the_script_requeues_at_its_limit_and_ends_with_the_same_bytes(cluster, 
     assert (cluster.top / "shared/preamble").read_text() == "/run/home\n"
 
 
+def test_a_job_that_has_survived_a_lost_task_is_requeued_and_completes(cluster, cluster_job):
+    job_flags = cluster_job | {"num_batches": 600, "display_every": 1, "num_intra_threads": 1}
+    folder = job_flags["train_dir"]
+
+    def lose_a_task(times):
+        wait_until(lambda: len(metrics(folder, "membership")) == 2 * times - 1)
+        cluster.kill(json.loads((folder / "cluster.json").read_text())[1]["pid"])
+        wait_until(lambda: len(metrics(folder, "membership")) == 2 * times)
+
+    job = submitted(cluster, job_flags, "--sbatch=--array=0", "--sbatch=--mem-per-cpu=900")
+    lose_a_task(1)
+    cluster.run("scancel", "--batch", "--signal=USR1", job)
+    wait_until(lambda: shown(cluster, job, "Restarts") == "1")
+    cluster.run("scontrol", "update", f"job={job}", "StartTime=now", as_root=True, status=None)
+    lose_a_task(2)
+    assert final_state(cluster, job) == ("COMPLETED", "1")
+    cluster.train(job_flags | {"train_dir": folder.with_name("alone")})
+    assert weights(folder) == weights(folder.with_name("alone"))
+
+
+def test_crays_variables_and_a_node_name_that_does_not_resolve(cluster, cluster_job, exact):
+    cray = 'PMI_RANK=$SLURM_PROCID PMI_SIZE=$SLURM_NTASKS exec "$@"'
+    srun = [*cluster.on(), "srun", "--nodes=2", "--mpi=none", "sh", "-c", cray, "-"]
+    hosts = cluster.top / "hosts-n2"
+    before = hosts.read_text()
+    hosts.write_text(before.replace(" n1\n", " other\n"))
+    try:
+        cluster.train(cluster_job | {"exchange_timeout_secs": 60, "read_timeout_secs": 30}, srun)
+    finally:
+        hosts.write_text(before)
+    assert weights(cluster_job["train_dir"]) == exact
+
+
+@pytest.mark.parametrize(("prefix", "workers"), [("", 1), ("srun --overlap --mpi=none env", 2)])
+def test_a_command_in_sruns_shell_is_one_task_unless_srun_starts_it(
+    cluster, cluster_job, prefix, workers
+):
+    words = " ".join(command(cluster_job, program=cluster.program))
+    ours, theirs = os.openpty()
+    shell = [*cluster.on(), "srun", "--nodes=2", "--mpi=none", "--pty", "bash", "--norc"]
+    with subprocess.Popen(shell, stdin=theirs, stdout=subprocess.DEVNULL) as srun:
+        os.write(ours, f"{prefix} {words}; exit\n".encode())
+        assert srun.wait(100) == 0
+    os.close(ours)
+    os.close(theirs)
+    assert metrics(cluster_job["train_dir"], "membership")[0]["workers"] == workers
+
+
 def test_the_script_does_not_requeue_after_scancel_or_bad_input(cluster, cluster_job):
     job = submitted(cluster, cluster_job | {"num_batches": 10**6, "display_every": 1})
     wait_until(lambda: metrics(cluster_job["train_dir"], "step"))
@@ -97,3 +150,25 @@ def test_the_script_is_sized_from_the_plan_and_the_partition(cluster):
     assert (on_gpus["gres"], on_gpus["ntasks-per-node"], on_gpus["account"]) == ("gpu:4", "4", "a")
     for bad in ("--time=soon", "--account=a\n#SBATCH --x", "--sbatch=rm"):
         assert cluster.trainerd("slurm", "--model=lenet", bad, status=2).stdout == ""
+
+
+def test_the_script_suits_partitions_with_gpus_and_hardware_threads(cluster):
+    def script(*words):
+        result = cluster.trainerd("slurm", "--model=vgg16", "--batch_size=8", *words)
+        cluster.run("sbatch", "--test-only", input=result.stdout)
+        return dict(re.findall(r"#SBATCH --(.*?)=(.*)", result.stdout)), result
+
+    options, result = script("--partition=p,mixed")
+    assert (options["gres"], options["ntasks-per-node"]) == ("gpu:2", "2")
+    assert "only some nodes of the partition have GPUs" in result.stderr
+    options, result = script("--partition=gpu", "--device=cpu", "--num_intra_threads=3")
+    assert "gres" not in options and "has GPUs, but the script books none" in result.stderr
+    assert options["cpus-per-task"] == "6"
+    options, _ = script("--sbatch=-pgpu", "--sbatch=--gpus-per-node=1", "--sbatch=--mem-per-cpu=9")
+    assert options["ntasks-per-node"] == "1" and not {"gres", "mem"} & set(options)
+    _, result = script("--partition=gpu", "--sbatch=--gpus-per-task=1", "--sbatch=--ntasks=2")
+    assert "--gpu-bind=none" in result.stdout
+    _, result = script("--partition=gpu", "--global_batch_size=8")
+    assert "books 2 workers, but a step has only 1 slice" in result.stderr
+    unknown = cluster.trainerd("slurm", "--model=lenet", "--partition=none")
+    assert "so the script books no GPU" in unknown.stderr
