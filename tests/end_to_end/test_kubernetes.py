@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from cluster import child_of, tool
-from jobs import command, wait_until, weights
+from jobs import ONE_HOST, command, refusal, started, train, wait_until, weights
 
 ODD_NAME = "a b'c\": $(HOME) $$ #"
 SERVER = """
@@ -110,8 +110,8 @@ def test_gpus_go_to_workers_and_the_token_stays_a_reference(cluster, kubectl):
     assert "Give --mount_path" in hiding.stderr
 
 
-def test_a_tfjob_has_sound_pods(cluster, kubectl):
-    kubectl("create", "-f-", input=json.dumps(TFJOB))
+def test_a_tfjob_has_sound_pods(cluster, kubectl, job):
+    kubectl("apply", "-f-", input=json.dumps(TFJOB))
     kubectl("wait", "--for=condition=established", "crd/tfjobs.kubeflow.org")
     text = cluster.trainerd(
         "k8s", "--kind=tfjob", "--model=lenet", "--image=x", "--num_ps=1"
@@ -122,6 +122,60 @@ def test_a_tfjob_has_sound_pods(cluster, kubectl):
         template = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "a"}}
         assert accepted(kubectl, json.dumps(template | {"template": replica["template"]}))
         assert replica["template"]["spec"]["containers"][0]["name"] == "tensorflow"
+        assert replica["template"]["metadata"]["annotations"] == {
+            "sidecar.istio.io/inject": "false"
+        }
+        assert replica["restartPolicy"] == "ExitCode"
+
+    # That policy restarts a pod only for a status of 128 or more.
+    variables = replicas["Worker"]["template"]["spec"]["containers"][0]["env"]
+    env = ONE_HOST | {one["name"]: one["value"] for one in variables if "value" in one}
+    with started(job | {"num_batches": 10**6, "local_workers": 2}, env=env) as run:
+        run.wait_for_step(1)
+        run.process.terminate()
+        assert run.wait() == 128 + 75
+    train(job | {"data_dir": "/nowhere"}, env=env, status=2)
+
+
+def test_kubeflows_sparse_cluster_is_refused_under_either_key():
+    for key in ("sparseCluster", "cluster"):
+        config = {key: {"worker": {"0": "a:1"}, "ps": []}, "task": {"type": "worker", "index": 0}}
+        env = ONE_HOST | {"TF_CONFIG": json.dumps(config)}
+        assert "Turn off enableDynamicWorker" in refusal({"model": "mlp"}, env=env)
+
+
+def test_the_restricted_standard_admits_every_pod(cluster, kubectl):
+    kubectl("create", "namespace", "strict")
+    kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")
+    kubectl("create", "serviceaccount", "default", "--namespace=strict")
+    kubectl("apply", "-f-", input=json.dumps(TFJOB))
+    kubectl("wait", "--for=condition=established", "crd/tfjobs.kubeflow.org")
+
+    def pods(*more):
+        flags = ["--model=lenet", "--image=x", "--num_ps=1", "--train_dir=/data/run", *more]
+        for item in accepted(kubectl, cluster.trainerd("k8s", *flags).stdout).values():
+            for holder in [item["spec"], *item["spec"].get("tfReplicaSpecs", {}).values()]:
+                if "template" in holder:
+                    pod = {"apiVersion": "v1", "kind": "Pod", "spec": holder["template"]["spec"]}
+                    yield json.dumps(pod | {"metadata": {"name": "a", "namespace": "strict"}})
+
+    assert len([accepted(kubectl, pod) for pod in [*pods(), *pods("--kind=tfjob")]]) == 4
+    as_root = next(pods("--run_as_user=0"))
+    refused = kubectl("create", "--dry-run=server", "-f-", input=as_root, status=1)
+    assert "violates PodSecurity" in refused.stderr
+
+
+def test_a_stop_or_an_eviction_is_no_failure_and_failures_count_by_pod(cluster, kubectl):
+    text = cluster.trainerd("k8s", "--model=lenet", "--image=x", "--workers=3").stdout
+    spec = accepted(kubectl, text)["Job", "trainerd-lenet-worker"]["spec"]
+    assert spec["backoffLimitPerIndex"] == 6 and spec["backoffLimit"] > 10**9
+    evicted, stopped, refused = spec["podFailurePolicy"]["rules"]
+    assert (evicted["action"], evicted["onPodConditions"][0]["type"]) == (
+        "Ignore",
+        "DisruptionTarget",
+    )
+    assert (stopped["action"], stopped["onExitCodes"]["values"]) == ("Ignore", [75])
+    assert (refused["action"], refused["onExitCodes"]["values"]) == ("FailJob", [2])
 
 
 def test_the_pods_train_though_their_names_resolve_late(cluster, kubectl, cluster_job, exact):
@@ -138,7 +192,11 @@ def test_the_pods_train_though_their_names_resolve_late(cluster, kubectl, cluste
         for number, (name, index, pod) in enumerate(pods, 1):
             (container,) = pod["containers"]
             values = {"secretKeyRef": "a secret", "fieldRef": str(index)}
-            variables = {v["name"]: values[next(iter(v["valueFrom"]))] for v in container["env"]}
+            variables = {
+                one["name"]: one.get("value") or values[next(iter(one["valueFrom"]))]
+                for one in container["env"]
+            }
+            variables["HOME"] = "/run/home"  # The test hosts share their /tmp.
             words = [expanded(word, variables) for word in container["args"]]
             flags = dict(word.removeprefix("--").split("=", 1) for word in words)
             launcher = cluster.on(f"n{number}", *map("=".join, variables.items()))
