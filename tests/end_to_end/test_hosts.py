@@ -68,6 +68,13 @@ def test_ctrl_c_saves_and_a_checkpoint_on_one_host_resumes_all(cluster, cluster_
     assert not (cluster.top / "homes/n2/run").exists()
 
 
+def test_the_hubs_variables_reach_the_host_that_downloads(cluster, cluster_job):
+    variables = ["HF_ENDPOINT=http://mirror.invalid", "http_proxy=http://127.0.0.1:9"]
+    job = cluster_job | {"hosts": "n1", "model": None, "init_weights": "hf:me/net"}
+    log = cluster.train(job, cluster.on("head", *variables), status=1).stderr
+    assert "mirror.invalid/me/net" in log and "127.0.0.1 port 9" in log
+
+
 def test_a_terminal_gets_one_bar(cluster, cluster_job):
     ours, theirs = pty.openpty()
     with cluster.started(cluster_job | ENDLESS | {"hosts": "n1,n2"}, stdout=theirs) as run:
