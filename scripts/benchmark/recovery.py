@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmark.measure import EVERY_STEP, TRAINERD, RunFailed, verdict
 
-MOST_SECONDS = {signal.SIGKILL: 5, signal.SIGSTOP: 10}
+MOST_SECONDS = {signal.SIGKILL: 2, signal.SIGSTOP: 7}
 KILL_PERIOD, LEAST_KEPT = 30, 0.8
 LEAST_OF_SUM = 0.85
 BATCH = 16
