@@ -103,6 +103,7 @@ void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
   };
   // The settings must be on disk before any step depends on them.
   if (!is_on_disk) attempt([&] { saver_->save_now(progress.at); });
+  attempt([&] { write_listings(); });
   attempt([&] {
     std::vector<std::unique_ptr<report::Sink>> files;
     files.push_back(report::make_metrics_log(config_, folder));
@@ -120,13 +121,16 @@ void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
   });
 }
 
+void ChiefDuties::write_listings() {
+  if (!owes_listings_) return;
+  folder_->write_flags(config_.settings.as_flag_file());
+  folder_->write_cluster(run_.generation(exchange_).members);
+  owes_listings_ = false;
+}
+
 void ChiefDuties::flush() {
   exchange_.activity.set(kWaitingForDisk);
-  if (owes_listings_) {
-    folder_->write_flags(config_.settings.as_flag_file());
-    folder_->write_cluster(run_.generation(exchange_).members);
-    owes_listings_ = false;
-  }
+  write_listings();
   for (auto& file : files_) file->flush();
   // After a rollback, the copy may be of a step that the run has abandoned.
   if (!best_.weights.empty() && best_.step == run_.worker->validation_history.best_step)

@@ -42,6 +42,7 @@ class ChiefDuties {
  private:
   void check_disk_space() const;
   void open_files(const RunProgress& progress, bool is_first);
+  void write_listings();
   // Both write what is still owed to the train folder. The first throws Failure.
   void flush();
   void flush_or_warn();
