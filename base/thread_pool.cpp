@@ -1,5 +1,6 @@
 #include "base/thread_pool.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <thread>
@@ -7,6 +8,15 @@
 #include "base/index.h"
 
 namespace trainerd {
+
+namespace {
+
+constexpr std::chrono::milliseconds kShortageCheckPeriod(500);
+
+// Once the system has refused a thread, every pool shrinks to one, so that all pools can have one.
+std::atomic<bool> is_short_of_threads = false;
+
+}  // namespace
 
 struct ThreadPool::Queue {
   std::mutex mutex;
@@ -16,10 +26,12 @@ struct ThreadPool::Queue {
   Index busy = 0;
   bool is_closed = false;
 
-  void serve() {
+  void serve(bool is_first) {
     std::unique_lock lock(mutex);
-    while (true) {
-      changed.wait(lock, [&] { return is_closed || !tasks.empty(); });
+    const auto has_work = [&] { return is_closed || !tasks.empty(); };
+    while (is_first || !is_short_of_threads) {
+      if (is_first) changed.wait(lock, has_work);
+      if (!changed.wait_for(lock, kShortageCheckPeriod, has_work)) continue;
       if (is_closed) return;
       std::function<void()> task = std::move(tasks.front());
       tasks.pop_front();
@@ -31,6 +43,7 @@ struct ThreadPool::Queue {
       --busy;
       if (is_closed) changed.notify_all();
     }
+    changed.notify_all();  // A task may have been meant for this thread.
   }
 };
 
@@ -49,18 +62,21 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::enqueue(std::function<void()> task) {
   const std::lock_guard lock(queue_->mutex);
-  queue_->tasks.push_back(std::move(task));
-  const Index wanted = std::min<Index>(queue_->busy + std::ssize(queue_->tasks), max_threads_);
-  try {
-    if (std::ssize(queue_->threads) < wanted)
-      queue_->threads.emplace_back([queue = queue_] { queue->serve(); });
-  } catch (const std::system_error&) {
-    // Under a limit on threads, the pool makes do with those that it has.
-    if (queue_->threads.empty()) {
-      queue_->tasks.pop_back();
-      throw;
+  const bool is_first = queue_->threads.empty();
+  const Index wanted = std::min<Index>(queue_->busy + std::ssize(queue_->tasks) + 1,
+                                       is_short_of_threads ? 1 : max_threads_);
+  for (int attempt = 0; std::ssize(queue_->threads) < wanted; ++attempt) {
+    try {
+      queue_->threads.emplace_back([queue = queue_, is_first] { queue->serve(is_first); });
+      break;
+    } catch (const std::system_error&) {
+      is_short_of_threads = true;
+      if (!is_first) break;
+      if (attempt > 0) throw;
+      std::this_thread::sleep_for(2 * kShortageCheckPeriod);
     }
   }
+  queue_->tasks.push_back(std::move(task));
   queue_->changed.notify_one();
 }
 

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parallel.h"
-#include "base/thread_pool.h"
 
 namespace trainerd::train {
 
@@ -13,6 +12,10 @@ CheckpointSaver::CheckpointSaver(const store::TrainFolder& folder, Source source
       source_(std::move(source)),
       options_(options),
       snapshot_(has_room_for_snapshot ? source_.worker.optimizer().state_size() * kFloatBytes : 0) {
+}
+
+CheckpointSaver::~CheckpointSaver() {
+  if (writing_.valid()) writing_.wait();
 }
 
 bool CheckpointSaver::is_due() {
@@ -40,8 +43,7 @@ void CheckpointSaver::save(const Position& at) {
     parallel_pieces(std::ssize(snapshot), [&](Range range) {
       std::copy_n(&state[range.begin], range.size(), &snapshot[range.begin]);
     });
-    writing_ =
-        std::async(std::launch::async, [=, this] { return write_or_warn(record, snapshot); });
+    writing_ = writer_.start([=, this] { return write_or_warn(record, snapshot); });
   }
   since_save_.lap();
 }

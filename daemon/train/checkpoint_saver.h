@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/stopwatch.h"
+#include "base/thread_pool.h"
 #include "daemon/store/train_folder.h"
 #include "daemon/train/step/worker.h"
 
@@ -22,6 +23,10 @@ class CheckpointSaver {
   // waits.
   CheckpointSaver(const store::TrainFolder& folder, Source source,
                   const config::SaveOptions& options, bool has_room_for_snapshot);
+  CheckpointSaver(const CheckpointSaver&) = delete;
+  CheckpointSaver& operator=(const CheckpointSaver&) = delete;
+  // Waits for a write that is under way.
+  ~CheckpointSaver();
 
   // Says whether --save_model_secs have passed. After a failed write, a retry is soon due.
   bool is_due();
@@ -43,7 +48,8 @@ class CheckpointSaver {
   Pages snapshot_;
   Stopwatch since_save_;
   int failures_in_a_row_ = 0;
-  std::future<bool> writing_;  // It is destroyed first, which waits for the write.
+  std::future<bool> writing_;
+  ThreadPool writer_{1};
 };
 
 }  // namespace trainerd::train
