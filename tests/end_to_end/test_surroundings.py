@@ -136,9 +136,11 @@ def test_a_limit_on_threads_is_named(in_cgroup, limit):
     assert re.search(f"refused another thread.*pids.max allows {limit}", only_error(result.stderr))
 
 
-def test_a_run_makes_do_with_few_threads_for_reading(in_cgroup, photos):
-    launcher = in_cgroup("pids", *[("pids.max", "9")] * 2)
-    train({"model": "mlp", "data_dir": photos, "num_batches": 2, "num_intra_threads": 1}, launcher)
+def test_a_run_makes_do_with_few_threads_for_reading(in_cgroup, photos, tmp_path):
+    launcher = in_cgroup("pids", *[("pids.max", "12")] * 2)
+    flags = {"model": "mlp", "data_dir": photos, "num_batches": 4, "num_intra_threads": 1}
+    train(flags | {"train_dir": tmp_path, "save_model_steps": 1}, launcher)
+    assert checkpoint_steps(tmp_path) == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.alone
