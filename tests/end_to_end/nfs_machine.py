@@ -55,8 +55,11 @@ class Process:
 
         poll(holds)
 
+    def signalling(self, name):
+        return f"kill -{name} $(<{self.files}.pid)"
+
     def signal(self, name):
-        self.machine.shell(f"kill -{name} $(<{self.files}.pid)")
+        self.machine.shell(self.signalling(name))
 
 
 class Machine:
@@ -97,13 +100,10 @@ class Machine:
     def digest(self, file):
         return self.shell(f"sha256sum <{EXPORT / file.relative_to(MOUNT)}")
 
-    @contextlib.contextmanager
-    def unplugged(self, host):
-        self.shell(f"ip link set {host}-port down")
-        try:
-            yield
-        finally:
-            self.shell(f"ip link set {host}-port up")
+    def at_step(self, folder, step, script):
+        """The server itself waits, so that the script follows the step closely."""
+        path = EXPORT / folder.relative_to(MOUNT) / "metrics.jsonl"
+        self.shell(f"""until grep -qs '"step":{step},' {path}; do sleep 0.05; done; {script}""")
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import image_data as images
 from jobs import TRAINERD
 from nfs_machine import ADDRESSES, MOUNT, booted, can_boot, poll
 
-STEPS = 40
+STEPS = 80
 # Arithmetic is emulated, so the network is tiny.
 NETWORK = """
 input_shape: [3, 16, 16]
@@ -64,7 +64,8 @@ def undisturbed(machine):
 
 
 @pytest.fixture
-def job():
+def job(machine):
+    machine.shell("ip link set a-port up; ip link set b-port up")
     return JOB | {"train_dir": MOUNT / f"runs-{next(FOLDERS)}/run"}
 
 
@@ -81,10 +82,6 @@ def start_pair(machine, job, first="b"):
     return runs
 
 
-def wait_for_step(machine, run, job, step):
-    run.wait_until(lambda: len(machine.metrics(job["train_dir"], "step")) >= step)
-
-
 @pytest.mark.parametrize(
     ("first", "lost"),
     [("b", "a"), *(pytest.param(*hosts, marks=long) for hosts in ("bb", "aa", "ab"))],
@@ -92,11 +89,10 @@ def wait_for_step(machine, run, job, step):
 def test_either_host_finishes_alone_whichever_started_first(machine, job, undisturbed, first, lost):
     runs = start_pair(machine, job | {"save_model_steps": 1}, first)
     survivor = runs["b" if lost == "a" else "a"]
-    wait_for_step(machine, runs["a"], job, 3)
-    with machine.unplugged(lost):
-        runs[lost].signal("KILL")
-        assert "as long as one worker is left" in runs["a"].log
-        assert survivor.wait() == 0, survivor.log
+    unplug = f"ip link set {lost}-port down; {runs[lost].signalling('KILL')}"
+    machine.at_step(job["train_dir"], 3, unplug)
+    assert "as long as one worker is left" in runs["a"].log
+    assert survivor.wait() == 0, survivor.log
     assert [one["workers"] for one in machine.metrics(job["train_dir"], "membership")] == [2, 1]
     assert outcome(machine, job["train_dir"]) == undisturbed
 
@@ -104,8 +100,7 @@ def test_either_host_finishes_alone_whichever_started_first(machine, job, undist
 @long
 def test_shards_stream_through_an_outage_of_the_server(machine, job, undisturbed):
     runs = start_pair(machine, job | {"save_model_steps": 1, "read_ahead_mb": 1})
-    wait_for_step(machine, runs["a"], job, 3)
-    machine.shell("stop_server")
+    machine.at_step(job["train_dir"], 3, "stop_server")
     assert len(machine.metrics(job["train_dir"], "step")) < STEPS
     time.sleep(30)  # That is three peer timeouts.
     machine.shell("start_server")
@@ -131,9 +126,7 @@ def test_the_lock_refuses_a_second_job_and_yields_after_a_kill(
     for run in runs.values():
         run.signal("KILL")
     third = machine.train("b", job)
-    status = third.wait()
-    machine.shell("ip link set a-port up")
-    assert status == 0, third.log
+    assert third.wait() == 0, third.log
     assert outcome(machine, job["train_dir"]) == undisturbed
 
 
