@@ -120,8 +120,8 @@ def test_a_command_in_sruns_shell_is_one_task_unless_srun_starts_it(
     words = " ".join(command(cluster_job, program=cluster.program))
     ours, theirs = os.openpty()
     shell = [*cluster.on(), "srun", "--nodes=2", "--mpi=none", "--pty", "bash", "--norc"]
-    with subprocess.Popen(shell, stdin=theirs, stdout=subprocess.DEVNULL) as srun:
-        os.write(ours, f"{prefix} {words}; exit\n".encode())
+    with subprocess.Popen(shell, stdin=theirs, stdout=theirs) as srun:
+        os.write(ours, f"{prefix} {words} >/dev/null; exit\n".encode())
         assert srun.wait(100) == 0
     os.close(ours)
     os.close(theirs)
@@ -155,7 +155,8 @@ def test_the_script_is_sized_from_the_plan_and_the_partition(cluster):
 def test_the_script_suits_partitions_with_gpus_and_hardware_threads(cluster):
     def script(*words):
         result = cluster.trainerd("slurm", "--model=vgg16", "--batch_size=8", *words)
-        cluster.run("sbatch", "--test-only", input=result.stdout)
+        job = cluster.run("sbatch", "--hold", "--parsable", input=result.stdout).stdout.strip()
+        cluster.run("scancel", job)
         return dict(re.findall(r"#SBATCH --(.*?)=(.*)", result.stdout)), result
 
     options, result = script("--partition=p,mixed")
