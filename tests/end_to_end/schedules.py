@@ -35,7 +35,7 @@ JOB = {
     "batch_size": 2,
     "global_batch_size": 12,
     "num_batches": 10,
-    "init_learning_rate": 0.3,
+    "init_learning_rate": 0.0003,
     "eval_during_training_every_n_steps": 2,
     "save_model_steps": 3,
     "max_ckpts_to_keep": 2,
