@@ -22,7 +22,7 @@ wait "$step"
 status=$?
 
 # srun reports the highest status of any task, so a task that was killed hides how the others ended.
-if ((status > 128)) && [[ $(last_record) != "$record_before" && $(last_record) == *'"event":"done"'* ]]; then
+if ((status > 128)) && [[ $(last_record) != "$record_before" && $(last_record) == *'"event": "done"'* ]]; then
   exit 0
 fi
 # 75 says that it has saved a checkpoint. In an array, the plain id may stand for all of its jobs.
