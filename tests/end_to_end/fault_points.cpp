@@ -141,7 +141,7 @@ extern "C" ssize_t write(int descriptor, const void* bytes, size_t count) {
     errno = ENOSPC;
     return -1;
   };
-  constexpr std::string_view kRecord = R"({"event":")";
+  constexpr std::string_view kRecord = R"({"event": ")";
   const std::string_view text(static_cast<const char*>(bytes), count);
   if (!text.starts_with(kRecord)) return call();
   const std::string_view event = text.substr(kRecord.size());
