@@ -94,7 +94,7 @@ class Machine:
     def metrics(self, folder, event):
         """They are read on the server, so that no client's cache changes."""
         path = EXPORT / folder.relative_to(MOUNT) / "metrics.jsonl"
-        lines = self.shell(f"""grep '"event":"{event}".*}}' {path} 2>/dev/null || true""")
+        lines = self.shell(f"""grep '"event": "{event}".*}}' {path} 2>/dev/null || true""")
         return [json.loads(line) for line in lines.splitlines()]
 
     def digest(self, file):
@@ -103,7 +103,13 @@ class Machine:
     def at_step(self, folder, step, script):
         """The server itself waits, so that the script follows the step closely."""
         path = EXPORT / folder.relative_to(MOUNT) / "metrics.jsonl"
-        self.shell(f"""until grep -qs '"step":{step},' {path}; do sleep 0.05; done; {script}""")
+        self.shell(f"""
+            SECONDS=0
+            until grep -qs '"step": {step},' {path}; do
+              ((SECONDS < {DEADLINE_SECONDS // 2})) || {{ tail /run/jobs/*.log; exit 1; }}
+              sleep 0.05
+            done
+            {script}""")
 
 
 @contextlib.contextmanager
