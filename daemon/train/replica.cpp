@@ -35,6 +35,7 @@ bool Replica::synchronize(const std::function<void()>& before_rollback) {
   history =
       std::ranges::max(all_gather(exchange_, has_state_ ? history : config::ValidationHistory()),
                        {}, &config::ValidationHistory::step);
+  share_bad_records();
   if (servers_survive && exchange_.rank() == source)
     fetch_state(*exchange_.store(), run_.model, worker_);
   if (servers || plan.needs_copy) {
@@ -44,6 +45,14 @@ bool Replica::synchronize(const std::function<void()>& before_rollback) {
     copy_from(source, exchange_.rank() == source || is_same_as_source);
   }
   return false;
+}
+
+// A generation may have ended when only some workers had heard of a bad record.
+void Replica::share_bad_records() {
+  const std::vector<Index> counts = all_gather(exchange_, worker_.bad_records.count());
+  if (std::ranges::count(counts, counts[0]) == std::ssize(counts)) return;
+  for (const std::string& known : all_gather_text(exchange_, worker_.bad_records.serialize()))
+    worker_.bad_records.merge(known);
 }
 
 std::string Replica::reason_to_roll_back(const StateSyncPlan& plan) {
@@ -91,6 +100,9 @@ bool Replica::roll_back(const std::string& why, bool can_do_without,
     if (!exchange_.is_chief()) return;
     exchange_.activity.set("waiting for a checkpoint to be read");
     restore(worker_, saved, run_.config, run_.data.classes, run_.model);
+    // A worker that has only just joined has not seen the bad records of the steps so far.
+    if (saved && saved->record.data == run_.data.fingerprint)
+      worker_.bad_records.merge(saved->record.bad_records);
     const bool is_past_start = saved && saved->record.position.step != start.step;
     progress = {is_past_start ? saved->record.position : start};
     servers_.reset();

@@ -45,6 +45,7 @@ class Replica {
 
  private:
   ReplicaVersion own_version() const;
+  void share_bad_records();
   // Returns why no worker's state can be trusted, or "".
   std::string reason_to_roll_back(const StateSyncPlan& plan);
   bool roll_back(const std::string& why, bool can_do_without, const std::function<void()>& before);

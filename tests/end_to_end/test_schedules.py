@@ -18,6 +18,14 @@ CHOSEN = {
     "a full disk from the first best weights on": Schedule(
         (Fault("any", "full", 1, "after best"),)
     ),
+    "a rollback on a worker that has only just joined": Schedule(
+        (
+            Fault("any", "kill", 1, "before cluster"),
+            Fault("any", "freeze", 1, "after logging done"),
+        ),
+        ps=1,
+        by_hand=True,
+    ),
     "a chief lost before it keeps the best weights": Schedule(
         (Fault("any", "kill", 2, "before best"),)
     ),
