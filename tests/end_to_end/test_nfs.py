@@ -52,15 +52,23 @@ def outcome(machine, folder):
     )
 
 
-@pytest.fixture(scope="module")
-def undisturbed(machine):
+def outcome_on_local_disk(machine, steps):
     """One worker trains on a local copy of the data, with a local train folder."""
-    local = {"data_dir": "/run/local/data", "train_dir": "/run/local/run"}
-    machine.shell("on a cp -r /run/nfs/data /run/local")
+    local = {
+        "data_dir": "/run/local/data",
+        "train_dir": f"/run/local/{steps}",
+        "num_batches": steps,
+    }
+    machine.shell("on a cp -rn /run/nfs/data /run/local")
     run = machine.train("a", JOB | local)
     assert run.wait() == 0, run.log
-    machine.shell("on a cp -r /run/local/run /run/nfs/undisturbed")
-    return outcome(machine, MOUNT / "undisturbed")
+    machine.shell(f"on a cp -r /run/local/{steps} /run/nfs")
+    return outcome(machine, MOUNT / str(steps))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(machine):
+    return outcome_on_local_disk(machine, STEPS)
 
 
 @pytest.fixture
@@ -131,7 +139,7 @@ def test_the_lock_refuses_a_second_job_and_yields_after_a_kill(
 
 
 @long
-def test_predict_reads_beside_a_job_that_prunes(machine, job, undisturbed):
+def test_predict_reads_beside_a_job_that_prunes(machine, job):
     job |= {"save_model_steps": 1, "max_ckpts_to_keep": 1}
     run = machine.train("a", job | {"num_batches": 10**6})
     poll(lambda: machine.metrics(job["train_dir"], "eval"))
@@ -148,4 +156,6 @@ def test_predict_reads_beside_a_job_that_prunes(machine, job, undisturbed):
     assert scorer.wait() == 0, scorer.log
     run.signal("TERM")
     assert run.wait() == 75, run.log
-    assert outcome(machine, job["train_dir"])[2][:STEPS] == undisturbed[2]
+    steps = max(len(machine.metrics(job["train_dir"], "step")), STEPS) + 1
+    assert machine.train("b", job | {"num_batches": steps}).wait() == 0
+    assert outcome(machine, job["train_dir"]) == outcome_on_local_disk(machine, steps)
