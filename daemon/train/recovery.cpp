@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/resource_limits.h"
+#include "base/thread_pool.h"
 #include "daemon/store/job_mark.h"
 #include "daemon/train/rescue.h"
 #include "daemon/train/training.h"
@@ -89,8 +90,13 @@ class Recovery {
   // The moved folder's last checkpoint may be minutes old, and a removed folder has none.
   void rescue_if_folder_is_gone() {
     if (!training_ || !request_.train_dir || position() == run_->origin.start) return;
-    if (!run_->generation(exchange_).sees_folder || !store::is_gone(*request_.train_dir)) return;
+    if (!run_->generation(exchange_).sees_folder) return;
     if (group_ == nullptr && !exchange_.is_chief()) return;
+    // The job may be ending because that folder hangs.
+    ThreadPool thread(1);
+    std::future<bool> is_gone = thread.start(std::bind_front(store::is_gone, *request_.train_dir));
+    if (is_gone.wait_for(std::chrono::seconds(5)) != std::future_status::ready || !is_gone.get())
+      return;
     if (const std::optional<Path> folder = rescue()) {
       log_warning_from_any_rank(
           fmt::format("the train folder is gone, so step {} is saved elsewhere. --train_dir={} "
