@@ -19,16 +19,21 @@ class EventLog final : public Sink {
 
   void started(const RunStart& run) override {
     constexpr Index kMaxFileBytes = Index{256} << 20;
-    const Index first_step = run.step + (run.repeats_step ? 0 : 1);
+    // The last chief's events of this step stay, in case this chief is lost before its own.
+    const Index next = run.step + 1;
+    const Index next_validation = run.repeats_validation && !run.takes_over ? run.step : next;
     for (const Path& file : entries_of(folder_.path())) {
       std::error_code error;
       if (!is_event_file(file) || file_size(file, error) > kMaxFileBytes) continue;
       const std::string before = read_text(file, kMaxFileBytes);
-      const std::optional<std::string> kept =
-          events_before(before, first_step, run.step + (run.repeats_validation ? 0 : 1));
+      const std::optional<std::string> kept = events_before(before, next, next_validation);
+      if (!kept) continue;
+      if (events_before(*kept, run.step, next) != kept) logged_step_ = run.step;
+      if (events_before(*kept, next, run.step) != kept) logged_validation_ = run.step;
       // The last chief may be frozen, not dead, with the file open. Replacing the file cuts it off.
-      if (kept && (*kept != before || run.takes_over)) trimmed_[file] = *kept;
+      if (*kept != before || run.takes_over) trimmed_[file] = *kept;
     }
+    const Index first_step = run.repeats_step && logged_step_ != run.step ? run.step : next;
     log_ = std::make_unique<RecordLog>(folder_, next_event_file(folder_.path()),
                                        opening_records(first_step));
   }
@@ -40,7 +45,7 @@ class EventLog final : public Sink {
   }
 
   void stepped(const StepReport& step) override {
-    if (!is_logged(config_, step.step)) return;
+    if (!is_logged(config_, step.step) || step.step == logged_step_) return;
     const Summary summary{{config_.output.total_loss ? "total_loss" : "base_loss", step.loss()},
                           {"learning_rate", step.learning_rate},
                           {"top_1_accuracy", step.score.top1 / step.score.samples},
@@ -50,12 +55,14 @@ class EventLog final : public Sink {
   }
 
   void validated(Index step, const Evaluation& score) override {
-    log_->append(summary_of(score).record_at(step));
+    if (step != logged_validation_) log_->append(summary_of(score).record_at(step));
   }
 
  private:
   const config::RunConfig& config_;
   const store::TrainFolder& folder_;
+  Index logged_step_ = -1;  // An earlier file has the events of this step.
+  Index logged_validation_ = -1;
   std::map<Path, std::string> trimmed_;  // These earlier files are yet to be replaced.
   std::unique_ptr<RecordLog> log_;
 };

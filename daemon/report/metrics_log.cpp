@@ -1,6 +1,7 @@
 // This sink writes metrics.jsonl.
 
 #include <fstream>
+#include <set>
 
 #include "base/host.h"
 #include "base/json.h"
@@ -34,11 +35,17 @@ class MetricsLog final : public Sink {
     std::string kept;
     bool has_start = false;
     const auto keep = [&](const std::string& line, const std::string& event, Index step) {
-      const bool is_logged_again = step > run.step || (step == run.step && run.repeats_step) ||
-                                   (step == run.last_step && event != "step") ||
-                                   (step == run.step && event == "eval" && run.repeats_validation);
-      if (!is_logged_again || (run.takes_over && event == "membership")) kept += line + "\n";
       has_start |= event == "membership";
+      if (run.takes_over) {
+        // The last chief's records of this step stay, in case this chief is lost before its own.
+        if (event != "membership" && (step > run.step || (step == run.step && event == "done")))
+          return;
+        if (event != "membership" && step == run.step) already_logged_.emplace(event, step);
+      } else if (step > run.step || (step == run.last_step && event != "step") ||
+                 (step == run.step && event == "eval" && run.repeats_validation)) {
+        return;
+      }
+      kept += line + "\n";
     };
     for_each_record(folder_.metrics(), keep);
     log_ = std::make_unique<RecordLog>(folder_, folder_.metrics(), kept);
@@ -84,6 +91,7 @@ class MetricsLog final : public Sink {
 
  private:
   void record(const char* event, Index step, JsonFields fields) {
+    if (already_logged_.contains({event, step})) return;
     fields.insert(fields.begin(), {{"event", event}, {"step", step}});
     fields.emplace_back("time", unix_seconds());
     log_->append(printable_lines(json_object(fields)) + "\n");
@@ -91,6 +99,7 @@ class MetricsLog final : public Sink {
 
   const config::RunConfig& config_;
   const store::TrainFolder& folder_;
+  std::set<std::pair<std::string, Index>> already_logged_;
   std::unique_ptr<RecordLog> log_;
 };
 

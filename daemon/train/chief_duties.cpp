@@ -84,7 +84,7 @@ report::RunStart ChiefDuties::start_event(const RunProgress& progress, bool is_f
   return start;
 }
 
-// The last chief may or may not have logged the last step, so the files drop it and log it again.
+// The last chief may or may not have logged the last step, so the files are told of it again.
 void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
   store::TrainFolder& folder = *folder_;
   const store::RunRecord& record = run_.join_config.record;

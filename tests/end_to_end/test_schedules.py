@@ -26,6 +26,14 @@ CHOSEN = {
         ps=1,
         by_hand=True,
     ),
+    "a second chief lost while it takes over the events": Schedule(
+        (Fault("any", "kill", 1, "before model"), Fault("any", "kill", 1, "after events")),
+        by_hand=True,
+    ),
+    "a second chief lost before it repeats a validation": Schedule(
+        (Fault("any", "kill", 3, "after step"), Fault("any", "kill", 1, "validating")),
+        by_hand=True,
+    ),
     "a chief lost before it keeps the best weights": Schedule(
         (Fault("any", "kill", 2, "before best"),)
     ),
