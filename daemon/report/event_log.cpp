@@ -31,7 +31,7 @@ class EventLog final : public Sink {
       if (events_before(*kept, run.step, next) != kept) logged_step_ = run.step;
       if (events_before(*kept, next, run.step) != kept) logged_validation_ = run.step;
       // The last chief may be frozen, not dead, with the file open. Replacing the file cuts it off.
-      if (*kept != before || run.takes_over) trimmed_[file] = *kept;
+      trimmed_[file] = *kept;
     }
     const Index first_step = run.repeats_step && logged_step_ != run.step ? run.step : next;
     log_ = std::make_unique<RecordLog>(folder_, next_event_file(folder_.path()),
