@@ -141,6 +141,8 @@ void RoleSupervisor::handle_exit(Role& role, int status, const Warn& warn) {
   if (code != RoleExitCode::done)
     leave_status_ = worse(leave_status_,
                           code == RoleExitCode::stopped ? ExitStatus::stopped : ExitStatus::failed);
+  // A role that was outside the job when it got a stop signal could not pass that on.
+  if (code == RoleExitCode::stopped && are_all_here) request_stop();
   if (!has_died || job_status_) return;
   // The others would wait in vain for a job that cannot begin, or that has no worker left.
   const bool has_worker = std::ranges::any_of(roles_, [](const Role& other) {

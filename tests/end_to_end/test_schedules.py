@@ -34,6 +34,14 @@ CHOSEN = {
         (Fault("any", "kill", 3, "after step"), Fault("any", "kill", 1, "validating")),
         by_hand=True,
     ),
+    "a stop signal to a worker that is then left out": Schedule(
+        (
+            Fault("any", "stop", 1, "after flags"),
+            Fault("any", "freeze", 1, "before logging membership"),
+        ),
+        workers=3,
+        waits_for_all=True,
+    ),
     "a chief lost before it keeps the best weights": Schedule(
         (Fault("any", "kill", 2, "before best"),)
     ),
