@@ -10,9 +10,12 @@
 namespace trainerd::inline comm {
 
 // The train folder has been moved or removed, so the job cannot start another generation.
+// It has the status of bad input, because a scheduler that retried would start the run over.
 class FolderGone : public Failure {
  public:
-  using Failure::Failure;
+  explicit FolderGone(const std::string& message) : Failure("") {
+    Error::operator=(Error(ExitStatus::bad_input, message));
+  }
 };
 
 // An Arbiter uses the shared train folder to choose between rival proposals for a generation. A

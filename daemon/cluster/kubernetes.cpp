@@ -246,6 +246,8 @@ class Manifests {
     if (!config_.is_tfjob) list.push_back(index);
     config::NamedValues values = job_.variables;
     values.emplace("HOME", "/tmp");  // The image need not know the user.
+    // A rescue checkpoint must outlive its pod.
+    if (!job_.train_dir.empty()) values.emplace("XDG_STATE_HOME", mount_.string());
     if (config_.is_tfjob) values.emplace("TRAINERD_STOP_STATUS", std::to_string(kRetryableStop));
     for (const auto& [name, value] : values)
       list.push_back({{"name", name}, {"value", escaped_word(value)}});

@@ -9,7 +9,6 @@
 #include "base/console.h"
 #include "base/host.h"
 #include "base/log.h"
-#include "base/nfs.h"
 #include "base/text.h"
 #include "comm/collectives.h"
 #include "comm/membership/group.h"
@@ -17,6 +16,7 @@
 #include "daemon/launch/role_supervisor.h"
 #include "daemon/launch/signals.h"
 #include "daemon/launch/slurm.h"
+#include "daemon/store/folder_handle.h"
 #include "daemon/store/job_mark.h"
 
 namespace trainerd::launch {
@@ -85,10 +85,10 @@ void Rendezvous::join_as_ranks() {
 
 std::optional<ExitStatus> Rendezvous::join_as_assigned(RoleAssignment& assignment) {
   assignment.is_late = assignment.has_job_begun();
-  // Worker 0 made the folder before the job began. If it made another, the run would start over.
+  // If worker 0 began a new job in a new folder, the run would start over.
   if (assignment.is_late && assignment.identity.is_first_worker() && is_training_ &&
-      config_.train_dir && !exists_now(*config_.train_dir)) {
-    throw PeerFailure({ExitStatus::failed, store::gone_message(*config_.train_dir)});
+      config_.train_dir && !store::has_traces_of_job(*config_.train_dir)) {
+    throw PeerFailure({ExitStatus::bad_input, store::gone_message(*config_.train_dir)});
   }
   GroupOptions options = group_options(assignment.identity, config_);
   options.keyring = keyring_for(options.identity, config_);

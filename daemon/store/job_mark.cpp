@@ -5,6 +5,7 @@
 
 #include "base/host.h"
 #include "base/nfs.h"
+#include "daemon/store/folder_handle.h"
 #include "daemon/store/train_folder.h"
 
 namespace trainerd::store {
@@ -26,7 +27,11 @@ class FolderArbiter final : public Arbiter {
 
   void unmark(std::uint64_t job) override { remove_mark(train_dir_, job); }
 
-  bool has_mark(std::uint64_t job) override { return exists_now(mark_of(train_dir_, job)); }
+  bool has_mark(std::uint64_t job) override {
+    if (!exists_now(mark_of(train_dir_, job))) return false;
+    handle_.emplace(train_dir_);
+    return true;
+  }
 
   // Any other error, such as a full disk, may have passed by the time that `offer` is called.
   bool can_decide(std::uint64_t job) override {
@@ -61,13 +66,14 @@ class FolderArbiter final : public Arbiter {
       revalidate(name.parent_path());
       std::error_code error;
       if (fs::exists(name.parent_path(), error) || error) throw;
-      if (is_gone(train_dir_)) throw FolderGone("{}", gone_message(train_dir_));
+      if (handle_ && handle_->is_gone()) throw FolderGone(gone_message(train_dir_));
       return std::nullopt;
     }
   }
 
  private:
   Path train_dir_;
+  std::optional<FolderHandle> handle_;
 };
 
 }  // namespace
@@ -95,17 +101,10 @@ void remove_mark(const Path& train_dir, std::uint64_t job) {
   fs::remove(train_dir, error);
 }
 
-bool is_gone(const Path& train_dir) try {
-  return TrainFolder(train_dir).checkpoint_steps().empty();
-} catch (const BadInput&) {
-  return false;  // A folder that cannot be read may still be there.
-}
-
-std::string gone_message(const Path& train_dir) {
-  return fmt::format(
-      "the train folder {} was moved or removed while the job ran. To resume, give its new place "
-      "as --train_dir",
-      train_dir.string());
+bool has_traces_of_job(const Path& train_dir) {
+  revalidate(train_dir / "checkpoints");
+  return std::ranges::any_of(entries_of(train_dir / "checkpoints"), is_mark) ||
+         !TrainFolder(train_dir).checkpoint_steps().empty();
 }
 
 // The rename stops processes that use the path, and the removal those that hold an NFS handle.

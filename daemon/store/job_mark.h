@@ -13,10 +13,8 @@ bool is_mark(const Path& path);
 void make_mark(const Path& train_dir, std::uint64_t job, std::error_code& error);
 // Also removes the train folder, if make_mark created it and no run has written to it.
 void remove_mark(const Path& train_dir, std::uint64_t job);
-// A run saves a checkpoint before its first step. So once it has begun, a train folder that has
-// none was moved or removed, even if some process has since made a new folder of that name.
-bool is_gone(const Path& train_dir);
-std::string gone_message(const Path& train_dir);
+// A job that has begun leaves its mark or a checkpoint in the folder, however it is interrupted.
+bool has_traces_of_job(const Path& train_dir);
 // Removes `folder` so that no process can create files in it or move them out. Throws Failure.
 void revoke(const Path& folder);
 

@@ -4,6 +4,7 @@ store = declare_dependency(
     'checkpoint.cpp',
     'classifier.cpp',
     'download.cpp',
+    'folder_handle.cpp',
     'folder_lock.cpp',
     'head_classes.cpp',
     'hub.cpp',

@@ -138,6 +138,7 @@ void TrainFolder::claim(const Generation& generation, bool is_marked) {
     if (error || access(folder.c_str(), W_OK | X_OK) != 0)
       throw_unwritable(folder, error ? error.message() : system_error_text());
   }
+  handle_.emplace(path_);
   fs::create_directory(drafts_, error);
   if (error == std::errc::no_such_file_or_directory)
     throw BadInput("the train folder {} is in use by another job", path_.string());
@@ -177,7 +178,7 @@ void TrainFolder::revoke_other_jobs() const {
 void TrainFolder::check_claim() const {
   revalidate(drafts_);
   if (access(drafts_.c_str(), F_OK) == 0 || (errno != ENOENT && errno != ESTALE)) return;
-  if (has_started_ && is_gone(path_)) throw Failure("{}", gone_message(path_));
+  if (has_started_ && handle_ && handle_->is_gone()) throw FolderGone(gone_message(path_));
   throw Failure("another process has taken over {}, or it was removed", path_.string());
 }
 

@@ -5,6 +5,7 @@
 
 #include "comm/membership/group.h"
 #include "daemon/store/checkpoint.h"
+#include "daemon/store/folder_handle.h"
 #include "daemon/store/folder_lock.h"
 
 namespace trainerd::store {
@@ -65,6 +66,7 @@ class TrainFolder {
   Path path_;
   std::uint64_t job_ = 0;
   Path drafts_;
+  std::optional<FolderHandle> handle_;
   std::optional<FolderLock> lock_;
   bool has_started_ = false;
 };

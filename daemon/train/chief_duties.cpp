@@ -146,6 +146,12 @@ void ChiefDuties::flush_or_warn() try {
 }
 
 void ChiefDuties::warn_of(const Failure& failure) {
+  try {
+    folder_->check_claim();
+  } catch (const Failure&) {
+    owes_save_ = true;  // No write can succeed any more, and a save tells all workers so.
+    return;
+  }
   if (!std::exchange(has_warned_, true))
     log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
 }
@@ -224,8 +230,9 @@ void ChiefDuties::save(const RunProgress& progress) {
 
 void ChiefDuties::save_now(const Position& at) {
   flush_or_warn();
+  has_failed_to_save_ = true;
   saver_->save_now(at);
-  owes_save_ = false;
+  owes_save_ = has_failed_to_save_ = false;
 }
 
 void ChiefDuties::finish(const Position& at, const report::RunEnd& end) {

@@ -35,6 +35,7 @@ class ChiefDuties {
   // `save` writes in the background. `save_now` waits for the disk, and throws Failure.
   void save(const RunProgress& progress);
   void save_now(const Position& at);
+  bool has_failed_to_save() const { return has_failed_to_save_; }
   void finish(const Position& at, const report::RunEnd& end);
   // Ends the progress bar's line, so that a last message starts on a new one.
   void close_console() { consoles_.clear(); }
@@ -68,6 +69,7 @@ class ChiefDuties {
   bool has_logged_end_ = false;
   bool owes_save_ = false;
   bool owes_listings_ = true;  // The files `flags` and cluster.json are out of date.
+  bool has_failed_to_save_ = false;
   bool has_warned_ = false;
   bool has_asked_to_save_ = false;
   std::unique_ptr<CheckpointSaver> saver_;

@@ -28,11 +28,11 @@ class Recovery {
     } catch (const launch::WorkerExit&) {
       throw;
     } catch (const PeerFailure& failure) {
-      failure.status() == ExitStatus::done ? rescue_.discard() : rescue_if_folder_is_gone();
+      failure.status() == ExitStatus::done ? rescue_.discard() : rescue_if_unsaved();
       end_job();
       throw;
     } catch (const SharedError&) {
-      rescue_if_folder_is_gone();
+      rescue_if_unsaved();
       end_job();
       throw;
     } catch (const std::exception& exception) {
@@ -50,6 +50,7 @@ class Recovery {
  private:
   ExitStatus train_with_fixed_workers() {
     run_ = prepare_run(request_, context_);
+    if (exchange_.is_chief()) remember_folder();
     return training_.emplace(*run_, context_).run().value();
   }
 
@@ -59,6 +60,7 @@ class Recovery {
       log_only_errors(!exchange_.is_chief());
       try {
         prepare();
+        if (group_->generation().sees_folder) remember_folder();
         rescue_.discard();
         if (const std::optional<ExitStatus> status = training_->run()) return *status;
         group_->pause();
@@ -80,6 +82,11 @@ class Recovery {
     if (const std::optional<Group::JoinConfig> job = group_->join_config()) prepare_alone(*job);
   }
 
+  void remember_folder() {
+    if (!folder_ && request_.train_dir)
+      folder_ = std::make_shared<store::FolderHandle>(*request_.train_dir);
+  }
+
   const Position& position() const { return training_->replica().progress.at; }
 
   std::optional<Path> rescue() {
@@ -87,22 +94,24 @@ class Recovery {
     return rescue_.write(*run_, run_->generation(exchange_), position());
   }
 
-  // The moved folder's last checkpoint may be minutes old, and a removed folder has none.
-  void rescue_if_folder_is_gone() {
-    if (!training_ || !request_.train_dir || position() == run_->origin.start) return;
-    if (!run_->generation(exchange_).sees_folder) return;
-    if (group_ == nullptr && !exchange_.is_chief()) return;
-    // The job may be ending because that folder hangs.
-    ThreadPool thread(1);
-    std::future<bool> is_gone = thread.start(std::bind_front(store::is_gone, *request_.train_dir));
-    if (is_gone.wait_for(std::chrono::seconds(5)) != std::future_status::ready || !is_gone.get())
-      return;
+  // The folder's last checkpoint may be minutes old, and a removed folder has none.
+  void rescue_if_unsaved() {
+    if (!training_ || position() == run_->origin.start) return;
+    if (!training_->has_failed_to_save() && !is_folder_gone()) return;
     if (const std::optional<Path> folder = rescue()) {
       log_warning_from_any_rank(
-          fmt::format("the train folder is gone, so step {} is saved elsewhere. --train_dir={} "
-                      "resumes from it",
+          fmt::format("the train folder cannot be written, so step {} is saved elsewhere. "
+                      "--train_dir={} resumes from it",
                       position().step, folder->string()));
     }
+  }
+
+  // This has a deadline, because the job may be ending for the very reason that the folder hangs.
+  bool is_folder_gone() const {
+    if (!folder_) return false;
+    ThreadPool thread(1);
+    std::future<bool> answer = thread.start([folder = folder_] { return folder->is_gone(); });
+    return answer.wait_for(std::chrono::seconds(5)) == std::future_status::ready && answer.get();
   }
 
   // A generation may end at any point of the preparation, so any of the workers may be ready.
@@ -146,6 +155,7 @@ class Recovery {
   void forget_run() {
     training_.reset();
     run_.reset();
+    folder_.reset();
     context_.claim.drop();
   }
 
@@ -169,6 +179,7 @@ class Recovery {
   WorkerContext context_;
   std::unique_ptr<const PreparedRun> run_;
   std::optional<Training> training_;
+  std::shared_ptr<const store::FolderHandle> folder_;
   RescueCheckpoint rescue_;
 };
 

@@ -1,5 +1,5 @@
 // This header has RescueCheckpoint. A worker that is cut off from its job, or whose train folder
-// is gone, saves its state in a private folder, from which a new job can resume.
+// cannot be written, saves its state in a private folder, from which a new job can resume.
 #pragma once
 
 #include "daemon/train/prepared_run.h"

@@ -19,6 +19,8 @@ class Training {
   void step_down();
 
   const Replica& replica() const { return replica_; }
+  // Returns true on a chief whose last try at a checkpoint that could not wait has failed.
+  bool has_failed_to_save() const { return chief_ && chief_->has_failed_to_save(); }
 
  private:
   std::optional<ExitStatus> run_generation();

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -403,6 +404,20 @@ def test_a_full_disk_is_foreseen_or_else_outlasted(job, check, small_disk):
         wait_until(lambda: "Trying again for" in run.log)
         (disk / "filler").unlink()
         assert run.wait() == 0
+
+
+def test_a_stop_on_a_full_disk_saves_elsewhere(job, small_disk):
+    disk, resize = small_disk
+    resize("20m")
+    with started(job | {"train_dir": disk / "run"}) as run:
+        run.wait_for_step(10)
+        fill(disk)
+        run.process.terminate()
+        assert run.wait() == 1 and "No space left" in only_error(run.log)
+        step, folder = re.search(
+            r"step (\d+) is saved elsewhere. --train_dir=(\S+)", run.log
+        ).groups()
+    assert checkpoint_steps(Path(folder)) == [int(step)] and int(step) >= 10
 
 
 def test_checkpoints_may_be_a_link_to_another_disk(job, check, small_disk):

@@ -17,6 +17,7 @@ from jobs import (
     addresses,
     by_hand,
     checkpoint_steps,
+    contents,
     metrics,
     mpirun,
     only_error,
@@ -90,8 +91,18 @@ def test_a_hangup_saves_the_run_unless_it_is_under_nohup(job, check):
     check()
 
 
-@pytest.mark.parametrize("victims", [[], [0], [1], [0, 1]])
-def test_a_renamed_train_folder_ends_the_job_and_loses_no_step(job, check, tmp_path, victims):
+@pytest.mark.parametrize(
+    ("victims", "in_its_place"),
+    [
+        *((victims, None) for victims in ([], [0], [1], [0, 1])),
+        ([0, 1], "an empty folder"),
+        ([], "another run"),
+        ([1], "another run"),
+    ],
+)
+def test_a_renamed_train_folder_ends_the_job_and_loses_no_step(
+    job, check, tmp_path, victims, in_its_place
+):
     folder, moved = job["train_dir"], tmp_path / "moved"
     with started(job | {"local_workers": 2, "save_model_steps": 50}) as run:
         run.wait_for_step(10)
@@ -99,10 +110,16 @@ def test_a_renamed_train_folder_ends_the_job_and_loses_no_step(job, check, tmp_p
         for pid in pids:
             os.kill(pid, signal.SIGSTOP)
         folder.rename(moved)
+        if in_its_place:
+            folder.mkdir()
+        if in_its_place == "another run":
+            train(job | {"num_batches": 2})
+        before = contents(folder)
         for index, pid in enumerate(pids):
             os.kill(pid, signal.SIGKILL if index in victims else signal.SIGCONT)
-        assert run.wait() == 1
-        assert "was moved or removed" in run.log and not checkpoint_steps(folder)
+        assert run.wait() == 2, run.log
+        assert "was moved or removed" in run.log and "writes it later" not in run.log
+        assert contents(folder) == before
         rescued = re.findall(r"step (\d+) is saved elsewhere. --train_dir=(\S+)", run.log)
     if len(victims) < 2:
         assert int(rescued[-1][0]) >= last_step(moved)
