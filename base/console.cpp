@@ -115,16 +115,17 @@ void print_in_background() {
   log_printer = is_one_place ? output_printer.load() : started(STDERR_FILENO);
 }
 
-void await_printing(const std::function<double()>& patience) {
+bool await_printing(const std::function<double()>& patience) {
   Stopwatch stalled;
   for (const BackgroundPrinter* printer : {log_printer.load(), output_printer.load()}) {
     for (Index writes = -1; printer != nullptr && printer->is_busy();) {
       const Index now = printer->writes();
       if (std::exchange(writes, now) != now) stalled.lap();
-      if (stalled.seconds() > patience()) return;
+      if (stalled.seconds() > patience()) return false;
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
+  return true;
 }
 
 }  // namespace trainerd

@@ -26,7 +26,8 @@ void reserve_standard_streams();
 // From now on, printing never waits for a reader. Background threads do the writing, and each
 // stream keeps its newest 16 MiB for a reader that has fallen behind.
 void print_in_background();
-// Waits for those threads. It gives up once no reader has taken anything for `patience()` seconds.
-void await_printing(const std::function<double()>& patience);
+// Waits for those threads. Returns false once no reader has taken anything for `patience()`
+// seconds.
+bool await_printing(const std::function<double()>& patience);
 
 }  // namespace trainerd

@@ -1,8 +1,11 @@
 // The program's entry point. It finds the command that the first words name, parses that command's
 // flags and runs it. With no command, trainerd trains.
 
+#include <sys/prctl.h>
+
 #include "base/console.h"
 #include "base/host.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "daemon/cli/commands.h"
@@ -68,20 +71,34 @@ ExitStatus run_in_job(const Words& words) {
   }
 }
 
+bool is_supervised() { return environment(launch::RoleAssignment::kVariable).has_value(); }
+
+// All results are on disk by now, so only the reader of the output is kept waiting.
+void finish_printing(ExitStatus status) {
+  if (is_supervised()) prctl(PR_SET_NAME, launch::RoleAssignment::kNameWhilePrinting);
+  const bool is_done = status == ExitStatus::done;
+  if (await_printing([&] { return is_done && !launch::stop_was_requested() ? 60 : 2; })) return;
+  log_warning_from_any_rank("nothing reads the output, so its end is lost");
+  await_printing([] { return 0.1; });
+}
+
+// Some schedulers restart a job only for certain statuses. A role must keep to its supervisor's.
+int exit_code_for(ExitStatus status) {
+  const std::optional<std::string> text = environment("TRAINERD_STOP_STATUS");
+  if (status != ExitStatus::stopped || !text || is_supervised()) return static_cast<int>(status);
+  if (const auto code = parse_number<std::uint8_t>(*text)) return *code;
+  log_error("$TRAINERD_STOP_STATUS must be a number from 0 to 255");
+  return static_cast<int>(status);
+}
+
 int run(const Words& words) {
   reserve_standard_streams();
   launch::report_exhaustion_on_any_thread();
   launch::catch_stop_signals();
-  store::end_download_pauses_when(launch::stop_was_requested);
+  store::stop_downloads_when(launch::stop_was_requested);
   const ExitStatus status = run_in_job(words);
-  // All results are on disk by now, so only the reader of the output is kept waiting.
-  await_printing(
-      [&] { return status == ExitStatus::done && !launch::stop_was_requested() ? 60 : 2; });
-  // Some schedulers restart a job only for certain statuses. A role must keep to its supervisor's.
-  const auto stop_status = parse_number<int>(environment("TRAINERD_STOP_STATUS").value_or(""));
-  const bool is_role = environment(launch::RoleAssignment::kVariable).has_value();
-  return status == ExitStatus::stopped && stop_status && !is_role ? *stop_status
-                                                                  : static_cast<int>(status);
+  finish_printing(status);
+  return exit_code_for(status);
 }
 
 }  // namespace

@@ -8,6 +8,8 @@ namespace trainerd::launch {
 
 struct RoleAssignment {
   static constexpr const char* kVariable = "TRAINERD_SEAT";
+  // A role takes this process name once it only waits for the reader of its output.
+  static constexpr const char* kNameWhilePrinting = "trainerd-output";
   static constexpr int kListener = 3;  // The descriptor of worker 0's socket, if `has_listener`.
 
   TaskIdentity identity;

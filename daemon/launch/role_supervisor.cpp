@@ -9,6 +9,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/launch/processes.h"
 #include "daemon/launch/signals.h"
 
 namespace trainerd::launch {
@@ -24,9 +25,14 @@ constexpr double kMaxBackoffSeconds = 30;
 constexpr double kStableSeconds = 20;  // A role that has run this long gets its backoff reset.
 
 bool is_suspended(pid_t process) {
-  const std::string status =
-      read_text_if_readable(fmt::format("/proc/{}/status", process)).value_or("");
+  const std::string status = read_text_if_readable(proc(process, "status")).value_or("");
   return status.find("\nState:\tT") != std::string::npos;
+}
+
+// Such a role has a deadline of its own.
+bool is_only_printing(pid_t process) {
+  return trim(read_text_if_readable(proc(process, "comm")).value_or("")) ==
+         RoleAssignment::kNameWhilePrinting;
 }
 
 }  // namespace
@@ -82,10 +88,12 @@ void RoleSupervisor::end_job(ExitStatus status) {
 
 std::optional<RoleSupervisor::Outcome> RoleSupervisor::poll(const Warn& warn) {
   const double grace = job_status_ == ExitStatus::done ? kGraceSecondsIfDone : kGraceSeconds;
-  if (job_status_ && since_job_end_.seconds() > std::max(grace, peer_timeout_seconds_)) kill();
+  const bool is_overdue = since_job_end_.seconds() > std::max(grace, peer_timeout_seconds_);
   for (Role& role : roles_) {
     if (role.child) {
-      if (job_status_ && is_suspended(role.child->pid())) role.child->signal(SIGKILL);
+      const pid_t process = role.child->pid();
+      if (job_status_ && (is_suspended(process) || (is_overdue && !is_only_printing(process))))
+        role.child->signal(SIGKILL);
       if (const std::optional<int> status = role.child->status()) handle_exit(role, *status, warn);
     } else if (!role.has_ended && !may_restart_) {
       role.has_ended = true;

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -55,13 +56,14 @@ def test_a_reader_that_pauses_holds_up_neither_the_steps_nor_a_stop(job, check, 
     check()
 
 
-@pytest.mark.parametrize("is_blocking", [True, False])
-def test_a_reader_that_comes_late_gets_every_line(job, small_pipe, is_blocking):
+@pytest.mark.parametrize(("is_blocking", "workers"), [(False, 1), (True, 2)])
+def test_a_reader_that_comes_late_gets_every_line(job, small_pipe, is_blocking, workers):
     reading, writing = small_pipe
     os.set_blocking(writing.fileno(), is_blocking)
-    with started(job | {"num_batches": 200}, stdout=writing) as run:
+    with started(job | {"num_batches": 200, "local_workers": workers}, stdout=writing) as run:
         writing.close()
         wait_until(lambda: metrics(job["train_dir"], "done"))
+        time.sleep(7 if workers > 1 else 0)  # A role that lingers for 5 s is otherwise killed.
         output = reading.read()
         assert run.wait() == 0
     assert re.findall(r"(?m)^(\d+)\timages/sec", output) == [*map(str, range(1, 201))]
