@@ -34,7 +34,7 @@ wire::JobSpec describe_job(const config::RemoteJob& request, const std::string& 
     const std::string_view text = *entry;
     const std::string name(text.substr(0, text.find('=')));
     const bool is_for_downloads =
-        is_among(name, {"HF_ENDPOINT", "HF_TOKEN", "HF_HOME", "HF_HUB_CACHE"}) ||
+        is_among(name, {"HF_ENDPOINT", "HF_TOKEN", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE"}) ||
         is_among(lower_case(name), {"http_proxy", "https_proxy", "all_proxy", "no_proxy"});
     if (name.starts_with("NCCL_") || name == "CUDA_HOME" ||
         (is_for_downloads && request.init_weights.starts_with("hf:"))) {

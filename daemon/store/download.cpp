@@ -34,6 +34,9 @@ void* find_function(const char* name) {
   throw Failure("downloading needs libcurl.so.4, which is not installed on this host");
 }
 
+std::atomic<bool (*)()> stop_condition = +[] { return false; };
+bool should_stop() { return stop_condition.load()(); }
+
 struct Curl {
   LATE_FUNCTION(curl_easy_init);
   LATE_FUNCTION(curl_easy_cleanup);
@@ -100,6 +103,11 @@ Attempt try_download(const std::string& url, File& file, Index max_bytes,
   set(CURLOPT_LOW_SPEED_TIME, kStallSeconds);
   set(CURLOPT_RESUME_FROM_LARGE, curl_off_t{start});
   set(CURLOPT_ERRORBUFFER, reason.data());
+  set(CURLOPT_NOPROGRESS, 0L);
+  set(
+      CURLOPT_XFERINFOFUNCTION,
+      +[](void* /*none*/, curl_off_t /*total*/, curl_off_t /*done*/, curl_off_t /*to_send*/,
+          curl_off_t /*sent*/) { return should_stop() ? 1 : 0; });
   set(CURLOPT_WRITEDATA, &append);
   set(
       CURLOPT_WRITEFUNCTION, +[](char* bytes, std::size_t /*size*/, std::size_t count, void* sink) {
@@ -115,20 +123,9 @@ Attempt try_download(const std::string& url, File& file, Index max_bytes,
           retry_after};
 }
 
-std::atomic<bool (*)()> is_stop_wanted = nullptr;
-
-void pause_download(Index seconds) {
-  const auto is_wanted = [] {
-    bool (*const ask)() = is_stop_wanted;
-    return ask != nullptr && ask();
-  };
-  if (poll_until(std::chrono::seconds(seconds), is_wanted))
-    throw Error(ExitStatus::stopped, "stopped on request while waiting to download");
-}
-
 }  // namespace
 
-void end_download_pauses_when(bool (*condition)()) { is_stop_wanted = condition; }
+void stop_downloads_when(bool (*condition)()) { stop_condition = condition; }
 
 void download(const std::string& url, const Path& part, Index max_bytes, std::string_view advice,
               const std::string& token) {
@@ -138,16 +135,18 @@ void download(const std::string& url, const Path& part, Index max_bytes, std::st
   for (int stalled = 0;;) {
     const Attempt attempt = try_download(url, file, max_bytes, token);
     if (attempt.result == CURLE_OK) return file.sync();
+    if (should_stop())
+      throw Error(ExitStatus::stopped, "stopped on request while downloading " + url);
     if (attempt.http_status == 429 || (attempt.is_transient() && attempt.retry_after_seconds > 0)) {
       const Index seconds = attempt.retry_after_seconds > 0 ? attempt.retry_after_seconds
                                                             : std::clamp<Index>(waited, 1, 60);
       if (seconds > kMaxRateLimitSeconds - waited) {
-        throw Failure("cannot download {}: the server is limiting requests. Try again in {}", url,
+        throw Failure("cannot download {}: the server asks for a pause. Try again in {}", url,
                       format_duration(static_cast<double>(seconds)));
       }
-      log_warning(fmt::format("{}: the server is limiting requests. Trying again in {}", url,
+      log_warning(fmt::format("{}: the server asks for a pause. Trying again in {}", url,
                               format_duration(static_cast<double>(seconds))));
-      pause_download(seconds);
+      std::ignore = poll_until(std::chrono::seconds(seconds), should_stop);
       waited += seconds;
       continue;
     }
@@ -162,6 +161,7 @@ void download(const std::string& url, const Path& part, Index max_bytes, std::st
       if (file.size() == 0) std::filesystem::remove(part);
       const auto message = fmt::format("cannot download {}: {}. {}", url, attempt.reason, advice);
       if (attempt.http_status == 404) throw NotFound("{}", message);
+      if (attempt.http_status == 401 || attempt.http_status == 403) throw NotAllowed("{}", message);
       throw Failure("{}", message);
     }
   }

@@ -150,10 +150,14 @@ class Download {
   }
 
  private:
-  void fetch(const char* file, Index max_bytes) const {
+  void fetch(const char* file, Index max_bytes) const try {
     download(url_ + file, drafts_ / file, max_bytes,
-             "Check the name. A private model needs $HF_TOKEN, and $HF_ENDPOINT names a mirror",
-             hub_token());
+             "Check the name, or set $HF_ENDPOINT to a mirror", hub_token());
+  } catch (const NotAllowed& refusal) {
+    if (hub_token().empty()) throw Failure("{}. A private model needs $HF_TOKEN", refusal.what());
+    throw Failure(
+        "{}. The token in {} may have expired, or lack access to this model", refusal.what(),
+        hub_variable("HF_TOKEN").empty() ? (hugging_face_home() / "token").string() : "$HF_TOKEN");
   }
 
   void fetch_config(const char* file) const {
@@ -208,6 +212,8 @@ Path fetch_from_hub(const std::string& name, const std::function<void(const Path
   }
   if (is_whole(folder)) {
     read_config(folder);
+  } else if (is_among(lower_case(hub_variable("HF_HUB_OFFLINE")), {"1", "true", "yes", "on"})) {
+    throw BadInput("hf:{} is in no cache, and $HF_HUB_OFFLINE forbids a download", name);
   } else {
     Download download(parsed, folder);
     read_config(download.fetch_configs());

@@ -128,3 +128,24 @@ def test_a_stop_ends_the_wait_for_a_rate_limit(job):
             wait_until(lambda: "Trying again in 5:00" in run.log)
             run.process.terminate()
             assert run.process.wait(60) == 75
+
+
+def test_a_stop_ends_a_download_that_hangs(job):
+    release = threading.Event()
+    with serving(lambda path: (release.wait(), (404, {}, b""))[1]) as (url, requests):
+        flags = job | {"model": None, "init_weights": "hf:me/slow"}
+        try:
+            with started(flags, env=ONE_HOST | {"HF_ENDPOINT": url}) as run:
+                wait_until(lambda: requests)
+                run.process.terminate()
+                assert run.wait() == 75 and len(requests) == 1
+        finally:
+            release.set()
+
+
+def test_a_refusal_names_the_token_and_offline_asks_nothing(predict):
+    with serving(lambda path: (401, {}, b"")) as (url, requests):
+        assert "needs $HF_TOKEN" in predict("hf:me/net", url, status=1, HF_TOKEN="").stderr
+        assert "token in $HF_TOKEN may" in predict("hf:me/net", url, status=1, HF_TOKEN="x").stderr
+        assert "forbids" in predict("hf:me/net", url, status=2, HF_HUB_OFFLINE="1").stderr
+    assert len(requests) == 2
