@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/resource_limits.h"
 #include "base/stopwatch.h"
 
 namespace trainerd {
@@ -76,7 +77,8 @@ Child::Child(const ChildOptions& options) : outlives_us_(options.outlives_parent
   reporter = Descriptor();
   if (pid_ > 0 && read(report.number(), &error, sizeof error) <= 0) return;
   if (pid_ > 0) waitpid(pid_, nullptr, 0);
-  throw Failure("cannot run {}: {}", words[0], std::generic_category().message(error));
+  throw Failure("cannot run {}: {}", words[0],
+                explain_with_limits(std::system_error(error, std::generic_category())));
 }
 
 Child::~Child() {

@@ -116,6 +116,12 @@ bool is_out_of_resources(const std::exception& exception) {
 }
 
 std::string explain_with_limits(const std::exception& exception) {
+  const std::string message = exception.what();
+  if (rlimit limit{}; message.find(std::generic_category().message(EMFILE)) != message.npos &&
+                      message.find("ulimit") == message.npos &&
+                      getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    return fmt::format("{}. `ulimit -n` allows {}", message, limit.rlim_cur);
+  }
   if (!is_out_of_resources(exception)) return exception.what();
   const bool lacks_threads = is_out_of_threads(exception);
   const std::vector<std::string> limits = lacks_threads ? thread_limits() : memory_limits();

@@ -25,8 +25,9 @@ struct ResourceLimits {
 // kernel gives it up on demand.
 ResourceLimits read_limits(const Path& root = "/");
 
-// If `exception` says that the system has refused a thread or memory, this returns a message that
-// names the limits which may be the cause. For any other it returns the exception's own message.
+// If `exception` says that the system has refused a thread, memory or a file, this returns a
+// message that names the limits which may be the cause. For any other it returns the exception's
+// own message.
 std::string explain_with_limits(const std::exception& exception);
 bool is_out_of_resources(const std::exception& exception);
 

@@ -155,6 +155,13 @@ def test_a_limit_on_threads_is_named(in_cgroup, limit):
     assert re.search(f"refused another thread.*pids.max allows {limit}", only_error(result.stderr))
 
 
+def test_limits_on_processes_and_files_are_named(in_cgroup):
+    flags = {"model": "mlp", "num_batches": 1, "local_workers": 2}
+    log = train(flags, in_cgroup("pids", *[("pids.max", "4")] * 2), status=1).stderr
+    assert re.search("cannot run .*pids.max allows 4", only_error(log))
+    assert "`ulimit -n` allows 5" in train(flags, ["prlimit", "--nofile=5"], status=1).stderr
+
+
 def test_a_run_makes_do_with_few_threads_for_reading(in_cgroup, photos, tmp_path):
     launcher = in_cgroup("pids", *[("pids.max", "12")] * 2)
     flags = {"model": "mlp", "data_dir": photos, "num_batches": 4, "num_intra_threads": 1}
