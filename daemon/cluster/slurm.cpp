@@ -102,23 +102,34 @@ struct GpuBooking {
   bool is_users_own = false;
 };
 
+Index own_count(const config::SlurmConfig& config, std::initializer_list<std::string_view> names) {
+  const std::string value = own_option(config, names).value_or("");
+  return parse_number<Index>(split(split(value, ':').back(), '-')[0]).value_or(0);
+}
+
+Index nodes_of(const config::SlurmConfig& config) {
+  const Index own = own_count(config, {"--nodes", "-N"});
+  return own > 0 ? own : config.nodes;
+}
+
 GpuBooking book_gpus(const config::SlurmConfig& config, const PartitionShape& partition) {
   const config::RemoteJob& job = config.job;
-  const auto own_count = [&](std::initializer_list<std::string_view> names) -> Index {
-    const std::optional<std::string> value = own_option(config, names);
-    return value ? gpus_in("gpu:" + *value) : 0;
-  };
   const Index offered = partition.gpu_node.value_or(NodeShape()).gpus;
-  const Index tasks = job.local_workers > 0 ? job.local_workers : offered;
-  const Index per_task = own_count({"--gpus-per-task"});
-  const Index own = std::max(
-      {gpus_in(own_option(config, {"--gres"}).value_or("")), own_count({"--gpus-per-node"}),
-       ceil_div(own_count({"--gpus", "-G"}), config.nodes),
-       per_task > 0 ? std::max<Index>(job.local_workers > 0 ? tasks : tasks / per_task, 1) : 0});
+  if (const Index per_task = own_count(config, {"--gpus-per-task"}); per_task > 0) {
+    if (job.ps_count > 0)
+      log_warning("--gpus-per-task books GPUs for the parameter servers too. Use --gpus-per-node");
+    const Index tasks = offered / per_task - job.ps_count / nodes_of(config);
+    return {std::max<Index>(tasks, 1), true};
+  }
+  const std::string resources = own_option(config, {"--gres"}).value_or("");
+  const Index own = std::max({gpus_in(resources), own_count(config, {"--gpus-per-node"}),
+                              ceil_div(own_count(config, {"--gpus", "-G"}), nodes_of(config))});
   if (own > 0) return {own, true};
 
   const Index usual = std::max<Index>(offered, job.device == config::DeviceChoice::gpu ? 1 : 0);
-  const Index gpus = job.device == config::DeviceChoice::cpu ? 0 : job.gpus.value_or(usual);
+  const bool wants_none =
+      job.device == config::DeviceChoice::cpu || resources.find("gpu:") != resources.npos;
+  const Index gpus = wants_none ? 0 : job.gpus.value_or(usual);
   if (gpus == 0 && offered > 0) {
     log_warning("the partition has GPUs, but the script books none, as the flags ask");
   } else if (gpus == 0 && !partition.any_node && !job.names_device) {
@@ -134,7 +145,14 @@ GpuBooking book_gpus(const config::SlurmConfig& config, const PartitionShape& pa
   return {gpus};
 }
 
-std::string resources_for(const config::SlurmConfig& config) {
+// Of two lines with one option, the later counts. The user's own lines go between these.
+struct ResourceLines {
+  std::string first;
+  std::string last{};
+};
+
+ResourceLines resources_for(const config::SlurmConfig& config) {
+  const Index nodes = nodes_of(config);
   const config::RemoteJob& job = config.job;
   const PartitionShape partition =
       PartitionShape::of(own_option(config, {"--partition", "-p"}).value_or(config.partition));
@@ -142,11 +160,11 @@ std::string resources_for(const config::SlurmConfig& config) {
   const NodeShape node = (gpus > 0 && partition.gpu_node ? partition.gpu_node : partition.any_node)
                              .value_or(NodeShape());
   const Index workers = std::max<Index>(job.local_workers > 0 ? job.local_workers : gpus, 1);
-  if (job.ps_count % config.nodes != 0) throw BadInput("--num_ps must be a multiple of --nodes");
-  const Index ps = job.ps_count / config.nodes;
-  const RoleNeeds needs = RoleNeeds::of(job.given, config.nodes * workers, job.ps_count,
+  if (job.ps_count % nodes != 0) throw BadInput("--num_ps must be a multiple of --nodes");
+  const Index ps = job.ps_count / nodes;
+  const RoleNeeds needs = RoleNeeds::of(job.given, nodes * workers, job.ps_count,
                                         gpus > 0 ? train::kGpuProfile : train::kCpuProfile);
-  needs.warn_of_idle_workers(config.nodes * workers);
+  needs.warn_of_idle_workers(nodes * workers);
   Index cpus = needs.worker_cores * node.cpus_per_core;
   if (node.cpus > 0) {
     const Index share = node.cpus / node.cpus_per_core / (workers + ps) * node.cpus_per_core;
@@ -154,13 +172,15 @@ std::string resources_for(const config::SlurmConfig& config) {
   }
 
   std::string lines =
-      fmt::format("#SBATCH --nodes={}\n#SBATCH --ntasks-per-node={}\n", config.nodes, workers + ps);
+      fmt::format("#SBATCH --nodes={}\n#SBATCH --ntasks-per-node={}\n", nodes, workers + ps);
   if (!own_option(config, {"--cpus-per-gpu"}))
     lines += directive("cpus-per-task", std::to_string(cpus));
   if (!own_option(config, {"--mem-per-cpu", "--mem-per-gpu"}))
     lines += directive("mem", fmt::format("{}M", workers * needs.worker_mib + ps * needs.ps_mib));
-  if (gpus > 0 && !is_users_own) lines += directive("gres", fmt::format("gpu:{}", gpus));
-  return lines;
+  if (gpus == 0 || is_users_own) return {lines};
+  if (const std::optional<std::string> others = own_option(config, {"--gres"}))
+    return {lines, directive("gres", fmt::format("{},gpu:{}", *others, gpus))};
+  return {lines + directive("gres", fmt::format("gpu:{}", gpus))};
 }
 
 }  // namespace
@@ -168,8 +188,9 @@ std::string resources_for(const config::SlurmConfig& config) {
 std::string slurm_script(const config::SlurmConfig& config) {
   // SLURM may send the signal a minute early, and a checkpoint takes time to write.
   const Index lead = std::clamp<Index>(seconds_in(config.time_limit) / 10, 20, 300);
-  std::string script = "#!/bin/bash\n" + directive("job-name", config.name) +
-                       resources_for(config) + directive("time", config.time_limit) +
+  const ResourceLines resources = resources_for(config);
+  std::string script = "#!/bin/bash\n" + directive("job-name", config.name) + resources.first +
+                       directive("time", config.time_limit) +
                        directive("partition", config.partition) +
                        directive("account", config.account);
   script += fmt::format(
@@ -181,6 +202,7 @@ std::string slurm_script(const config::SlurmConfig& config) {
     }
     script += fmt::format("{}{}\n", line.starts_with('-') ? "#SBATCH " : "", line);
   }
+  script += resources.last;
   if (!config.preamble.empty()) script += fmt::format("\n{}\n", config.preamble);
   if (config.job.train_dir.empty() && config.job.names_data) {
     log_warning("there is no --train_dir, so the job can neither save nor resume");

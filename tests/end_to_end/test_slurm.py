@@ -173,3 +173,14 @@ def test_the_script_suits_partitions_with_gpus_and_hardware_threads(cluster):
     assert "books 2 workers, but a step has only 1 slice" in result.stderr
     unknown = cluster.trainerd("slurm", "--model=lenet", "--partition=none")
     assert "so the script books no GPU" in unknown.stderr
+
+
+def test_the_users_own_options_count_in_the_sizing(cluster):
+    def script(*words):
+        return cluster.trainerd("slurm", "--model=mlp", "--partition=gpu", *words)
+
+    assert re.findall("--gres=(.*)", script("--sbatch=--gres=tmp:1G").stdout)[-1] == "tmp:1G,gpu:2"
+    assert "books none" in script("--sbatch=--gres=gpu:0").stderr
+    assert "tasks-per-node=2\n" in script("--sbatch=--gpus-per-task=1", "--num_ps=1").stdout
+    idle = script("--sbatch=--nodes=8", "--batch_size=4", "--global_batch_size=8")
+    assert "books 16 workers" in idle.stderr
