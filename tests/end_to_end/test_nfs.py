@@ -99,8 +99,8 @@ def test_either_host_finishes_alone_whichever_started_first(machine, job, undist
     survivor = runs["b" if lost == "a" else "a"]
     unplug = f"ip link set {lost}-port down; {runs[lost].signalling('KILL')}"
     machine.at_step(job["train_dir"], 3, unplug)
-    assert "as long as one worker is left" in runs["a"].log
     assert survivor.wait() == 0, survivor.log
+    assert "as long as one worker is left" in runs["a"].log
     assert [one["workers"] for one in machine.metrics(job["train_dir"], "membership")] == [2, 1]
     assert outcome(machine, job["train_dir"]) == undisturbed
 
