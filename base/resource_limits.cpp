@@ -1,5 +1,6 @@
 #include "base/resource_limits.h"
 
+#include <fmt/core.h>
 #include <sys/resource.h>
 #include <unistd.h>
 

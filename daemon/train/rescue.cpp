@@ -10,7 +10,7 @@ namespace fs = std::filesystem;
 std::optional<Path> RescueCheckpoint::write(const PreparedRun& run, const Generation& generation,
                                             const Position& at) {
   if (std::exchange(has_tried_, true) || !run.config.train_dir) return std::nullopt;
-  const Path path = private_folder(generation.job, fmt::format("step-{}", at.step));
+  Path path = private_folder(generation.job, fmt::format("step-{}", at.step));
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
   if (path.empty() || !fs::create_directory(path, ignored)) return std::nullopt;
