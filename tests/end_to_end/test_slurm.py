@@ -73,7 +73,6 @@ def test_the_script_requeues_at_its_limit_and_ends_with_the_same_bytes(cluster, 
     cluster.run("scancel", "--batch", "--signal=USR1", job)
     cluster.train(alone)
     wait_until(lambda: shown(cluster, job, "Restarts") == "1")
-    cluster.run("scontrol", "update", f"job={job}", "StartTime=now", as_root=True, status=None)
     assert final_state(cluster, job) == ("COMPLETED", "1")
     assert [event["reason"] for event in metrics(folder, "membership")] == ["start", "resume"]
     assert weights(folder) == weights(alone["train_dir"])
@@ -93,7 +92,6 @@ def test_a_job_that_has_survived_a_lost_task_is_requeued_and_completes(cluster, 
     lose_a_task(1)
     cluster.run("scancel", "--batch", "--signal=USR1", job)
     wait_until(lambda: shown(cluster, job, "Restarts") == "1")
-    cluster.run("scontrol", "update", f"job={job}", "StartTime=now", as_root=True, status=None)
     lose_a_task(2)
     assert final_state(cluster, job) == ("COMPLETED", "1")
     cluster.train(job_flags | {"train_dir": folder.with_name("alone")})
