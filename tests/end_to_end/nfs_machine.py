@@ -88,8 +88,8 @@ class Machine:
         )
         return Process(self, files)
 
-    def train(self, host, flags):
-        return self.start(host, command(flags))
+    def train(self, host, flags, launcher=()):
+        return self.start(host, command(flags, launcher))
 
     def metrics(self, folder, event):
         """They are read on the server, so that no client's cache changes."""

@@ -77,14 +77,18 @@ def job(machine):
     return JOB | {"train_dir": MOUNT / f"runs-{next(FOLDERS)}/run"}
 
 
-def start_pair(machine, job, first="b"):
-    """The hosts have no home in common, so even the token comes through the train folder."""
+def start_pair(machine, job, first="b", has_token=False):
+    """The hosts have no home in common. Without a token, they get one through the train folder.
+
+    With one, they meet at once, while host b may still remember that the folder was missing.
+    """
+    launcher = ["env", "TRAINERD_TOKEN=shared"] if has_token else []
     port = next(PORTS)
     job = job | {"worker_hosts": ",".join(f"{one}:{port}" for one in ADDRESSES.values())}
     job |= {"job_name": "worker", "peer_timeout_secs": 10}
     runs = {}
     for host in sorted("ab", key=lambda host: host != first):
-        runs[host] = run = machine.train(host, job | {"task_index": "ab".index(host)})
+        runs[host] = run = machine.train(host, job | {"task_index": "ab".index(host)}, launcher)
         if host == first:
             run.wait_until(lambda run=run: "waiting for" in run.log)
     return runs
@@ -95,7 +99,7 @@ def start_pair(machine, job, first="b"):
     [("b", "a"), *(pytest.param(*hosts, marks=long) for hosts in ("bb", "aa", "ab"))],
 )
 def test_either_host_finishes_alone_whichever_started_first(machine, job, undisturbed, first, lost):
-    runs = start_pair(machine, job | {"save_model_steps": 1}, first)
+    runs = start_pair(machine, job | {"save_model_steps": 1}, first, has_token=True)
     survivor = runs["b" if lost == "a" else "a"]
     unplug = f"ip link set {lost}-port down; {runs[lost].signalling('KILL')}"
     machine.at_step(job["train_dir"], 3, unplug)
