@@ -22,11 +22,18 @@ constexpr auto kHeartbeatPeriod = 500ms;
 constexpr double kSilenceSeconds = 3;
 constexpr double kSilenceSecondsIfLocked = 15;
 
+// An NFS client that has a file open for writing trusts the pages that it has cached, and would
+// miss another host's heartbeat. So they are dropped first.
+std::string read_uncached(const Path& path) {
+  revalidate(path);
+  if (const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC)); file)
+    posix_fadvise(file.number(), 0, 0, POSIX_FADV_DONTNEED);
+  return read_text_if_readable(path).value_or("");
+}
+
 // The lock file's lines name the process, the job and a count. The first release wrote only one.
 struct Owner {
-  explicit Owner(const Path& path) {
-    revalidate(path);
-    text = read_text_if_readable(path).value_or("");
+  explicit Owner(const Path& path) : text(read_uncached(path)) {
     std::istringstream lines(text);
     std::getline(std::getline(lines, process), job);
   }

@@ -7,7 +7,7 @@ import pytest
 
 import image_data as images
 from jobs import TRAINERD
-from nfs_machine import ADDRESSES, MOUNT, booted, can_boot, poll
+from nfs_machine import ADDRESSES, EXPORT, MOUNT, booted, can_boot, poll
 
 STEPS = 80
 # Arithmetic is emulated, so the network is tiny.
@@ -129,6 +129,9 @@ def test_the_lock_refuses_a_second_job_and_yields_after_a_kill(
     endless = job | {"save_model_steps": 1, "min_workers": 3}
     runs = start_pair(machine, endless)  # It waits for a third worker, and holds the folder.
     runs["a"].wait_until(lambda: "waits for more" in runs["a"].log)
+    # From its tenth beat on, the heartbeat no longer changes the size of the file.
+    lock = EXPORT / job["train_dir"].relative_to(MOUNT) / ".lock"
+    poll(lambda: int(machine.read(lock).split()[-1]) >= 10)
     second = machine.train("b", job)
     assert second.wait() == 2 and " on a. Stop that job" in second.log, second.log
     if loses_host:
