@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/report/console.h"
 #include "daemon/report/dialect_sinks.h"
+#include "daemon/report/record_log.h"
 #include "models/io/paddle_pass.h"
 
 namespace trainerd::report {
@@ -126,7 +127,7 @@ class PassSaver final : public Sink {
     unsaved_weights_.assign(weights.begin(), weights.end());
     flush();
   } catch (const Failure& failure) {
-    log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
+    warn_of_delayed_write(failure);
   }
 
   void save(const Path& folder) const {

@@ -7,6 +7,10 @@
 
 namespace trainerd::report {
 
+void warn_of_delayed_write(const Failure& failure) {
+  log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
+}
+
 void RecordLog::append(std::string_view record) {
   constexpr std::size_t kMaxBacklogBytes = 256 << 20;
   constexpr double kRetrySeconds = 1;
@@ -16,8 +20,7 @@ void RecordLog::append(std::string_view record) {
   try {
     flush();
   } catch (const Failure& failure) {
-    if (!has_warned)
-      log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
+    if (!has_warned) warn_of_delayed_write(failure);
   }
 }
 

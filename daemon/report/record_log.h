@@ -7,6 +7,9 @@
 
 namespace trainerd::report {
 
+// Tells the user that a write has failed, and that it will be tried again.
+void warn_of_delayed_write(const Failure& failure);
+
 class RecordLog {
  public:
   // The first write replaces the file with a new one that begins with `start`, so that an earlier

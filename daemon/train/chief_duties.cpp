@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/launch/signals.h"
+#include "daemon/report/record_log.h"
 #include "daemon/train/description.h"
 #include "daemon/train/protection.h"
 #include "models/io/weights.h"
@@ -152,8 +153,7 @@ void ChiefDuties::warn_of(const Failure& failure) {
     owes_save_ = true;  // No write can succeed any more, and a save tells all workers so.
     return;
   }
-  if (!std::exchange(has_warned_, true))
-    log_warning(fmt::format("{}. Training goes on, and writes it later", failure.what()));
+  if (!std::exchange(has_warned_, true)) report::warn_of_delayed_write(failure);
 }
 
 report::StepReport ChiefDuties::step_event(const RunProgress& progress) const {
