@@ -5,12 +5,28 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+class QuietHandler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def listening(handler):
+    """Serves on a free port, and gives the URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 @contextlib.contextmanager
 def mirror(files, has_ranges=True, cuts=()):
     """Breaks off its first answer for each name in `cuts`."""
     requests, cuts = [], set(cuts)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             name = self.path.rpartition("/")[2]
             start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if has_ranges else 0
@@ -26,12 +42,5 @@ def mirror(files, has_ranges=True, cuts=()):
             self.wfile.write(files[name][start : 1000 if name in cuts else size])
             cuts.discard(name)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/sets/", requests
-        finally:
-            server.shutdown()
+    with listening(Handler) as url:
+        yield f"{url}/sets/", requests

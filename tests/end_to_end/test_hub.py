@@ -4,7 +4,6 @@ import contextlib
 import json
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
 import pytest
@@ -12,6 +11,7 @@ import safetensors.torch
 import timm
 
 from jobs import ONE_HOST, only_error, started, trainerd, wait_until
+from mirror import QuietHandler, listening
 
 NAME, COMMIT = "mobilenetv3_small_100", "a" * 40
 
@@ -31,7 +31,7 @@ def serving(answer):
     """`answer` turns a path into a status, headers and a body. Gives the URL and the requests."""
     requests = []
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             requests.append((self.path, self.headers["Authorization"], time.monotonic()))
             status, headers, body = answer(self.path)
@@ -45,15 +45,8 @@ def serving(answer):
         def do_HEAD(self):
             self.do_GET()
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
-        finally:
-            server.shutdown()
+    with listening(Handler) as url:
+        yield url, requests
 
 
 def hub_of(files):
