@@ -68,7 +68,7 @@ class Sink {
   virtual void validating(Index /*step*/) {}
   virtual void validated(Index /*step*/, const Evaluation& /*score*/) {}
   virtual void finished(const RunEnd& /*end*/) {}
-  // Writes what could not be written so far. Throws Failure.
+  // Tries again to write the records that wait in memory, as after a full disk. Throws Failure.
   virtual void flush() {}
 };
 

@@ -1,5 +1,6 @@
-// This header has RescueCheckpoint. A worker that is cut off from its job, or whose train folder
-// cannot be written, saves its state in a private folder, from which a new job can resume.
+// This header has RescueCheckpoint. A worker may be unable to save to the train folder, because it
+// is cut off from its job, or because the folder is full or gone. It then saves a checkpoint in the
+// user's state folder instead, and a new job can resume from there.
 #pragma once
 
 #include "daemon/train/prepared_run.h"

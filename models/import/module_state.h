@@ -31,7 +31,8 @@ class ModuleState {
   bool has_folded_batch_norms() const;
   // Returns the tensors that the module's state dict is known to have, and that are not `saved`.
   std::vector<std::string> missing_from(const std::set<std::string>& saved) const;
-  // Returns the tensor if it is, or may be, a floating-point buffer that the file still has.
+  // Returns the file's float tensor of this name as a buffer, in PyTorch's sense. Returns nothing
+  // if there is no such tensor, if it is empty, or if it is known to be something else.
   std::optional<StateTensor> buffer_named(const std::string& name) const;
 
  private:
