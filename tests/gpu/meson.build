@@ -54,6 +54,7 @@ gpu_unit = executable(
   'unit',
   'doubles_test.cpp',
   'kernels_test.cpp',
+  'math_doubles_test.cpp',
   'random_shapes_test.cpp',
   'steps_test.cpp',
   'traffic_test.cpp',
