@@ -66,6 +66,43 @@ TEST_CASE("slices add up and buckets leave during the last one") {
   }
 }
 
+TEST_CASE("the next bucket is awaited only where its all-reduce can overlap") {
+  const Model model = model_named("lenet");
+  const auto backend = make_reference_backend();
+  const auto awaited_in_slice = [&](train::GradientReducer& gradients, Index slice) {
+    CountingReducer reducer;
+    gradients.begin_step(2, 2, 2, reducer, nullptr);
+    for (Index earlier = 0; earlier < slice; ++earlier) {
+      gradients.reduce_ready_buckets(0);
+      gradients.end_slice();
+    }
+    std::vector<Index> offsets;
+    do {
+      offsets.push_back(gradients.awaited_offset());
+      gradients.reduce_ready_buckets(offsets.back());
+    } while (offsets.back() > 0);
+    CHECK(gradients.awaited_offset() == 0);
+    return offsets;
+  };
+  const std::vector<Index> only_the_end{0};
+  const train::NetworkSpeed network{1e-4, 1e8};
+
+  train::GradientReducer gradients(model, *backend, {.max_own_slices = 2});
+  CHECK(awaited_in_slice(gradients, 1) == only_the_end);
+  gradients.fit_to(network, 2);
+  std::vector<Index> begins;
+  for (const train::Bucket& bucket : gradients.buckets()) begins.push_back(bucket.range.begin);
+  REQUIRE(begins.size() > 1);
+  CHECK(awaited_in_slice(gradients, 1) == begins);
+  CHECK(awaited_in_slice(gradients, 0) == only_the_end);
+  gradients.forget_peers();
+  CHECK(awaited_in_slice(gradients, 1) == only_the_end);
+
+  train::GradientReducer serial(model, *backend, {.overlap = false, .max_own_slices = 2});
+  serial.fit_to(network, 2);
+  CHECK(awaited_in_slice(serial, 1) == only_the_end);
+}
+
 TEST_CASE("a dense layer stays as its factors where that costs less") {
   const Model model = model_named("vgg16");
   const auto factored = [&](train::FactorCosts costs) {

@@ -43,6 +43,7 @@ GradientReducer::GradientReducer(const Model& model, const Backend& backend, con
 }
 
 void GradientReducer::fit_to(NetworkSpeed network, int workers) {
+  has_peers_ = workers > 1;
   FactorCosts costs = options_.factors;
   // Factors round differently, so in a deterministic run only shapes may decide on them.
   if (!options_.fixed_point) {
@@ -134,6 +135,11 @@ void GradientReducer::reduce_ready_buckets(Index offset) {
     if (buckets_[ready_].factored == nullptr) accumulate(buckets_[ready_].range);
     if (is_last_slice() && options_.overlap) start_all_reduce(buckets_[started_++]);
   }
+}
+
+Index GradientReducer::awaited_offset() const {
+  const bool overlaps = has_peers_ && options_.overlap && is_last_slice();
+  return overlaps && ready_ < buckets_.size() ? buckets_[ready_].range.begin : 0;
 }
 
 void GradientReducer::end_slice() {

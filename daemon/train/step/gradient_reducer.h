@@ -44,6 +44,8 @@ class GradientReducer {
 
   // Chooses the buckets again. All workers must do so between the same two steps.
   void fit_to(NetworkSpeed network, int workers);
+  // The workers have changed, so the reducer counts as alone until the next `fit_to`.
+  void forget_peers() { has_peers_ = false; }
   // Makes room for more slices than the options said.
   void reserve(Index own_slices);
 
@@ -54,6 +56,9 @@ class GradientReducer {
   FactorRows factor_rows(const Node& node, Index first_sample) const;
   // The current slice's gradients are final from `offset` to the end of the buffer.
   void reduce_ready_buckets(Index offset);
+  // Returns the offset that the backward pass must reach before `reduce_ready_buckets` can start an
+  // all-reduce. It is 0 if this slice overlaps none, because then one call at its end is enough.
+  Index awaited_offset() const;
   void end_slice();
   void finish_all_reduce();
   double finish_seconds() const { return finish_seconds_; }
@@ -78,6 +83,7 @@ class GradientReducer {
   std::map<const Node*, Pages> rows_;
   Pages values_;
   Pages totals_;  // It holds the earlier slices in floats, or all slices in fixed point.
+  bool has_peers_ = false;
 
   Reducer* reducer_ = nullptr;
   ErrorFlag* too_large_ = nullptr;

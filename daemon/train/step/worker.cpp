@@ -74,6 +74,7 @@ void Worker::rebalance(std::span<const StepResult> results) {
 void Worker::regroup() {
   reconnect();
   gradients_.discard_step();
+  gradients_.forget_peers();
   input_errors_ = {};
   balancer_ = {workload_.slices(), exchange_.size()};
   adopt_share();
