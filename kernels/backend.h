@@ -31,6 +31,13 @@ class Backend {
   virtual Index tensor_bytes(Shape shape) const = 0;
   virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const = 0;
 
+  // Only a back end whose kernels ask for Needs::weights has a converter.
+  virtual std::unique_ptr<WeightConverter> make_weight_converter(
+      const std::vector<WeightPlaces>& /*layers*/, const WeightMemory& /*memory*/,
+      WeightLaunches /*launches*/) const {
+    return nullptr;
+  }
+
   // New memory holds zeros.
   virtual Pages allocate(Index bytes) const = 0;
   // Either side may be the host's memory.

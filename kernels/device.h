@@ -18,6 +18,7 @@ struct DeviceOptions {
   Precision precision = Precision::fp32;
   bool deterministic = false;
   std::string cache;  // Autotuning results are kept in this folder, unless it is empty.
+  bool tries_candidates = true;
 };
 
 // A CUDA graph holds work that was captured once and can be replayed with one call.
@@ -44,8 +45,23 @@ struct StateView {
   std::span<const float> rate_scales{};
 };
 
+struct NoiseRange {
+  float lowest;
+  float highest;
+};
+
+// These are the Euclidean norms of the difference between two results, and of the expected one.
+struct Difference {
+  double error = 0;
+  double expected = 0;
+
+  // A NaN is never within the tolerance.
+  bool is_within(double tolerance) const { return error <= tolerance * expected; }
+};
+
 class Device : public Backend {
  public:
+  virtual const DeviceOptions& options() const = 0;
   virtual Index free_bytes() const = 0;
   virtual bool is_idle() const = 0;
 
@@ -56,8 +72,20 @@ class Device : public Backend {
   virtual void await_uploads() const = 0;
 
   // This captures what `work` queues, addresses and values included, without running it. Each
-  // kernel must have run before, because its first run autotunes it.
+  // kernel must have run before, because a first run may tune it or load its code.
   virtual std::unique_ptr<CudaGraph> capture(const std::function<void()>& work) const = 0;
+
+  // This says if the spec's form is worth a trial. A library may still have no engine for it.
+  virtual bool offers(const KernelSpec& spec) const = 0;
+  // The values are uniform, and depend only on `stream` and their place.
+  virtual void fill_with_noise(Shape shape, ElementType type, NoiseRange range, Index stream,
+                               float* tensor) const = 0;
+  // These two wait for the device. The second returns the milliseconds that the device took to
+  // reach each call of `lap` from the one before, or from the start.
+  virtual Difference compare(std::span<const float> got, std::span<const float> expected,
+                             ElementType type) const = 0;
+  using Lap = std::function<void()>;
+  virtual std::vector<float> time_laps(const std::function<void(const Lap& lap)>& work) const = 0;
 
   virtual void import_images(const ImageImport& import, const std::uint8_t* pixels,
                              float* tensor) const = 0;

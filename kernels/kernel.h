@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "base/random.h"
 #include "base/target.h"
 #include "kernels/factors.h"
+#include "kernels/form.h"
 #include "kernels/op.h"
+#include "kernels/weight_converter.h"
 
 namespace trainerd::inline kernels {
 
@@ -21,6 +24,7 @@ struct KernelSpec {
   bool training = true;
   bool input_gradient = true;  // It is false if the first input needs none, as images do not.
   Index layer = 0;             // Each layer draws its own random masks.
+  Form form{};
 };
 
 // This describes the slice (micro-batch) that a kernel works on. It names no worker, so that a
@@ -49,6 +53,18 @@ struct Operands {
   float* output = nullptr;
   std::vector<const float*> parameters;  // They are in the order of OpInfo::parameters.
 
+  // See Needs::weights.
+  const void* working_weights = nullptr;
+  void* working_weight_gradient = nullptr;
+
+  // Only kernels with a Form have these. Moments are fp32: each channel's sum, and then each
+  // channel's sum of squares. A batch norm takes its statistics from those of an input that has
+  // any.
+  std::vector<const float*> input_moments;
+  float* output_moments = nullptr;
+  float* side_output = nullptr;          // The backward pass may read it too.
+  const float* side_gradient = nullptr;  // It is null if no other layer reads the side output.
+
   // Each parameter has a place in the step's sum, which is null for a constant. A learned one gets
   // its gradient there. A batch norm's statistics get the slice's mean and unbiased variance, times
   // its share, in the forward pass.
@@ -68,6 +84,9 @@ struct Operands {
   // These two are null for a layer without a bias.
   const float* bias() const { return parameters.size() > 1 ? parameters[1] : nullptr; }
   float* bias_gradient() const { return sums.size() > 1 ? sums[1] : nullptr; }
+  const float* moments_of(std::size_t input) const {
+    return input < input_moments.size() ? input_moments[input] : nullptr;
+  }
 };
 
 // An InputSet has a bit for each input of a kernel. Its last bit stands for all later inputs too.
@@ -91,6 +110,8 @@ struct Needs {
   bool backward_reads_output = false;
   bool adds_second_gradient = false;  // The kernel sums two output gradients, which saves a pass.
   bool recomputes = false;            // The output is cheaper to recompute than to keep.
+  std::optional<WorkingWeights> weights{};
+  Index moments_bytes = 0;
 };
 
 // This divides a kernel's workspace into aligned regions.
@@ -112,6 +133,9 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual Needs needs() const { return {}; }
+  // This chooses among a library's engines, and returns their names. It allocates operands of its
+  // own, so call it before the arena exists. Otherwise the first pass does it. Throws NoEngine.
+  virtual std::string tune() { return {}; }
   virtual void forward(const Operands& operands, const SliceContext& slice) = 0;
   virtual void backward(const Operands& operands, const SliceContext& slice) = 0;
   // This writes the output of the last forward pass again, with no workspace.

@@ -86,6 +86,8 @@ struct Activation {
   Kind kind = Kind::gelu;
 
   OpInfo describe(Shapes inputs) const;
+  // Only such a function can be fused, because the padding of a back end's layout must stay zero.
+  bool keeps_zeros() const { return kind != Kind::sigmoid && kind != Kind::hard_sigmoid; }
 };
 
 struct BatchNorm {

@@ -77,9 +77,13 @@ planning = static_library(
   'optim/schedule.cpp',
   'optim/stages.cpp',
   'plan/arena.cpp',
+  'plan/candidates.cpp',
   'plan/fusion.cpp',
   'plan/inference.cpp',
+  'plan/patterns.cpp',
   'plan/plan.cpp',
+  'plan/subgraph.cpp',
+  'plan/trial.cpp',
   dependencies: kernels,
   kwargs: warm_code,
 )

@@ -212,16 +212,20 @@ constexpr auto kOutput = std::to_array<Flag>({
     {"save_model_steps", Scope::free, kCount, "", "Steps between checkpoints"},
     {"max_ckpts_to_keep", Scope::free, kCount, "5", "Checkpoints to keep. 0 keeps all"},
     {"trace_file", Scope::operation, kPath, "", "Write a Chrome trace of the first 20 steps"},
+    {"op_times_file", Scope::operation, kPath, "",
+     "Write the time of each op on the GPU beside its roofline"},
 });
 
 constexpr auto kMachine = std::to_array<Flag>({
     {"device", Scope::operation, choice("auto,cpu,gpu"), "auto",
      "auto uses the CPU only on a machine with no NVIDIA device"},
-    {"precision", Scope::free, choice("auto,fp32,bf16,fp16"), "auto",
+    {"precision", Scope::free, choice("auto,fp32,tf32,bf16,fp16"), "auto",
      "auto is the fastest that all the job's GPUs have, and fp32 on the CPU"},
     {"gpu_exchange", Scope::operation, choice("auto,nccl,host"), "auto",
      "How GPUs all-reduce their gradients. auto is NCCL, unless ranks share a GPU"},
     {"cuda_graphs", Scope::operation, kBoolean, "true", "Capture the step as a CUDA graph"},
+    {"gpu_candidates", Scope::operation, kBoolean, "true",
+     "Try fused forms of the GPU's kernels, and use those that are right and faster"},
     {"check_gpu", Scope::action, kBoolean, "false",
      "Only compare the GPU's kernels with the reference kernels"},
     {"data_format", Scope::operation, choice("NCHW,NHWC"), "NCHW",

@@ -103,6 +103,7 @@ OutputOptions output_in(const Settings& s) {
           .total_loss = s.text("loss_type_to_report") == "total_loss",
           .data_format = s.text("data_format"),
           .trace_file = s.path("trace_file"),
+          .op_times_file = s.path("op_times_file"),
           .dialect = dialect.empty()       ? Dialect::native
                      : dialect == "paddle" ? Dialect::paddle
                                            : Dialect::summaries,
@@ -186,6 +187,7 @@ RunConfig RunConfig::from(const Settings& s) {
       .precision = precision_in(s),
       .gpu_exchange = s.text("gpu_exchange"),
       .records_steps = s.boolean("cuda_graphs"),
+      .tries_candidates = s.boolean("gpu_candidates"),
       .overlap_exchange = s.boolean("overlap_exchange"),
       .exchanges_factors = s.boolean("exchange_factors"),
       .wire_is_bf16 = s.text("wire_precision") == "bf16",

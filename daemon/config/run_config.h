@@ -44,6 +44,7 @@ struct OutputOptions {
   bool total_loss = true;  // The reported loss includes the weight decay's term.
   std::string data_format;
   std::optional<Path> trace_file{};
+  std::optional<Path> op_times_file{};
   Dialect dialect = Dialect::native;
   PaddleOutput paddle{};
   SummariesOutput summaries{};
@@ -88,6 +89,7 @@ struct RunConfig {
   std::optional<Precision> precision;
   std::string gpu_exchange;
   bool records_steps = true;
+  bool tries_candidates = true;
 
   bool overlap_exchange = true;
   bool exchanges_factors = true;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/op.h"
+#include "kernels/form.h"
 
 namespace trainerd::inline kernels {
 
@@ -15,6 +15,7 @@ struct OpCase {
   bool has_two_readers = false;  // Its output gradient then comes in two parts.
   bool keeps_factors = false;
   float input_range = 1;  // The inputs lie between this and its negative.
+  Form form{};            // It must not change what the kernel takes and gives.
 };
 
 // Channel counts fall on and off the vector widths.

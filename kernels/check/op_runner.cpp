@@ -126,6 +126,19 @@ std::vector<float> times(float factor, std::vector<float> values) {
   return values;
 }
 
+// The result is null if the kernel reads the canonical weights.
+std::unique_ptr<WeightConverter> bind_working_weights(const Backend& backend, const Needs& needs,
+                                                      TestBuffers& buffers, Operands& io) {
+  if (!needs.weights) return nullptr;
+  const auto working_copy = [&] { return buffers.bytes(needs.weights->bytes).data<std::byte>(); };
+  const WeightMemory memory{io.weight(), io.weight_gradient(), working_copy(), working_copy()};
+  io.working_weights = memory.copies;
+  io.working_weight_gradient = memory.gradients;
+  WeightPlaces places{needs.weights->filters};
+  if (needs.weights->has_gradient) places.gradient = 0;
+  return backend.make_weight_converter({places}, memory, WeightLaunches::one_for_each_layer);
+}
+
 }  // namespace
 
 Tensors random_operands(const OpCase& op) {
@@ -160,7 +173,7 @@ Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands
   const OpInfo info = describe(op.op, op.inputs);
   const Shape shape = info.output;
   const auto kernel =
-      backend.prepare({op.op, op.inputs, shape, passes != Passes::inference, true, 3});
+      backend.prepare({op.op, op.inputs, shape, passes != Passes::inference, true, 3, op.form});
   const Needs needs = kernel->needs();
   const bool is_loss = info.element_type == ElementType::fp32;
   const Index classes = op.inputs.empty() ? 1 : op.inputs[0].c;
@@ -200,6 +213,8 @@ Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands
     io.sums.push_back(is_written ? sum->data() : nullptr);
     if (is_written) flat_results[is_statistic ? "slice " + name : name + "'"] = sum;
   }
+  const auto converter = bind_working_weights(backend, needs, buffers, io);
+  if (converter) converter->make_working_copies();
   kernel->forward(io, slice);
   const std::vector<std::int32_t> label_ranks = ranks.read<std::int32_t>();
   Tensors results{{"output", is_loss ? output.read<float>() : buffers.plain(shape, output)},
@@ -236,6 +251,7 @@ Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands
       io.factors = {rows(op.inputs[0]), rows(shape)};
     }
     kernel->backward(io, slice);
+    if (converter) converter->make_gradients_canonical({0, 1});
     if (io.factors)
       backend.multiply_factors({op.inputs[0], shape.c, io.factors}, io.weight_gradient());
     for (std::size_t i = 0; i < gradients.size(); ++i) {

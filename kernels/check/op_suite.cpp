@@ -5,14 +5,6 @@
 #include "kernels/reference/backend.h"
 
 namespace trainerd::inline kernels {
-namespace {
-
-// These are a few units in the last place. In fp32, cuDNN may use Winograd or FFT.
-double tolerance_of(Precision precision) {
-  return precision == Precision::bf16 ? 1e-2 : precision == Precision::fp16 ? 2e-3 : 5e-4;
-}
-
-}  // namespace
 
 std::vector<std::string> op_mismatches(const Backend& backend, const OpCase& op,
                                        const Tensors& operands, double tolerance) {

@@ -1,5 +1,8 @@
+#include <fmt/core.h>
+
 #include "kernels/cuda/library_kernels.h"
 #include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/norm_layer.h"
 
 namespace trainerd::inline kernels::cuda {
 namespace {
@@ -9,88 +12,150 @@ class ConvKernel final : public Kernel {
   ConvKernel(const Conv& op, const KernelSpec& spec, Queue queue, ConvTuner& tuner,
              bool deterministic)
       : op_(op),
+        spec_(spec),
         queue_(queue),
         tuner_(tuner),
-        problem_(ConvProblem::of(op, spec.inputs[0], queue.precision, deterministic)),
+        deterministic_(deterministic),
         input_{spec.inputs[0]},
-        filters_{op.filters, input_.shape.c, op.window.cells(), op.groups},
-        biases_{1, op.filters},
+        cudnn_input_{problem(Direction::forward).input},
+        filters_{{op.filters, input_.shape.c, op.window.cells(), op.groups,
+                  spec.form.folds_pixels ? op.window.rows.stride : 1, op.window.columns.size}},
         epilogue_{{spec.output}, op.relu} {
-    workspace_.add(std::max(problem_.workspace_bytes(), epilogue_.backward_workspace_bytes()));
-    padded_input_ = workspace_.add(pads_input() ? bytes_of({problem_.input}) : 0);
-    scratch_ = workspace_.add(
-        std::max(bytes_of(filters_.working_copy()), bytes_of(biases_.working_copy())));
+    if (const auto& norm = spec.form.input_norm)
+      norm_ = NormLayer{.op = *norm, .tensor = input_, .first_parameter = 1, .serves_cudnn = true};
+    workspace_.add(
+        std::max({problem(Direction::forward).workspace_bytes(),
+                  epilogue_.backward_workspace_bytes(), norm_ ? norm_->workspace_bytes() : 0}));
+    padded_input_ = workspace_.add(pads_input() ? bytes_of(cudnn_input_) : 0);
+    vectors_ = workspace_.add(std::max(3 * input_.channels(), output_channels()) * kFloatBytes);
   }
 
+  // A folded input is kept in place of the layer's own, which is larger.
   Needs needs() const override {
-    return {.saved_bytes = bytes_of(filters_.working_copy()),
+    const bool folds = spec_.form.folds_pixels;
+    return {.saved_bytes = norm_   ? norm_->saved_bytes()
+                           : folds ? bytes_of(cudnn_input_)
+                                   : 0,
             .forward_workspace_bytes = workspace_.bytes(),
             .backward_workspace_bytes = workspace_.bytes(),
-            .backward_reads_inputs = kFirstInput,
-            .backward_reads_output = op_.relu};
+            .backward_reads_inputs = folds ? kNoInput : kFirstInput,
+            .backward_reads_output = op_.relu,
+            .weights = WorkingWeights{filters_, bytes_of(filters_.working_copy()), true},
+            .moments_bytes = spec_.form.writes_moments ? 2 * output_channels() * kFloatBytes : 0};
   }
 
-  void forward(const Operands& io, const SliceContext& /*slice*/) override {
-    std::byte* bias = io.workspace + scratch_;
-    make_working_copy(queue_, filters_, io.weight(), io.saved);
-    if (op_.bias) make_working_copy(queue_, biases_, io.bias(), bias);
-    const ConvOperands operands{input_for_cudnn(io), io.saved, io.output, bias, io.workspace};
-    const Fusion with_bias = op_.relu ? Fusion::bias_and_relu : Fusion::bias;
-    run(Direction::forward, op_.bias ? with_bias : Fusion::none, [&](const ConvPlan& plan) {
-      const cudnnStatus_t status = plan.run(tuner_.handle(), operands);
-      if (status == CUDNN_STATUS_SUCCESS && plan.fusion == Fusion::none) {
-        epilogue_.forward(queue_, op_.bias ? io.bias() : nullptr, io.output);
-      }
-      return status;
-    });
+  std::string tune() override {
+    const auto engine = [&](Direction direction) {
+      return fmt::format(" {}", tuner_.plan_for(problem(direction)).engine);
+    };
+    std::string engines = engine(Direction::forward);
+    if (spec_.training) engines += engine(Direction::weight_gradient);
+    if (spec_.training && spec_.input_gradient) engines += engine(Direction::input_gradient);
+    return engines;
+  }
+
+  void forward(const Operands& io, const SliceContext& slice) override {
+    if (norm_) norm_->use_batch_statistics(queue_, io, slice);
+    if (spec_.form.folds_pixels)
+      fold_pixels(queue_, op_.window, input_, io.inputs[0], cudnn_input_, io.saved);
+    ConvOperands operands = operands_with_input(io, io.working_weights, io.output);
+    if (spec_.form.writes_moments) {
+      operands[ConvTensor::sums] = io.output_moments;
+      operands[ConvTensor::square_sums] = io.output_moments + output_channels();
+    }
+    if (spec_.form.library_adds_bias) {
+      make_working_copy(queue_, {{1, op_.filters}}, io.bias(), io.workspace + vectors_);
+      operands[ConvTensor::bias] = io.workspace + vectors_;
+    }
+    run(Direction::forward, operands);
+    if (!spec_.form.library_adds_bias)
+      epilogue_.forward(queue_, op_.bias ? io.bias() : nullptr, io.output);
   }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
-    epilogue_.backward(queue_, io.output, io.output_gradient, io.bias_gradient(), io.workspace);
-    std::byte* weight_gradient = io.workspace + scratch_;
+    epilogue_.backward(queue_, io.output, io.output_gradient,
+                       op_.bias ? io.bias_gradient() : nullptr, io.workspace);
     run(Direction::weight_gradient,
-        {input_for_cudnn(io), weight_gradient, io.output_gradient, nullptr, io.workspace});
-    make_canonical(queue_, filters_, weight_gradient, io.weight_gradient());
-
-    if (io.input_gradients[0] == nullptr) return;
-    void* gradient = io.input_gradients[0];
-    if (pads_input()) gradient = io.workspace + padded_input_;
-    run(Direction::input_gradient, {gradient, io.saved, io.output_gradient, nullptr, io.workspace});
-    if (!pads_input()) return;
-    shift_images(queue_, {problem_.input}, gradient, input_, io.input_gradients[0],
-                 -op_.window.rows.pad_before, -op_.window.columns.pad_before);
+        operands_with_input(io, io.working_weight_gradient, io.output_gradient));
+    if (io.input_gradients[0] != nullptr) compute_input_gradient(io);
   }
 
  private:
+  ConvProblem problem(Direction direction) const {
+    return ConvProblem::of(op_, input_.shape, spec_.form, direction, queue_.precision,
+                           deterministic_);
+  }
   Index bytes_of(Nhwc tensor) const { return tensor.bytes(queue_.precision); }
-  bool pads_input() const { return problem_.input != input_.padded(); }
-
-  const void* input_for_cudnn(const Operands& io) const {
-    if (!pads_input()) return io.inputs[0];
-    shift_images(queue_, input_, io.inputs[0], {problem_.input}, io.workspace + padded_input_,
-                 op_.window.rows.pad_before, op_.window.columns.pad_before);
-    return io.workspace + padded_input_;
+  Index output_channels() const { return epilogue_.tensor.channels(); }
+  bool pads_input() const {
+    return !spec_.form.folds_pixels && cudnn_input_.shape != input_.padded();
   }
 
-  void run(Direction direction, Fusion wanted, const ConvTuner::Run& with) const {
-    check(with(tuner_.plan_for(problem_.in(direction), wanted, with)), "run a convolution");
+  // This serves the two directions that read the input, and pads that if need be.
+  ConvOperands operands_with_input(const Operands& io, const void* weights,
+                                   const void* output) const {
+    ConvOperands operands{{io.inputs[0], weights, output}, io.workspace};
+    if (spec_.form.folds_pixels) operands[ConvTensor::input] = io.saved;
+    if (pads_input()) {
+      shift_images(queue_, input_, io.inputs[0], cudnn_input_, io.workspace + padded_input_,
+                   op_.window.rows.pad_before, op_.window.columns.pad_before);
+      operands[ConvTensor::input] = io.workspace + padded_input_;
+    }
+    if (norm_) {
+      const float* halves = norm_->saved(io, NormPart::half_scale_and_shift);
+      operands[ConvTensor::scale] = halves;
+      operands[ConvTensor::shift] = halves + input_.channels() / 2;
+    }
+    return operands;
   }
+
+  void compute_input_gradient(const Operands& io) const {
+    void* gradient = io.input_gradients[0];
+    if (pads_input()) gradient = io.workspace + padded_input_;
+    ConvOperands operands{{gradient, io.working_weights, io.output_gradient}, io.workspace};
+    if (norm_) bind_norm(*norm_, io, operands);
+    run(Direction::input_gradient, operands);
+    if (pads_input()) {
+      shift_images(queue_, cudnn_input_, gradient, input_, io.input_gradients[0],
+                   -op_.window.rows.pad_before, -op_.window.columns.pad_before);
+    } else if (norm_ && spec_.form.differentiates_input_norm) {
+      correct_masked_gradient(queue_, *norm_, io);
+    } else if (norm_) {
+      differentiate_rectified_norm(queue_, *norm_, io);
+    }
+  }
+
+  void bind_norm(const NormLayer& norm, const Operands& io, ConvOperands& operands) const {
+    const auto* unread = reinterpret_cast<const float*>(io.workspace + vectors_);
+    operands[ConvTensor::norm_input] = io.inputs[0];
+    operands[ConvTensor::mean] = norm.saved(io, NormPart::mean);
+    operands[ConvTensor::inverse_stddev] = norm.saved(io, NormPart::inverse_stddev);
+    operands[ConvTensor::norm_weight] = norm.weight(io);
+    operands[ConvTensor::norm_bias] = norm.bias(io);
+    operands[ConvTensor::norm_weight_gradient] = norm.weight_gradient(io);
+    operands[ConvTensor::norm_bias_gradient] = norm.bias_gradient(io);
+    operands[ConvTensor::gradient_factor] = unread;
+    operands[ConvTensor::input_factor] = unread + input_.channels();
+    operands[ConvTensor::gradient_offset] = unread + 2 * input_.channels();
+  }
+
   void run(Direction direction, const ConvOperands& operands) const {
-    run(direction, Fusion::none,
-        [&](const ConvPlan& plan) { return plan.run(tuner_.handle(), operands); });
+    check(tuner_.plan_for(problem(direction)).run(tuner_.handle(), operands), "run a convolution");
   }
 
   Conv op_;
+  KernelSpec spec_;
   Queue queue_;
   ConvTuner& tuner_;
-  ConvProblem problem_;
+  bool deterministic_;
   Nhwc input_;
+  Nhwc cudnn_input_;
   Filters filters_;
-  Filters biases_;
   Epilogue epilogue_;
+  std::optional<NormLayer> norm_;
   WorkspaceLayout workspace_;  // cuDNN's own workspace comes first.
   Index padded_input_ = 0;
-  Index scratch_ = 0;  // It holds the bias's working copy, and later the weight gradient's.
+  Index vectors_ = 0;  // It holds the bias's working copy, or what cuDNN writes and nothing reads.
 };
 
 }  // namespace

@@ -1,31 +1,19 @@
 #include "kernels/cuda/conv_graph.h"
 
-#include <fmt/core.h>
-
 #include <array>
-#include <utility>
 
 namespace trainerd::inline kernels::cuda {
 namespace {
-
-// A graph's tensors are bound by these ids. The last two never leave the GPU's registers.
-enum Uid : Index { kInput = 1, kWeights, kOutput, kBias, kConvolved, kBiased };
-
-bool is_plain(const WindowAxis& axis) {
-  return axis.pad_before == axis.pad_after && axis.pad_before < axis.span();
-}
 
 cudnnDataType_t type_of(Precision precision) {
   if (precision == Precision::bf16) return CUDNN_DATA_BFLOAT16;
   return precision == Precision::fp16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
 }
 
-Descriptor tensor(Uid uid, Shape shape, Precision precision) {
+Descriptor describe_tensor(Index uid, Shape shape, Precision precision, bool is_virtual) {
   constexpr Index kAlignment = 16;
-  const bool is_virtual = uid >= kConvolved;
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
-           is_virtual ? CUDNN_DATA_FLOAT : type_of(precision))
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type_of(precision))
       .set_numbers(CUDNN_ATTR_TENSOR_DIMENSIONS, {shape.n, shape.c, shape.h, shape.w})
       .set_numbers(CUDNN_ATTR_TENSOR_STRIDES, {shape.sample_size(), 1, shape.w * shape.c, shape.c})
       .set_numbers(CUDNN_ATTR_TENSOR_UNIQUE_ID, {uid})
@@ -73,171 +61,149 @@ constexpr std::array<OperationNames, 3> kOperations{{
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
 }};
 
-Descriptor convolution(const ConvProblem& problem, const Descriptor& output) {
-  const OperationNames& names = kOperations[static_cast<int>(problem.direction)];
-  // cuDNN infers the groups from the weights' channels.
-  const Shape weights{problem.output.c, problem.input.c / problem.groups, problem.window.rows.size,
-                      problem.window.columns.size};
-  return Descriptor(names.type)
-      .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
-      .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
-      .set_part(names.window, conv_descriptor(problem.window))
-      .set_part(names.input, tensor(kInput, problem.input, problem.precision))
-      .set_part(names.weights, tensor(kWeights, weights, problem.precision))
-      .set_part(names.output, output)
-      .finalize();
+Descriptor pointwise_function(cudnnPointwiseMode_t mode) {
+  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+  // By default a ReLU turns a NaN into zero, which would hide that a run has diverged.
+  if (mode == CUDNN_POINTWISE_RELU_FWD || mode == CUDNN_POINTWISE_RELU_BWD)
+    function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION,
+                 CUDNN_PROPAGATE_NAN);
+  return function.finalize();
 }
 
-// The caller finalizes the result, since an add needs one more operand.
-Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& from, const Descriptor& to) {
-  const Descriptor function =
-      Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-          .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-          .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-          .finalize();
-  return Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
-      .set_part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
-      .set_part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, from)
-      .set_part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, to);
-}
+// cuDNN picks its fused engines by the exact pattern, so the order of these operations matters.
+class GraphBuilder {
+ public:
+  explicit GraphBuilder(const ConvProblem& problem) : problem_(problem) {}
 
-std::vector<Descriptor> operations(const ConvProblem& problem, Fusion fusion) {
-  const auto result = [&](Uid uid) { return tensor(uid, problem.output, problem.precision); };
-  if (fusion == Fusion::none) return {convolution(problem, result(kOutput))};
-  const Descriptor convolved = result(kConvolved);
-  const Descriptor biased = result(fusion == Fusion::bias ? kOutput : kBiased);
-  std::vector<Descriptor> all{convolution(problem, convolved),
-                              pointwise(CUDNN_POINTWISE_ADD, convolved, biased)
-                                  .set_part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
-                                            tensor(kBias, {1, problem.output.c}, problem.precision))
-                                  .finalize()};
-  if (fusion == Fusion::bias_and_relu) {
-    all.push_back(pointwise(CUDNN_POINTWISE_RELU_FWD, biased, result(kOutput)).finalize());
+  std::vector<Descriptor> build() && {
+    const ConvFusion& fusion = problem_.fusion;
+    if (fusion.input_norm && problem_.direction == Direction::input_gradient) {
+      const Descriptor gradient = unstored(problem_.input);
+      add_convolution(gradient, stored(ConvTensor::output));
+      add_norm_gradients(gradient);
+      return std::move(operations_);
+    }
+    const Descriptor input = fusion.input_norm ? normalized_input() : stored(ConvTensor::input);
+    if (fusion.bias) {
+      const Descriptor convolved = unstored(problem_.output);
+      add_convolution(input, convolved);
+      add_bias(convolved);
+    } else {
+      add_convolution(input, stored(ConvTensor::output));
+    }
+    if (fusion.moments) add_moments();
+    return std::move(operations_);
   }
-  return all;
-}
 
-// Some descriptors must be told which GPU they are for.
-Descriptor descriptor_for(cudnnBackendDescriptorType_t type, const PlanTarget& target) {
-  Descriptor descriptor(type);
-  if (target.describe) {
-    target.describe(descriptor, type);
-  } else if (type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
-    descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, target.handle);
-  } else if (type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
-    descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, target.handle);
+ private:
+  Descriptor stored(ConvTensor role) const {
+    const auto [shape, precision] = problem_.tensor(role);
+    return describe_tensor(uid_of(role), shape, precision, false);
   }
-  return descriptor;
-}
+  // Such a tensor never leaves the GPU's registers.
+  Descriptor unstored(Shape shape) {
+    return describe_tensor(next_uid_++, shape, Precision::fp32, true);
+  }
+
+  void add_convolution(const Descriptor& input, const Descriptor& output) {
+    const OperationNames& names = kOperations[static_cast<int>(problem_.direction)];
+    operations_.push_back(Descriptor(names.type)
+                              .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
+                              .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
+                              .set_part(names.window, conv_descriptor(problem_.window))
+                              .set_part(names.input, input)
+                              .set_part(names.weights, stored(ConvTensor::weights))
+                              .set_part(names.output, output)
+                              .finalize());
+  }
+
+  // This returns `to`.
+  Descriptor add_pointwise(cudnnPointwiseMode_t mode, const Descriptor& from,
+                           std::optional<ConvTensor> vector, const Descriptor& to) {
+    Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+    operation.set_part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, pointwise_function(mode))
+        .set_part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, from)
+        .set_part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, to);
+    if (vector) operation.set_part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, stored(*vector));
+    operations_.push_back(operation.finalize());
+    return to;
+  }
+
+  void add_bias(const Descriptor& convolved) {
+    const bool relu = problem_.fusion.relu;
+    const Descriptor biased =
+        add_pointwise(CUDNN_POINTWISE_ADD, convolved, ConvTensor::bias,
+                      relu ? unstored(problem_.output) : stored(ConvTensor::output));
+    if (relu) add_pointwise(CUDNN_POINTWISE_RELU_FWD, biased, {}, stored(ConvTensor::output));
+  }
+
+  Descriptor normalized_input() {
+    Descriptor x = stored(ConvTensor::input);
+    x = add_pointwise(CUDNN_POINTWISE_MUL, x, ConvTensor::scale, unstored(problem_.input));
+    x = add_pointwise(CUDNN_POINTWISE_ADD, x, ConvTensor::shift, unstored(problem_.input));
+    return add_pointwise(CUDNN_POINTWISE_RELU_FWD, x, {}, unstored(problem_.input));
+  }
+
+  void add_moments() {
+    operations_.push_back(
+        Descriptor(CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR)
+            .set(CUDNN_ATTR_OPERATION_GENSTATS_MODE, CUDNN_TYPE_GENSTATS_MODE,
+                 CUDNN_GENSTATS_SUM_SQSUM)
+            .set(CUDNN_ATTR_OPERATION_GENSTATS_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+            .set_part(CUDNN_ATTR_OPERATION_GENSTATS_XDESC, stored(ConvTensor::output))
+            .set_part(CUDNN_ATTR_OPERATION_GENSTATS_SUMDESC, stored(ConvTensor::sums))
+            .set_part(CUDNN_ATTR_OPERATION_GENSTATS_SQSUMDESC, stored(ConvTensor::square_sums))
+            .finalize());
+  }
+
+  // The batch norm is computed again, since its sign decides where the gradient passes the ReLU.
+  void add_norm_gradients(const Descriptor& gradient) {
+    Descriptor x = stored(ConvTensor::norm_input);
+    for (const auto& [mode, vector] : {std::pair(CUDNN_POINTWISE_SUB, ConvTensor::mean),
+                                       std::pair(CUDNN_POINTWISE_MUL, ConvTensor::inverse_stddev),
+                                       std::pair(CUDNN_POINTWISE_MUL, ConvTensor::norm_weight),
+                                       std::pair(CUDNN_POINTWISE_ADD, ConvTensor::norm_bias)}) {
+      x = add_pointwise(mode, x, vector, unstored(problem_.input));
+    }
+    operations_.push_back(
+        Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+            .set_part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+                      pointwise_function(CUDNN_POINTWISE_RELU_BWD))
+            .set_part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
+            .set_part(CUDNN_ATTR_OPERATION_POINTWISE_DYDESC, gradient)
+            .set_part(CUDNN_ATTR_OPERATION_POINTWISE_DXDESC, stored(ConvTensor::input))
+            .finalize());
+    Descriptor sums(CUDNN_BACKEND_OPERATION_BN_BWD_WEIGHTS_DESCRIPTOR);
+    sums.set(CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+    for (const auto& [name, role] : kNormGradientOperands) sums.set_part(name, stored(role));
+    operations_.push_back(sums.finalize());
+  }
+
+  static constexpr std::array<std::pair<Descriptor::Attribute, ConvTensor>, 10>
+      kNormGradientOperands{{
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_DY_DESC, ConvTensor::input},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_X_DESC, ConvTensor::norm_input},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MEAN_DESC, ConvTensor::mean},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_INVSTD_DESC, ConvTensor::inverse_stddev},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_BN_SCALE_DESC, ConvTensor::norm_weight},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_DBN_SCALE_DESC, ConvTensor::norm_weight_gradient},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_DBN_BIAS_DESC, ConvTensor::norm_bias_gradient},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_DY_SCALE_DESC, ConvTensor::gradient_factor},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_X_SCALE_DESC, ConvTensor::input_factor},
+          {CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_BIAS, ConvTensor::gradient_offset},
+      }};
+
+  const ConvProblem& problem_;
+  std::vector<Descriptor> operations_;
+  Index next_uid_ = kConvTensors + 1;
+};
 
 }  // namespace
 
-ConvProblem ConvProblem::of(const Conv& op, Shape input, Precision precision, bool deterministic) {
-  const Shape output = output_shape(op, {&input, 1});
-  Window window = op.window;
-  if (!is_plain(window.rows) || !is_plain(window.columns)) {
-    input.h += std::exchange(window.rows.pad_before, 0) + std::exchange(window.rows.pad_after, 0);
-    input.w +=
-        std::exchange(window.columns.pad_before, 0) + std::exchange(window.columns.pad_after, 0);
-  }
-  const Filters filters{op.filters, input.c, window.cells(), op.groups};
-  return {.precision = precision,
-          .deterministic = deterministic,
-          .input = Nhwc{input}.padded(),
-          .output = Nhwc{output}.padded(),
-          .window = window,
-          .groups = op.groups / filters.merged_groups()};
-}
-
-ConvProblem ConvProblem::in(Direction other) const {
-  ConvProblem turned = *this;
-  turned.direction = other;
-  return turned;
-}
-
-// Engines ask for fp32 partial sums of the weights. Those without Tensor Cores work in NCHW, and
-// also ask for a transposed copy of the operands.
-Index ConvProblem::workspace_bytes() const {
-  constexpr Index kLeastBytes = Index{4} << 20;
-  constexpr Index kMaxHalfBytes = Index{512} << 20;
-  const Index tensors = (input.size() + output.size()) * value_bytes(precision);
-  const Index partial_sums = 8 * filters().canonical_size() * kFloatBytes;
-  const Index wanted = kLeastBytes + tensors + partial_sums;
-  return precision == Precision::fp32 ? wanted : std::min(wanted, kMaxHalfBytes);
-}
-
-std::string ConvProblem::name() const {
-  constexpr std::array kDirections{"forward", "input-gradient", "weight-gradient"};
-  const auto axis = [](const WindowAxis& s) {
-    return fmt::format("{}s{}p{}d{}", s.size, s.stride, s.pad_before, s.dilation);
-  };
-  return fmt::format("{}-{}-{}x{}x{}x{}-to-{}-by-{}x{}-g{}",
-                     kDirections[static_cast<int>(direction)], name_of(precision), input.n, input.c,
-                     input.h, input.w, output.c, axis(window.rows), axis(window.columns), groups);
-}
-
-cudnnStatus_t ConvPlan::run(cudnnHandle_t handle, const ConvOperands& io) const {
-  const std::array<Index, 4> uids{kInput, kWeights, kOutput, kBias};
-  const std::array addresses{io.input, io.weights, io.output, io.bias};
-  const Index count = fusion == Fusion::none ? 3 : 4;
-  const Descriptor pack =
-      Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-          .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, uids.data())
-          .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, addresses.data())
-          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, io.workspace)
-          .finalize();
-  return cudnnBackendExecute(handle, descriptor.get(), pack.get());
-}
-
-ConvCandidates::ConvCandidates(const ConvProblem& problem, Fusion fusion, PlanTarget target)
-    : problem_(problem), fusion_(fusion), target_(std::move(target)) {
-  Descriptor graph = descriptor_for(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, target_);
-  if (!graph.set_parts(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations(problem, fusion)).try_finalize()) {
-    return;
-  }
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    Descriptor heuristics = descriptor_for(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, target_);
-    heuristics.set_part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
-        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-    if (!heuristics.try_finalize()) continue;
-    const std::vector<Descriptor> found =
-        heuristics.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-    configurations_.insert(configurations_.end(), found.begin(), found.end());
-    if (mode == CUDNN_HEUR_MODE_A) proposed_ = size();
-  }
-}
-
-bool ConvCandidates::is_wanted(cudnnBackendNumericalNote_t note) const {
-  const bool is_full = problem_.precision == Precision::fp32;
-  switch (note) {
-    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
-      return !problem_.deterministic;
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:  // In fp32 that means TF32, with 10 mantissa bits.
-      return !is_full;
-    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
-    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
-      return false;
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD:  // Their transforms lose more bits than a half type has.
-    case CUDNN_NUMERICAL_NOTE_FFT:
-      return is_full;
-    default:
-      return true;
-  }
-}
-
-std::optional<ConvPlan> ConvCandidates::plan(Index candidate) const {
-  const Descriptor& configuration = configurations_[candidate];
-  const Descriptor engine =
-      configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR).at(0);
-  for (const cudnnBackendNumericalNote_t note : engine.numerical_notes()) {
-    if (!is_wanted(note)) return std::nullopt;
-  }
-  Descriptor plan = descriptor_for(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, target_);
-  if (!plan.set_part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).try_finalize() ||
-      plan.number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) > problem_.workspace_bytes()) {
-    return std::nullopt;
-  }
-  return ConvPlan{fusion_, candidate, plan};
+std::vector<Descriptor> operations_of(const ConvProblem& problem) {
+  return GraphBuilder(problem).build();
 }
 
 }  // namespace trainerd::inline kernels::cuda

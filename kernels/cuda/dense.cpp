@@ -9,14 +9,16 @@ class DenseKernel final : public Kernel {
  public:
   DenseKernel(const Dense& op, const KernelSpec& spec, Queue queue, cublasLtHandle_t blas)
       : queue_(queue),
-        filters_{op.units, spec.inputs[0].c, spec.inputs[0].pixels()},
+        library_adds_bias_(spec.form.library_adds_bias),
+        filters_{{op.units, spec.inputs[0].c, spec.inputs[0].pixels()}},
         epilogue_{{spec.output}, op.relu},
         input_{spec.output.n, Nhwc{spec.inputs[0]}.padded().sample_size(), queue.precision},
         output_{spec.output.n, epilogue_.tensor.channels(), queue.precision},
         weights_{output_.columns, input_.columns, queue.precision},
-        forward_(blas, input_, weights_.as_transposed(), output_),
+        forward_(blas, input_, weights_.as_transposed(), output_, library_adds_bias_),
         input_gradient_(blas, output_, weights_, input_),
         weight_gradient_(blas, output_.as_transposed(), input_, {weights_.rows, weights_.columns}) {
+    if (spec.form.activation) activated_ = {epilogue_.tensor, *spec.form.activation};
     backward_workspace_.add(
         std::max(Matmul::kWorkspaceBytes, epilogue_.backward_workspace_bytes()));
     gradient_copy_ = backward_workspace_.add(
@@ -24,21 +26,37 @@ class DenseKernel final : public Kernel {
   }
 
   Needs needs() const override {
-    return {.saved_bytes = filters_.working_copy().bytes(queue_.precision),
-            .forward_workspace_bytes = Matmul::kWorkspaceBytes,
+    return {.saved_bytes = activated_ ? epilogue_.tensor.bytes(queue_.precision) : 0,
+            .forward_workspace_bytes = Matmul::kWorkspaceBytes + output_.columns * kFloatBytes,
             .backward_workspace_bytes = backward_workspace_.bytes(),
             .backward_reads_inputs = kFirstInput,
-            .backward_reads_output = epilogue_.relu};
+            .backward_reads_output = epilogue_.relu,
+            .weights = WorkingWeights{filters_, filters_.working_copy().bytes(queue_.precision)}};
   }
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
-    make_working_copy(queue_, filters_, io.weight(), io.saved);
-    forward_.run(queue_.stream, io.inputs[0], io.saved, io.output, io.workspace);
-    epilogue_.forward(queue_, io.bias(), io.output);
+    const auto multiply = [&](void* product, const void* bias) {
+      forward_.run(queue_.stream, io.inputs[0], io.working_weights, product, io.workspace, bias);
+    };
+    if (activated_) {
+      multiply(io.saved, nullptr);
+      activated_->forward(queue_, io);
+    } else if (library_adds_bias_) {
+      std::byte* bias = io.workspace + Matmul::kWorkspaceBytes;
+      make_working_copy(queue_, {{1, filters_.count}}, io.bias(), bias);
+      multiply(io.output, bias);
+    } else {
+      multiply(io.output, nullptr);
+      epilogue_.forward(queue_, io.bias(), io.output);
+    }
   }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
-    epilogue_.backward(queue_, io.output, io.output_gradient, io.bias_gradient(), io.workspace);
+    if (activated_) {
+      activated_->backward(queue_, io);
+    } else {
+      epilogue_.backward(queue_, io.output, io.output_gradient, io.bias_gradient(), io.workspace);
+    }
     if (io.factors) {
       copy(input_, io.inputs[0], io.factors.inputs);
       copy(output_, io.output_gradient, io.factors.gradients);
@@ -46,8 +64,8 @@ class DenseKernel final : public Kernel {
       compute_weight_gradient(io);
     }
     if (io.input_gradients[0] == nullptr) return;
-    input_gradient_.run(queue_.stream, io.output_gradient, io.saved, io.input_gradients[0],
-                        io.workspace);
+    input_gradient_.run(queue_.stream, io.output_gradient, io.working_weights,
+                        io.input_gradients[0], io.workspace);
   }
 
  private:
@@ -70,8 +88,10 @@ class DenseKernel final : public Kernel {
   }
 
   Queue queue_;
+  bool library_adds_bias_;
   Filters filters_;
   Epilogue epilogue_;
+  std::optional<ActivatedEpilogue> activated_;
   Matrix input_;
   Matrix output_;
   Matrix weights_;
@@ -94,7 +114,11 @@ std::unique_ptr<Kernel> make_kernel(const TokenDense& op, const KernelSpec& spec
                                     cublasLtHandle_t blas) {
   const Dense dense{.units = op.units, .bias = op.bias};
   const Index tokens = Nhwc{spec.output}.rows();
-  return make_kernel(dense, {dense, {{tokens, spec.inputs[0].c}}, {tokens, op.units}}, queue, blas);
+  const KernelSpec as_samples{.op = dense,
+                              .inputs = {{tokens, spec.inputs[0].c}},
+                              .output = {tokens, op.units},
+                              .form = spec.form};
+  return make_kernel(dense, as_samples, queue, blas);
 }
 
 }  // namespace trainerd::inline kernels::cuda

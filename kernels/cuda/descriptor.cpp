@@ -62,6 +62,14 @@ Index Descriptor::number(Attribute name) const {
   return value;
 }
 
+std::string Descriptor::text(Attribute name) const try {
+  std::string text(read(name, CUDNN_TYPE_CHAR, 0, nullptr), '\0');
+  read(name, CUDNN_TYPE_CHAR, std::ssize(text), text.data());
+  return text;
+} catch (const Failure&) {
+  return {};
+}
+
 // cuDNN fills in descriptors that the caller has made.
 std::vector<Descriptor> Descriptor::parts(Attribute name, cudnnBackendDescriptorType_t type) const {
   const bool is_list = name == CUDNN_ATTR_ENGINEHEUR_RESULTS;

@@ -4,6 +4,7 @@
 #include <cudnn.h>
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/index.h"
@@ -36,6 +37,8 @@ class Descriptor {
   Descriptor& finalize();
 
   Index number(Attribute name) const;
+  // The text is empty if cuDNN cannot give it.
+  std::string text(Attribute name) const;
   std::vector<Descriptor> parts(Attribute name, cudnnBackendDescriptorType_t type) const;
   // Only an engine has these.
   std::vector<cudnnBackendNumericalNote_t> numerical_notes() const;

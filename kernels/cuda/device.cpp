@@ -3,7 +3,9 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "kernels/cuda/library_kernels.h"
+#include "kernels/cuda/offers.h"
 #include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/verify.h"
 #include "kernels/cuda/with_type.h"
 
 namespace trainerd::inline kernels::cuda {
@@ -63,12 +65,17 @@ class Gpu final : public CudaDevice {
       : options_(options),
         stream_(first_stream_on(options.ordinal)),
         queue_{stream_.get(), options.precision},
-        tuner_(stream(), options.cache) {}
+        tuner_(*this) {}
 
   cudaStream_t stream() const override { return stream_.get(); }
 
+  const DeviceOptions& options() const override { return options_; }
+
   std::string description() const override {
     return fmt::format("{} in {}", options_.name, name_of(options_.precision));
+  }
+  std::string fingerprint() const override {
+    return description() + (options_.tries_candidates ? "" : " without candidates");
   }
 
   std::optional<std::string> why_unsupported(const Op& op) const override {
@@ -78,15 +85,25 @@ class Gpu final : public CudaDevice {
   Index tensor_bytes(Shape shape) const override { return Nhwc{shape}.bytes(options_.precision); }
 
   std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const override {
+    Queue queue = queue_;
+    if (spec.form.totals_in_last_block) queue.tickets = tickets_.as<unsigned>();
     const Overloaded make{
         [&](const Conv& op) {
-          if (is_depthwise(op, spec.inputs[0])) return make_depthwise(op, spec, queue_);
-          return make_kernel(op, spec, queue_, tuner_, options_.deterministic);
+          if (is_depthwise(op, spec.inputs[0])) return make_depthwise(op, spec, queue);
+          return make_kernel(op, spec, queue, tuner_, options_.deterministic);
         },
-        [&](const Dense& op) { return make_kernel(op, spec, queue_, blas_.get()); },
-        [&](const TokenDense& op) { return make_kernel(op, spec, queue_, blas_.get()); },
-        [&](const auto& op) { return make_kernel(op, spec, queue_); }};
+        [&](const Dense& op) { return make_kernel(op, spec, queue, blas_.get()); },
+        [&](const TokenDense& op) { return make_kernel(op, spec, queue, blas_.get()); },
+        [&](const auto& op) { return make_kernel(op, spec, queue); }};
     return std::visit(make, spec.op);
+  }
+
+  bool offers(const KernelSpec& spec) const override { return cuda::offers(spec, options_); }
+
+  std::unique_ptr<WeightConverter> make_weight_converter(const std::vector<WeightPlaces>& layers,
+                                                         const WeightMemory& memory,
+                                                         WeightLaunches launches) const override {
+    return cuda::make_weight_converter(*this, queue_, layers, memory, launches);
   }
 
   Index free_bytes() const override {
@@ -136,6 +153,32 @@ class Gpu final : public CudaDevice {
     return std::make_unique<Graph>(stream(), work);
   }
 
+  void fill_with_noise(Shape shape, ElementType type, NoiseRange range, Index stream,
+                       float* tensor) const override {
+    cuda::fill_with_noise(queue_for(type), {shape}, range, stream, tensor);
+  }
+  Difference compare(std::span<const float> got, std::span<const float> expected,
+                     ElementType type) const override {
+    const Queue queue = queue_for(type);
+    return cuda::compare(*this, queue, packs_in(queue, got), got.data(), expected.data());
+  }
+  std::vector<float> time_laps(const std::function<void(const Lap&)>& work) const override {
+    std::vector<Event> events;
+    const Lap lap = [&] {
+      check(cudaEventRecord(events.emplace_back(make_event(cudaEventDefault)).get(), stream()),
+            "time its work");
+    };
+    lap();
+    work(lap);
+    finish();
+    std::vector<float> milliseconds(events.size() - 1);
+    for (std::size_t i = 0; i < milliseconds.size(); ++i) {
+      check(cudaEventElapsedTime(&milliseconds[i], events[i].get(), events[i + 1].get()),
+            "time its work");
+    }
+    return milliseconds;
+  }
+
   void import_tensor(Shape shape, const float* plain, float* tensor) const override {
     with_type(options_.precision, [&]<class T>(T /*type*/) {
       std::vector<T> values(Nhwc{shape}.padded().size(), T(0.0F));
@@ -169,7 +212,7 @@ class Gpu final : public CudaDevice {
     add(queue_, tensor, total);
   }
   void accumulate(std::span<const float> values, std::span<float> totals) const override {
-    add({stream(), Precision::fp32}, values, totals);
+    add(queue_for(ElementType::fp32), values, totals);
   }
   void add_as_fixed_point(std::span<const float> values, float limit,
                           std::span<std::int64_t> totals, ErrorFlag* out_of_range) const override {
@@ -199,9 +242,16 @@ class Gpu final : public CudaDevice {
   }
 
  private:
+  static constexpr Index kTickets = 4096;
+
+  Queue queue_for(ElementType type) const {
+    return type == ElementType::fp32 ? Queue{stream(), Precision::fp32} : queue_;
+  }
+  static Index packs_in(Queue queue, std::span<const float> values) {
+    return std::ssize(values) * kFloatBytes / (kLanes * value_bytes(queue.precision));
+  }
   static void add(Queue queue, std::span<const float> values, std::span<float> totals) {
-    const Index packs = std::ssize(values) * kFloatBytes / (kLanes * value_bytes(queue.precision));
-    add_tensors(queue, packs, values.data(), totals.data(), totals.data());
+    add_tensors(queue, packs_in(queue, values), values.data(), totals.data(), totals.data());
   }
 
   void copy_bytes(const void* from, void* to, std::size_t bytes) const override {
@@ -213,6 +263,7 @@ class Gpu final : public CudaDevice {
   Stream upload_stream_ = make_stream();
   Event uploaded_ = make_event();
   Queue queue_;
+  Pages tickets_ = allocate(kTickets * Index{sizeof(unsigned)});
   Blas blas_ = make_blas();
   mutable ConvTuner tuner_;
 };

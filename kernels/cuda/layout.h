@@ -3,6 +3,7 @@
 
 #include "kernels/op.h"
 #include "kernels/precision.h"
+#include "kernels/weight_converter.h"
 
 namespace trainerd::inline kernels::cuda {
 
@@ -26,12 +27,7 @@ struct Nhwc {
 
 // cuDNN and cuBLASLt read a *working copy* of a layer's weights, as [filter][cell][channel] with
 // filters and channels padded.
-struct Filters {
-  Index count = 0;
-  Index channels = 0;  // It counts the channels of all groups.
-  Index cells = 1;
-  Index groups = 1;
-
+struct Filters : FilterShape {
   // A group of cuDNN's must fill whole packs, so it may hold this many neighbouring groups of the
   // layer's. They lie along its diagonal, with zeros around them.
   constexpr Index merged_groups() const {
@@ -42,9 +38,10 @@ struct Filters {
     }
     return groups;
   }
-  constexpr Index canonical_size() const { return count * channels / groups * cells; }
   constexpr Nhwc working_copy() const {
-    return {{round_up(count, kLanes), channels / groups * merged_groups(), cells, 1}};
+    const Index copy_cells = ceil_div(cells / columns, fold) * ceil_div(columns, fold);
+    return {{round_up(count, kLanes), channels / groups * merged_groups() * fold * fold, copy_cells,
+             1}};
   }
 };
 

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/matmul.h"
 
-#include "base/error.h"
+#include "kernels/no_engine.h"
 
 namespace trainerd::inline kernels::cuda {
 namespace {
@@ -15,6 +15,13 @@ void check(cublasStatus_t status, const char* action) {
 cudaDataType_t type_of(Precision precision) {
   if (precision == Precision::bf16) return CUDA_R_16BF;
   return precision == Precision::fp16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
+template <class Value>
+void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
+                   Value value) {
+  check(cublasLtMatmulDescSetAttribute(operation, name, &value, sizeof value),
+        "describe a product");
 }
 
 auto make_preference() {
@@ -54,29 +61,37 @@ Matmul::Layout Matmul::layout_of(Matrix matrix) {
   return Layout(layout);
 }
 
-Matmul::Matmul(cublasLtHandle_t blas, Matrix left, Matrix right, Matrix product)
+Matmul::Matmul(cublasLtHandle_t blas, Matrix left, Matrix right, Matrix product, bool adds_bias)
     : blas_(blas), left_(layout_of(left)), right_(layout_of(right)), product_(layout_of(product)) {
   cublasLtMatmulDesc_t operation = nullptr;
-  check(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
+  const cublasComputeType_t compute =
+      left.precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  check(cublasLtMatmulDescCreate(&operation, compute, CUDA_R_32F), "describe a product");
   operation_.reset(operation);
-  const auto turn = [&](cublasLtMatmulDescAttributes_t name, Matrix factor) {
-    const std::int32_t how = factor.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check(cublasLtMatmulDescSetAttribute(operation, name, &how, sizeof how), "describe a product");
+  const auto turn = [](Matrix factor) -> std::int32_t {
+    return factor.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   };
-  turn(CUBLASLT_MATMUL_DESC_TRANSA, right);
-  turn(CUBLASLT_MATMUL_DESC_TRANSB, left);
+  set_attribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, turn(right));
+  set_attribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, turn(left));
+  if (adds_bias)
+    set_attribute(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
 
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(blas, operation, right_.get(), left_.get(), product_.get(),
-                                       product_.get(), make_preference().get(), 1, &best, &found),
-        "choose an algorithm");
-  if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "choose an algorithm");
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(blas, operation, right_.get(), left_.get(), product_.get(),
+                                     product_.get(), make_preference().get(), 1, &best, &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choose an algorithm");
+  if (found == 0)
+    throw NoEngine(
+        "cuBLASLt has no algorithm for a product of {}x{} in {}. Try another --precision",
+        product.rows, product.columns, name_of(left.precision));
   algorithm_ = best.algo;
 }
 
 void Matmul::run(cudaStream_t stream, const void* left, const void* right, void* product,
-                 void* workspace) const {
+                 void* workspace, const void* bias) const {
+  if (bias != nullptr) set_attribute(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   const float one = 1;
   const float zero = 0;
   check(cublasLtMatmul(blas_, operation_.get(), &one, right, right_.get(), left, left_.get(), &zero,

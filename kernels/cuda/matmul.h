@@ -25,10 +25,11 @@ class Matmul {
  public:
   static constexpr Index kWorkspaceBytes = Index{32} << 20;  // Hopper's kernels ask for this much.
 
-  Matmul(cublasLtHandle_t blas, Matrix left, Matrix right, Matrix product);
+  Matmul(cublasLtHandle_t blas, Matrix left, Matrix right, Matrix product, bool adds_bias = false);
 
-  void run(cudaStream_t stream, const void* left, const void* right, void* product,
-           void* workspace) const;
+  // The bias has a value of the product's type for each column.
+  void run(cudaStream_t stream, const void* left, const void* right, void* product, void* workspace,
+           const void* bias = nullptr) const;
 
  private:
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <span>
 #include <type_traits>
 
 #include "kernels/precision.h"
@@ -33,6 +34,8 @@ Event make_event(unsigned flags = cudaEventDisableTiming);
 struct Queue {
   cudaStream_t stream = nullptr;
   Precision precision = Precision::fp32;
+  // With these zeroed counters, sums over rows are totalled by their last block.
+  std::span<unsigned> tickets{};
 };
 
 }  // namespace trainerd::inline kernels::cuda

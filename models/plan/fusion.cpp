@@ -14,10 +14,8 @@ std::optional<Op> merged(Op first, const Op& second) {
       norm->add = true;
       return first;
     }
-    // A sigmoid would fill the padding of a back end's layout, which has to hold zeros.
     const auto* activation = std::get_if<Activation>(&second);
-    if (activation != nullptr && activation->kind != Activation::Kind::sigmoid &&
-        activation->kind != Activation::Kind::hard_sigmoid) {
+    if (activation != nullptr && activation->keeps_zeros()) {
       norm->activation = activation->kind;
       return first;
     }

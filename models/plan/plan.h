@@ -5,22 +5,31 @@
 #include <memory>
 
 #include "kernels/backend.h"
-#include "models/graph/model.h"
 #include "models/plan/arena.h"
+#include "models/plan/subgraph.h"
 
 namespace trainerd::inline models {
-
-enum class Mode { training, inference };
 
 // A BufferId indexes Plan::buffers.
 using BufferId = Index;
 constexpr BufferId kNoBuffer = -1;
 
-// A task is one pass of one node's kernel.
+// A value with several readers gets a gradient from each, and a Merge adds a later one to the
+// first. A kernel with Needs::adds_second_gradient saves one Merge.
+struct Merge {
+  BufferId from;
+  BufferId into;
+};
+
+// A task is one pass of one kernel. Operands describes its buffers.
 struct Task {
-  Index node = 0;
+  Index kernel = 0;
   std::vector<BufferId> inputs{};
   BufferId output = kNoBuffer;
+  BufferId side_output = kNoBuffer;
+  std::vector<BufferId> input_moments{};
+  BufferId output_moments = kNoBuffer;
+  std::optional<Index> weights{};  // It indexes PlannedWeights::layers.
   BufferId saved = kNoBuffer;
   BufferId workspace = kNoBuffer;
 
@@ -28,29 +37,44 @@ struct Task {
   bool recomputes = false;  // The task only writes its output again, for the tasks that follow.
   BufferId output_gradient = kNoBuffer;
   BufferId second_output_gradient = kNoBuffer;
+  BufferId side_gradient = kNoBuffer;
   std::vector<BufferId> input_gradients{};
-  // A value with several readers gets a gradient from each, and a Merge adds a later one to the
-  // first. A kernel with Needs::adds_second_gradient saves one Merge.
-  struct Merge {
-    BufferId from;
-    BufferId into;
-  };
   std::vector<Merge> merges{};
   // After this task, the step's sum is complete from this offset to its end.
   Index complete_from = 0;
 };
 
+// A port is a value that enters or leaves a plan.
+struct Port {
+  Value value = 0;
+  BufferId buffer = kNoBuffer;
+  BufferId gradient = kNoBuffer;
+  BufferId moments = kNoBuffer;
+};
+
+// The working copies of all layers share one buffer, and so do their gradients.
+struct PlannedWeights {
+  std::vector<WeightPlaces> layers;
+  BufferId copies = kNoBuffer;
+  BufferId gradients = kNoBuffer;
+};
+
 struct Plan {
   Index samples = 0;
-  std::vector<std::unique_ptr<Kernel>> kernels;  // Each node has one.
+  Subgraph graph;
+  std::vector<std::unique_ptr<Kernel>> kernels;  // Each node of the graph has one.
   std::vector<Task> forward;
+  std::vector<Merge> output_merges;  // These come before the backward pass.
   std::vector<Task> backward;
 
   std::vector<Buffer> buffers;
-  BufferId images = kNoBuffer;
-  BufferId losses = kNoBuffer;
-  BufferId loss_gradient = kNoBuffer;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  PlannedWeights weights;
   Index arena_bytes = 0;
+
+  // This tunes every kernel, and returns the names of what they chose.
+  std::string tune() const;
 };
 
 // Fusion folds adds into the batch norms before them, and ReLUs into batch norms, convolutions and
@@ -61,5 +85,10 @@ Model fuse(Model model, const Backend& backend);
 // This derives the backward pass and places every buffer by its lifetime. It throws BadInput for a
 // layer that the back end does not support.
 Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode);
+
+// A plan that keeps its ports can run again on the same inputs, and its results can be read.
+enum class Ports { reused, kept };
+Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode, Subgraph graph,
+               Ports ports);
 
 }  // namespace trainerd::inline models

@@ -21,8 +21,14 @@ Program::Program(const Model& model, const Backend& backend, Plan plan, const Pr
       input_(model.input().with_samples(plan_.samples)),
       arena_(memory.arena) {
   ensure(std::ssize(arena_) >= plan_.arena_bytes, "the arena holds the plan");
-  for (const Task& task : plan_.forward) forward_.push_back(bind(model, task, memory));
-  for (const Task& task : plan_.backward) backward_.push_back(bind(model, task, memory));
+  if (const PlannedWeights& weights = plan_.weights; !weights.layers.empty()) {
+    converter_ = backend.make_weight_converter(
+        weights.layers,
+        {memory.state.data(), memory.sum.data(), bytes(weights.copies), bytes(weights.gradients)},
+        plan_.graph.weight_launches);
+  }
+  for (const Task& task : plan_.forward) forward_.push_back(bind(task, memory));
+  for (const Task& task : plan_.backward) backward_.push_back(bind(task, memory));
 }
 
 std::span<float> Program::floats(BufferId buffer) const {
@@ -32,54 +38,87 @@ std::span<float> Program::floats(BufferId buffer) const {
           static_cast<std::size_t>(place.bytes / kFloatBytes)};
 }
 
-Operands Program::bind(const Model& model, const Task& task, const ProgramMemory& memory) const {
-  const Node& node = model.nodes[task.node];
+Operands Program::bind(const Task& task, const ProgramMemory& memory) const {
   Operands io;
   for (const BufferId input : task.inputs) io.inputs.push_back(floats(input).data());
+  for (const BufferId moments : task.input_moments) {
+    io.input_moments.push_back(floats(moments).data());
+  }
   for (const BufferId gradient : task.input_gradients) {
     io.input_gradients.push_back(floats(gradient).data());
   }
   io.output = floats(task.output).data();
+  io.output_moments = floats(task.output_moments).data();
   io.output_gradient = floats(task.output_gradient).data();
   io.second_output_gradient = floats(task.second_output_gradient).data();
-  io.saved = std::as_writable_bytes(floats(task.saved)).data();
-  io.workspace = std::as_writable_bytes(floats(task.workspace)).data();
-  for (const Index tensor : node.parameters) {
-    const Index offset = model.tensors[tensor].offset;
+  io.side_output = floats(task.side_output).data();
+  io.side_gradient = floats(task.side_gradient).data();
+  io.saved = bytes(task.saved);
+  io.workspace = bytes(task.workspace);
+  for (const Index tensor : plan_.graph.nodes[task.kernel].parameters) {
+    const Index offset = model_.tensors[tensor].offset;
     io.parameters.push_back(memory.state.data() + offset);
     io.sums.push_back(offset < std::ssize(memory.sum) ? memory.sum.data() + offset : nullptr);
+  }
+  if (task.weights) {
+    const WeightPlaces& places = plan_.weights.layers[*task.weights];
+    io.working_weights = bytes(plan_.weights.copies) + places.copy;
+    if (places.gradient)
+      io.working_weight_gradient = bytes(plan_.weights.gradients) + *places.gradient;
   }
   return io;
 }
 
 void Program::forward(const SliceContext& slice, std::span<float> losses) {
-  slice_ = slice;
-  for (std::size_t i = 0; i < forward_.size(); ++i) {
-    plan_.kernels[plan_.forward[i].node]->forward(forward_[i], slice_);
-    if (observer) observer("forward", model_.nodes[plan_.forward[i].node], forward_[i].output);
-  }
-  backend_.copy(floats(plan_.losses), losses);
+  run_forward(slice);
+  backend_.copy(floats(plan_.outputs[0].buffer), losses);
 }
 
-void Program::backward(std::span<const float> sample_weights,
-                       const std::function<void(Index)>& on_complete,
-                       const std::function<FactorRows(const Node&)>& factor_rows) {
-  backend_.copy(sample_weights.first(plan_.samples), floats(plan_.loss_gradient));
+void Program::backward(std::span<const float> sample_weights, const BackwardHooks& hooks) {
+  backend_.copy(sample_weights.first(plan_.samples), floats(plan_.outputs[0].gradient));
+  run_backward(hooks);
+}
+
+void Program::run_forward(const SliceContext& slice) {
+  slice_ = slice;
+  if (converter_) {
+    converter_->make_working_copies();
+    if (observer) observer("weights", node_of(plan_.forward[0]), nullptr);
+  }
+  for (std::size_t i = 0; i < forward_.size(); ++i) {
+    const Task& task = plan_.forward[i];
+    plan_.kernels[task.kernel]->forward(forward_[i], slice_);
+    if (observer) observer("forward", node_of(task), forward_[i].output);
+  }
+}
+
+void Program::run_backward(const BackwardHooks& hooks) {
+  add_up(plan_.output_merges);
+  // The gradients of these layers are still working copies.
+  Range unconverted{std::ssize(plan_.weights.layers), std::ssize(plan_.weights.layers)};
   for (std::size_t i = 0; i < backward_.size(); ++i) {
     const Task& task = plan_.backward[i];
     if (task.recomputes) {
-      plan_.kernels[task.node]->recompute(backward_[i], slice_);
-      if (observer) observer("recompute", model_.nodes[task.node], nullptr);
+      plan_.kernels[task.kernel]->recompute(backward_[i], slice_);
+      if (observer) observer("recompute", node_of(task), nullptr);
       continue;
     }
-    backward_[i].factors = factor_rows ? factor_rows(model_.nodes[task.node]) : FactorRows();
-    plan_.kernels[task.node]->backward(backward_[i], slice_);
-    for (const Task::Merge& merge : task.merges) {
-      backend_.add_tensor(floats(merge.from), floats(merge.into));
+    backward_[i].factors = hooks.factor_rows(node_of(task));
+    plan_.kernels[task.kernel]->backward(backward_[i], slice_);
+    add_up(task.merges);
+    if (observer) observer("backward", node_of(task), nullptr);
+    if (converter_) {
+      unconverted.begin = task.weights.value_or(unconverted.begin);
+      if (task.complete_from > hooks.awaited_offset() && i + 1 < backward_.size()) continue;
+      converter_->make_gradients_canonical(unconverted);
+      unconverted.end = unconverted.begin;
     }
-    if (observer) observer("backward", model_.nodes[task.node], nullptr);
-    on_complete(task.complete_from);
+    hooks.on_complete(task.complete_from);
   }
+}
+
+void Program::add_up(const std::vector<Merge>& merges) const {
+  for (const Merge& merge : merges) backend_.add_tensor(floats(merge.from), floats(merge.into));
 }
 
 }  // namespace trainerd::inline models

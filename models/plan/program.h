@@ -34,36 +34,54 @@ struct ProgramMemory {
   std::span<float> sum;          // In training it gets a slice's gradients and statistics.
 };
 
+struct BackwardHooks {
+  // This is called when the sum is final from `offset` on, so that its all-reduce can start.
+  std::function<void(Index offset)> on_complete = [](Index) {};
+  // This returns the offset for which `on_complete` waits. Working gradients are converted only
+  // once that is reached, which saves launches.
+  std::function<Index()> awaited_offset = [] { return Index{0}; };
+  // A dense layer that gets rows here writes its factors instead of its weight gradient.
+  std::function<FactorRows(const Node&)> factor_rows = [](const Node&) { return FactorRows(); };
+};
+
 class Program {
  public:
   Program(const Model& model, const Backend& backend, Plan plan, const ProgramMemory& memory);
 
+  const Plan& plan() const { return plan_; }
+  std::span<float> floats(BufferId buffer) const;
   Shape input() const { return input_; }
   // The forward pass reads its input from here, in the back end's layout.
-  float* images() const { return floats(plan_.images).data(); }
+  float* images() const { return floats(plan_.inputs[0].buffer).data(); }
 
-  // The observer is called after each kernel. `output` is set only in the forward pass.
+  // The observer is called after each kernel, and after a GPU has made its working copies.
+  // `output` is set only in the forward pass.
   using Observer = std::function<void(const char* pass, const Node& node, const float* output)>;
   Observer observer;
 
   // This copies each sample's loss to `losses`.
   void forward(const SliceContext& slice, std::span<float> losses);
-  // This differentiates the last forward pass's losses, weighted by sample. It calls
-  // on_complete(offset) when the sum is final from that offset on, so that its all-reduce can
-  // start. A dense layer that gets `factor_rows` writes those instead of its weight gradient.
-  void backward(std::span<const float> sample_weights,
-                const std::function<void(Index)>& on_complete,
-                const std::function<FactorRows(const Node&)>& factor_rows = {});
+  // This differentiates the last forward pass's losses, weighted by sample.
+  void backward(std::span<const float> sample_weights, const BackwardHooks& hooks = {});
+
+  // These two serve any subgraph, whose ports the caller fills and reads.
+  void run_forward(const SliceContext& slice);
+  void run_backward(const BackwardHooks& hooks = {});
 
  private:
-  Operands bind(const Model& model, const Task& task, const ProgramMemory& memory) const;
-  std::span<float> floats(BufferId buffer) const;
+  Operands bind(const Task& task, const ProgramMemory& memory) const;
+  std::byte* bytes(BufferId buffer) const { return std::as_writable_bytes(floats(buffer)).data(); }
+  const Node& node_of(const Task& task) const {
+    return model_.nodes[plan_.graph.nodes[task.kernel].node];
+  }
+  void add_up(const std::vector<Merge>& merges) const;
 
   const Model& model_;
   const Backend& backend_;
   Plan plan_;
   Shape input_;
   std::span<std::byte> arena_;
+  std::unique_ptr<WeightConverter> converter_;  // It is null if no kernel has working weights.
   std::vector<Operands> forward_;
   std::vector<Operands> backward_;
   SliceContext slice_;

@@ -92,6 +92,8 @@ VALUES = {
     "precision": "fp16",
     "gpu_exchange": "host",
     "cuda_graphs": False,
+    "gpu_candidates": False,
+    "op_times_file": "ops.txt",
     "data_format": "NHWC",
     "overlap_exchange": False,
     "wire_precision": "bf16",

@@ -11,7 +11,7 @@
 #include "kernels/check/device_suite.h"
 #include "kernels/check/numbers.h"
 #include "kernels/check/op_suite.h"
-#include "kernels/cuda/conv_graph.h"
+#include "kernels/cuda/conv_problem.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
 #include "tests/gpu/open_device.h"
@@ -27,6 +27,12 @@ void check_suite(Precision precision) {
     CHECK_NONE(device_mismatches(*open_device(precision, backwards), precision));
   }
 }
+
+// Its 33 rows of blocks make two groups of partial sums, and its 33 columns two columns of blocks.
+const OpCase kTotalledInGroups{.name = "layer norm with totals in the last block",
+                               .op = LayerNorm{},
+                               .inputs = {{1, 257, 7700, 1}},
+                               .form = {.totals_in_last_block = true}};
 
 // It lacks its bounds check.
 __global__ void fill(cuda::Out<float> values, bool through_view) {
@@ -59,6 +65,7 @@ std::string last_words_of(const Work& work) {
 }  // namespace
 
 TEST_CASE("every GPU kernel agrees with the reference in fp32") { check_suite(Precision::fp32); }
+TEST_CASE("every GPU kernel agrees with the reference in tf32") { check_suite(Precision::tf32); }
 TEST_CASE("every GPU kernel agrees with the reference in bf16") { check_suite(Precision::bf16); }
 TEST_CASE("every GPU kernel agrees with the reference in fp16") { check_suite(Precision::fp16); }
 
@@ -67,6 +74,34 @@ TEST_CASE("in fp32 the GPU is as close to the reference as the CPU") {
   for (const OpCase& op : op_cases()) {
     CHECK_NONE(op_mismatches(*device, op, random_operands(op), 1e-5));
   }
+}
+
+TEST_CASE("forms that only rearrange a kernel agree with the reference") {
+  const auto device = open_device();
+  std::vector<OpCase> cases{kTotalledInGroups};
+  for (OpCase op : op_cases()) {
+    const auto* conv = std::get_if<Conv>(&op.op);
+    op.form = {.library_adds_bias =
+                   conv != nullptr && conv->bias && !cuda::is_depthwise(*conv, op.inputs[0]),
+               .walks_backwards = true,
+               .totals_in_last_block = true};
+    if (!describe(op.op, op.inputs).parameters.empty()) cases.push_back(op);
+  }
+  for (const bool backwards : {true, false}) {
+    emulator::options().last_thread_first = backwards;
+    for (const OpCase& op : cases)
+      CHECK_NONE(op_mismatches(*device, op, random_operands(op), 1e-5));
+  }
+}
+
+TEST_CASE("a NaN passes through the ReLU that cuDNN applies") {
+  const OpCase op{.name = "conv",
+                  .op = Conv{8, {}, 1, true, true},
+                  .inputs = {{1, 8, 2, 2}},
+                  .form = {.library_adds_bias = true}};
+  Tensors operands = random_operands(op);
+  operands["input0"][0] = NAN;
+  CHECK(std::isnan(run_op(*open_device(), op, operands, Passes::forward).at("output")[0]));
 }
 
 TEST_CASE("batch statistics survive a mean far above the deviation") {
@@ -112,7 +147,8 @@ TEST_CASE("a NaN passes through the GPU's activations, layer norm and attention"
 
 TEST_CASE("cuDNN gets a grouped convolution's groups, merged only to fill packs") {
   const auto groups_for = [](Index channels, Index filters, Index groups) {
-    return cuda::ConvProblem::of({filters, {}, groups}, {1, channels}, Precision::bf16, false)
+    return cuda::ConvProblem::of({filters, {}, groups}, {1, channels}, {}, cuda::Direction::forward,
+                                 Precision::bf16, false)
         .groups;
   };
   CHECK(groups_for(256, 256, 32) == 32);
@@ -125,8 +161,9 @@ TEST_CASE("cuDNN gets a grouped convolution's groups, merged only to fill packs"
 TEST_CASE("the suite fails when any one barrier is missing") {
   const auto mismatches = [](const Device& device) {
     std::size_t found = flat_mismatches(device).size();
-    for (const OpCase& op : {OpCase{"batch norm", BatchNorm{}, {{3, 11, 5, 7}}},
-                             OpCase{"attention", Attention{1}, {{1, 24, 20, 1}}}}) {
+    for (const OpCase& op :
+         {OpCase{"batch norm", BatchNorm{}, {{3, 11, 5, 7}}},
+          OpCase{"attention", Attention{1}, {{1, 24, 20, 1}}}, kTotalledInGroups}) {
       found += op_mismatches(device, op, coarse_operands(op), 1e-4).size();
     }
     return found;
@@ -134,7 +171,7 @@ TEST_CASE("the suite fails when any one barrier is missing") {
   const auto device = open_device();
   REQUIRE(mismatches(*device) == 0);
   const std::set<std::string> sites = emulator::barrier_sites();
-  CHECK(sites.size() == 5);
+  CHECK(sites.size() == 7);
   for (const std::string& site : sites) {
     INFO(site);
     emulator::options().missing_barrier = site;

@@ -14,14 +14,14 @@ using gpu_double::last_refusal;
 
 TEST_CASE("the cuDNN double refuses misaligned pointers and a short workspace") {
   const auto device = open_device();
-  const ConvTuner tuner(device->stream(), {});
-  const auto problem = ConvProblem::of({8, {}}, {1, 8, 2, 2}, Precision::fp32, true);
-  const ConvPlan plan =
-      first_plans(ConvCandidates(problem, Fusion::none, {tuner.handle()}), 9).back();
+  const ConvTuner tuner(*device);
+  const auto problem =
+      ConvProblem::of({8, {}}, {1, 8, 2, 2}, {}, Direction::forward, Precision::fp32, true);
+  const ConvPlan plan = first_plans(ConvEngines(problem, {tuner.handle()}), 9).back();
   const Pages pages = device->allocate(1 << 20);
   std::byte* at = pages.as<std::byte>().data();
   const auto run = [&](Index input, Index workspace) {
-    return plan.run(tuner.handle(), {at + input, at + 1024, at + 2048, nullptr, at + workspace});
+    return plan.run(tuner.handle(), {{at + input, at + 1024, at + 2048}, at + workspace});
   };
   CHECK(run(0, 4096) == CUDNN_STATUS_SUCCESS);
   CHECK(run(4, 4096) != CUDNN_STATUS_SUCCESS);

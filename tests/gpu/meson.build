@@ -8,6 +8,7 @@ double = shared_library(
   'doubles/cublas.cpp',
   'doubles/cudnn_compute.cpp',
   'doubles/cudnn_graph.cpp',
+  'doubles/cudnn_patterns.cpp',
   'doubles/driver.cpp',
   'doubles/machine.cpp',
   'doubles/memory.cpp',
@@ -52,14 +53,32 @@ emulated_plugin = shared_library(
 
 gpu_unit = executable(
   'unit',
+  'candidates_test.cpp',
   'doubles_test.cpp',
   'kernels_test.cpp',
   'math_doubles_test.cpp',
   'random_shapes_test.cpp',
+  'rounding_reference.cpp',
+  'small_models.cpp',
+  'step_traffic.cpp',
   'steps_test.cpp',
   'traffic_test.cpp',
   dependencies: [runner, daemon, emulated],
   kwargs: test_code,
+)
+
+gpu_plan = executable(
+  'gpu_plan',
+  'gpu_plan.cpp',
+  'step_traffic.cpp',
+  dependencies: [daemon, emulated],
+  kwargs: test_code,
+)
+
+loading_driver = shared_library(
+  'loading_driver',
+  'doubles/loading_driver.cpp',
+  build_by_default: false,
 )
 
 real_cudnn = executable(
@@ -70,4 +89,4 @@ real_cudnn = executable(
 )
 
 unit_programs += {'gpu': gpu_unit}
-end_to_end_helpers += [emulated_plugin, gpu_unit, real_cudnn]
+end_to_end_helpers += [emulated_plugin, gpu_unit, gpu_plan, loading_driver, real_cudnn]

@@ -41,9 +41,10 @@ Step run_step(const Model& model, const Backend& backend, const std::vector<floa
   // What is declared complete is taken at once, as the exchange would take it.
   Step step{Score::of(targets, losses, ranks).loss, std::vector<float>(sum.size(), NAN)};
   Index taken_from = std::ssize(sum);
-  program.backward(std::vector<float>(kSamples, 1), [&](Index offset) {
+  const auto take = [&](Index offset) {
     for (; taken_from > offset; --taken_from) step.sum[taken_from - 1] = sum[taken_from - 1];
-  });
+  };
+  program.backward(std::vector<float>(kSamples, 1), {take});
   return step;
 }
 

@@ -28,7 +28,7 @@ bool wants_gpu(config::DeviceChoice device) {
 }
 
 bool has_precision(int capability, Precision precision) {
-  return precision != Precision::bf16 || capability >= 80;
+  return (precision != Precision::bf16 && precision != Precision::tf32) || capability >= 80;
 }
 
 Precision fastest_precision(int capability) {
@@ -51,8 +51,10 @@ DeviceOptions Gpu::options(Precision precision, bool deterministic) const {
           cache_folder_for(fmt::format("{} {}", name, driver_.cuda_version))};
 }
 
-std::unique_ptr<Device> Gpu::open(Precision precision, bool deterministic) const {
-  const DeviceOptions wanted = options(precision, deterministic);
+std::unique_ptr<Device> Gpu::open(Precision precision, bool deterministic,
+                                  bool tries_candidates) const {
+  DeviceOptions wanted = options(precision, deterministic);
+  wanted.tries_candidates = tries_candidates;
   const Path mark = Path(wanted.cache) / fmt::format("checked-{}", name_of(precision));
   if (wanted.cache.empty() || read_text_if_readable(mark) != wanted.name) {
     log_info(fmt::format("comparing the kernels with the reference on the {}", card().name));

@@ -18,7 +18,8 @@ class Gpu {
   const GpuPlugin& plugin() const { return *plugin_.plugin; }
 
   // Throws Failure unless the kernels agree with the reference. A passed check is cached on disk.
-  std::unique_ptr<Device> open(Precision precision, bool deterministic) const;
+  std::unique_ptr<Device> open(Precision precision, bool deterministic,
+                               bool tries_candidates = true) const;
   // Checks the kernels whatever the cache says, and returns the mismatches.
   std::vector<std::string> check(Precision precision) const;
 

@@ -99,8 +99,7 @@ class GpuWorker final : public Worker {
     for (auto& [key, program] : programs_) {
       load_slice(program, 0);
       forward(program, {}, 0);
-      if (key.first == Mode::training)
-        program.backward(samples_->weights.as<float>(), [](Index) {});
+      if (key.first == Mode::training) program.backward(samples_->weights.as<float>());
     }
     device_.finish();
   }

@@ -21,8 +21,10 @@ StepOutcome Worker::step(const Position& at, Stepper& stepper) {
       forward(program, SliceContext::within(samples, slice, config_.seed, at.step), first);
       // In the last slice, each bucket's all-reduce starts as soon as its gradients are ready.
       program.backward(
-          device.sample_weights, [&](Index offset) { gradients_.reduce_ready_buckets(offset); },
-          [&](const Node& layer) { return gradients_.factor_rows(layer, slice.begin); });
+          device.sample_weights,
+          {[&](Index offset) { gradients_.reduce_ready_buckets(offset); },
+           [&] { return gradients_.awaited_offset(); },
+           [&](const Node& layer) { return gradients_.factor_rows(layer, slice.begin); }});
       gradients_.end_slice();
       first += slice.size();
     }

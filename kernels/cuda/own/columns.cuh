@@ -1,6 +1,6 @@
 // Columns serves kernels that work channel by channel. A thread stays in one *column* of packs, so
-// its channels' constants stay in registers. Sums take two launches and no atomics, and the grids
-// follow from the shape alone, so their bits are the same on every run.
+// its channels' constants stay in registers. The grids follow from the shape alone, so sums over
+// the rows have the same bits on every run.
 #pragma once
 
 #include "kernels/cuda/own/launch.cuh"
@@ -11,6 +11,7 @@ struct Columns {
   unsigned rows;
   unsigned count;
   unsigned row_packs;
+  bool is_reversed = false;
 
   Columns(Index row_count, Index packs) : rows(row_count), count(packs), row_packs(packs) {}
   explicit Columns(Nhwc tensor) : Columns(tensor.rows(), tensor.row_packs()) {}
@@ -18,6 +19,13 @@ struct Columns {
   static Columns of_each_sample(Nhwc tensor) {
     Columns columns(tensor.shape.pixels(), tensor.row_packs());
     columns.count *= tensor.shape.n;
+    return columns;
+  }
+
+  // Only a kernel that maps may walk backwards, because a sum would change its order.
+  Columns walked(const Form& form) const {
+    Columns columns = *this;
+    columns.is_reversed = form.walks_backwards;
     return columns;
   }
 
@@ -32,10 +40,6 @@ struct Columns {
   Index partial_floats(int sums) const {
     return Index{summing_grid(sums).blocks.y} * sums * count * kLanes;
   }
-  // A kernel that adds up the partial sums has a block for each column.
-  Grid totalling_grid(int sums) const {
-    return {dim3(count), dim3(kLanes, kBlockThreads / kLanes), Index{sums} * kBlockThreads};
-  }
 
   __device__ static unsigned own() { return thread_index(); }
   __device__ bool has_own() const { return own() < count; }
@@ -48,9 +52,10 @@ struct Columns {
     constexpr int kAtOnce = std::clamp<int>(kBytesInFlight / sizeof(Fetched), 1, MostAtOnce);
     if (!has_own()) return;
     const unsigned top = own() / row_packs * rows * row_packs + own() % row_packs;
-    const unsigned stride = gridDim.y * blockDim.y * row_packs;
-    const unsigned end = top + rows * row_packs;
-    unsigned i = top + first_row() * row_packs;
+    const OwnRows own_rows = is_reversed ? rows_from_the_end() : interleaved_rows();
+    const unsigned stride = own_rows.stride * row_packs;
+    const unsigned end = top + own_rows.end * row_packs;
+    unsigned i = top + own_rows.first * row_packs;
     for (; i + (kAtOnce - 1) * stride < end; i += kAtOnce * stride) {
       Fetched fetched[kAtOnce];
       UNROLLED for (int k = 0; k < kAtOnce; ++k) fetched[k] = fetch(i + k * stride);
@@ -63,7 +68,8 @@ struct Columns {
   template <class Visit>
   __device__ void for_each_own_row(const Visit& visit) const {
     if (!has_own()) return;
-    for (unsigned row = first_row(); row < rows; row += gridDim.y * blockDim.y) visit(row);
+    const OwnRows own_rows = interleaved_rows();
+    for (unsigned row = own_rows.first; row < own_rows.end; row += own_rows.stride) visit(row);
   }
 
   // This adds up the block's sums. Partials are [row of blocks][sum][channel].
@@ -88,7 +94,19 @@ struct Columns {
  private:
   static constexpr int kBytesInFlight = 192;  // More for each thread would cost occupancy.
 
-  __device__ static unsigned first_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
+  struct OwnRows {
+    unsigned first, end, stride;
+  };
+
+  __device__ OwnRows interleaved_rows() const {
+    return {blockIdx.y * blockDim.y + threadIdx.y, rows, gridDim.y * blockDim.y};
+  }
+  // Each row of blocks has a stretch of its own, and the blocks that start first have the last.
+  __device__ OwnRows rows_from_the_end() const {
+    const unsigned stretch = ((rows - 1) / (gridDim.y * blockDim.y) + 1) * blockDim.y;
+    const unsigned begin = (gridDim.y - 1 - blockIdx.y) * stretch;
+    return {begin + threadIdx.y, std::min(begin + stretch, rows), blockDim.y};
+  }
 
   Grid grid(Index rows_per_thread, Index most_blocks) const {
     const Index across = ceil_div(count, kWarpThreads);
@@ -97,30 +115,5 @@ struct Columns {
     return {dim3(across, std::min(down, ceil_div(most_blocks, across))), threads};
   }
 };
-
-// In a totalling grid, this sums channel thread_index(). It returns true in the one thread that has
-// the totals.
-template <int Sums>
-__device__ bool add_partials(In<float> partials, float (&totals)[Sums]) {
-  const unsigned channels = gridDim.x * kLanes;
-  const unsigned count = static_cast<unsigned>(partials.size) / (Sums * channels);
-  UNROLLED for (int sum = 0; sum < Sums; ++sum) {
-    float own = 0;
-    UNROLLED_BY_4
-    for (unsigned partial = threadIdx.y; partial < count; partial += blockDim.y) {
-      own += partials[(partial * Sums + sum) * channels + thread_index()];
-    }
-    shared_floats[sum * kBlockThreads + threadIdx.y * kLanes + threadIdx.x] = own;
-  }
-  __syncthreads();
-  if (threadIdx.y > 0) return false;
-  UNROLLED for (int sum = 0; sum < Sums; ++sum) {
-    totals[sum] = 0;
-    for (unsigned y = 0; y < blockDim.y; ++y) {
-      totals[sum] += shared_floats[sum * kBlockThreads + y * kLanes + threadIdx.x];
-    }
-  }
-  return true;
-}
 
 }  // namespace trainerd::inline kernels::cuda

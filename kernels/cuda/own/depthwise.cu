@@ -1,7 +1,7 @@
 // This is a convolution with one filter for each channel. It has no matrix product for Tensor Cores
 // to do. A thread takes a *strip* of neighbouring pixels in one pack, which share their weights.
 
-#include "kernels/cuda/own/columns.cuh"
+#include "kernels/cuda/own/column_sums.cuh"
 #include "kernels/cuda/own/kernels.h"
 
 namespace trainerd::inline kernels::cuda {
@@ -88,16 +88,33 @@ __global__ void convolve_channels(Sweep sweep, In<Pack<T>> values, In<Pack<T>> w
 struct Run {
   int pack, row, first_column;
 
-  __device__ Run(const Sweep& sweep, int column)
-      : pack(column % sweep.source.row_packs),
-        row(column / sweep.source.row_packs / sweep.runs_across()),
-        first_column(column / sweep.source.row_packs % sweep.runs_across() * kRun) {}
+  __device__ Run(int column, int row_packs, int runs_across)
+      : pack(column % row_packs),
+        row(column / row_packs / runs_across),
+        first_column(column / row_packs % runs_across * kRun) {}
+};
+
+struct RunGradients {
+  using HoldsViews = void;
+
+  int rows, columns, row_packs, runs_across;
+  Out<float> weight_gradient;
+
+  __device__ void operator()(unsigned place, const float (&totals)[kRun]) const {
+    const Run run(static_cast<int>(place / kLanes), row_packs, runs_across);
+    const Index channel = run.pack * kLanes + place % kLanes;
+    const Index first = (channel * rows + run.row) * columns + run.first_column;
+    if (first >= weight_gradient.size) return;
+    UNROLLED for (int tap = 0; tap < kRun; ++tap) {
+      if (run.first_column + tap < columns) weight_gradient[first + tap] = totals[tap];
+    }
+  }
 };
 
 template <class T>
-__global__ void sum_weight_gradients(Sweep sweep, Columns columns, In<Pack<T>> input,
-                                     In<Pack<T>> gradient, Out<float> partials) {
-  const Run run(sweep, Columns::own());
+__global__ void sum_weight_gradients(Columns columns, ColumnSums<kRun, RunGradients> result,
+                                     Sweep sweep, In<Pack<T>> input, In<Pack<T>> gradient) {
+  const Run run(Columns::own(), sweep.source.row_packs, sweep.runs_across());
   Lanes sums[kRun]{};
   columns.for_each_own_row([&](unsigned strip) {
     Extent::Place at = sweep.first_of(strip * sweep.strips.row_packs + run.pack);
@@ -113,20 +130,7 @@ __global__ void sum_weight_gradients(Sweep sweep, Columns columns, In<Pack<T>> i
       }
     }
   });
-  columns.write_partials(sums, partials);
-}
-
-__global__ void total_weight_gradients(Sweep sweep, In<float> partials,
-                                       Out<float> weight_gradient) {
-  float totals[kRun];
-  if (!add_partials(partials, totals)) return;
-  const Run run(sweep, blockIdx.x);
-  const Index channel = run.pack * kLanes + threadIdx.x;
-  const Index first = (channel * sweep.rows.taps + run.row) * sweep.columns.taps + run.first_column;
-  if (first >= weight_gradient.size) return;
-  UNROLLED for (int tap = 0; tap < kRun; ++tap) {
-    if (run.first_column + tap < sweep.columns.taps) weight_gradient[first + tap] = totals[tap];
-  }
+  result.write(columns, sums);
 }
 
 template <class T>
@@ -136,7 +140,7 @@ class DepthwiseKernel final : public Kernel {
       : queue_(queue),
         input_{spec.inputs[0]},
         output_{spec.output},
-        filters_{1, op.filters, op.window.cells()},
+        filters_{{1, op.filters, op.window.cells()}},
         epilogue_{output_, op.relu},
         forward_(Sweep::of(input_.shape, output_.shape,
                            TapAxis::forward(op.window.rows, input_.shape.h),
@@ -148,15 +152,14 @@ class DepthwiseKernel final : public Kernel {
               op.window.rows.size * forward_.runs_across() * output_.row_packs()) {}
 
   Needs needs() const override {
-    return {.saved_bytes = filters_.working_copy().bytes(queue_.precision),
-            .backward_workspace_bytes = std::max(runs_.partial_floats(kRun) * kFloatBytes,
+    return {.backward_workspace_bytes = std::max(runs_.partial_floats(kRun) * kFloatBytes,
                                                  epilogue_.backward_workspace_bytes()),
             .backward_reads_inputs = kFirstInput,
-            .backward_reads_output = epilogue_.relu};
+            .backward_reads_output = epilogue_.relu,
+            .weights = WorkingWeights{filters_, filters_.working_copy().bytes(queue_.precision)}};
   }
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
-    make_working_copy(queue_, filters_, io.weight(), io.saved);
     launch(queue_, convolve_channels<T>, Grid::of(forward_.strip_count), forward_,
            {io.inputs[0], input_.packs()}, weights(io), {io.bias(), output_.shape.c},
            epilogue_.relu, {io.output, output_.packs()});
@@ -165,11 +168,13 @@ class DepthwiseKernel final : public Kernel {
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     epilogue_.backward(queue_, io.output, io.output_gradient, io.bias_gradient(), io.workspace);
     const In<Pack<T>> gradient(io.output_gradient, output_.packs());
-    const Index partials = runs_.partial_floats(kRun);
-    launch(queue_, sum_weight_gradients<T>, runs_.summing_grid(kRun), forward_, runs_,
-           {io.inputs[0], input_.packs()}, gradient, {io.workspace, partials});
-    launch(queue_, total_weight_gradients, runs_.totalling_grid(kRun), forward_,
-           {io.workspace, partials}, {io.weight_gradient(), filters_.canonical_size()});
+    const RunGradients finish{forward_.rows.taps,
+                              forward_.columns.taps,
+                              forward_.source.row_packs,
+                              forward_.runs_across(),
+                              {io.weight_gradient(), filters_.canonical_size()}};
+    launch_sums(queue_, sum_weight_gradients<T>, runs_, io.workspace, finish, forward_,
+                {io.inputs[0], input_.packs()}, gradient);
     if (io.input_gradients[0] == nullptr) return;
     launch(queue_, convolve_channels<T>, Grid::of(backward_.strip_count), backward_, gradient,
            weights(io), {}, false, {io.input_gradients[0], input_.packs()});
@@ -177,7 +182,7 @@ class DepthwiseKernel final : public Kernel {
 
  private:
   In<Pack<T>> weights(const Operands& io) const {
-    return {io.saved, filters_.cells * output_.row_packs()};
+    return {io.working_weights, filters_.cells * output_.row_packs()};
   }
 
   Queue queue_;

@@ -1,5 +1,8 @@
-#include "kernels/cuda/own/columns.cuh"
+// These kernels finish a convolution or a dense layer: they add its bias and apply its activation.
+
+#include "kernels/cuda/own/column_sums.cuh"
 #include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/tangents.cuh"
 
 namespace trainerd::inline kernels::cuda {
 namespace {
@@ -15,10 +18,21 @@ __global__ void add_bias(Columns columns, In<float> bias, bool relu, InOut<Pack<
   });
 }
 
+struct BiasGradient {
+  using HoldsViews = void;
+
+  Out<float> values;
+
+  __device__ void operator()(unsigned channel, const float (&totals)[1]) const {
+    if (channel < values.size) values[channel] = totals[0];
+  }
+};
+
 // Without a ReLU there is no output to read, and no masked gradient to write.
 template <class T>
-__global__ void mask_and_sum(Columns columns, In<Pack<T>> output, In<Pack<T>> gradient,
-                             Out<Pack<T>> masked_gradient, Out<float> partials) {
+__global__ void mask_and_sum(Columns columns, ColumnSums<1, BiasGradient> result,
+                             In<Pack<T>> output, In<Pack<T>> gradient,
+                             Out<Pack<T>> masked_gradient) {
   Lanes sums[1]{};
   struct Row {
     Pack<T> gradient, output;
@@ -33,14 +47,42 @@ __global__ void mask_and_sum(Columns columns, In<Pack<T>> output, In<Pack<T>> gr
     }
     FOR_EACH_LANE sums[0][lane] += g[lane];
   });
-  columns.write_partials(sums, partials);
+  result.write(columns, sums);
 }
 
-__global__ void total_bias_gradient(In<float> partials, Out<float> bias_gradient) {
-  float totals[1];
-  if (add_partials(partials, totals) && thread_index() < bias_gradient.size) {
-    bias_gradient[thread_index()] = totals[0];
-  }
+// An activation's arithmetic is long, so these two fetch fewer rows at once.
+template <class T>
+__global__ void add_bias_and_activate(Columns columns, Activation op, In<float> bias,
+                                      In<Pack<T>> product, Out<Pack<T>> output) {
+  const Lanes offset = load_channels(bias, Columns::own());
+  const auto fetch = [&](unsigned i) { return product[i]; };
+  columns.for_each_own<2>(fetch, [&](unsigned i, const Pack<T>& pack) {
+    Lanes y = load(pack);
+    FOR_EACH_LANE y[lane] = tangent_of(op, y[lane] + offset[lane]).value;
+    store(y, output[i]);
+  });
+}
+
+template <class T>
+__global__ void differentiate_and_sum(Columns columns, ColumnSums<1, BiasGradient> result,
+                                      Activation op, In<float> bias, In<Pack<T>> product,
+                                      InOut<Pack<T>> gradient) {
+  Lanes sums[1]{};
+  const Lanes offset = load_channels(bias, Columns::own());
+  struct Row {
+    Pack<T> gradient, product;
+  };
+  const auto fetch = [&](unsigned i) { return Row{gradient[i], product[i]}; };
+  columns.for_each_own<2>(fetch, [&](unsigned i, const Row& row) {
+    Lanes g = load(row.gradient);
+    const Lanes x = load(row.product);
+    FOR_EACH_LANE {
+      g[lane] *= tangent_of(op, x[lane] + offset[lane]).slope;
+      sums[0][lane] += g[lane];
+    }
+    store(g, gradient[i]);
+  });
+  result.write(columns, sums);
 }
 
 }  // namespace
@@ -61,16 +103,27 @@ void Epilogue::forward(Queue queue, const float* bias, void* output) const {
 void Epilogue::backward(Queue queue, const void* output, void* gradient, float* bias_gradient,
                         void* workspace) const {
   if (bias_gradient == nullptr && !relu) return;
-  const Columns columns(tensor);
-  const Index partials = columns.partial_floats(1);
   with_type(queue.precision, [&](auto type) {
-    launch(queue, mask_and_sum<decltype(type)>, columns.summing_grid(1), columns,
-           {relu ? output : nullptr, tensor.packs()}, {gradient, tensor.packs()},
-           {relu ? gradient : nullptr, tensor.packs()}, {workspace, partials});
+    launch_sums(queue, mask_and_sum<decltype(type)>, Columns(tensor), workspace,
+                {{bias_gradient, tensor.shape.c}}, {relu ? output : nullptr, tensor.packs()},
+                {gradient, tensor.packs()}, {relu ? gradient : nullptr, tensor.packs()});
   });
-  if (bias_gradient == nullptr) return;
-  launch(queue, total_bias_gradient, columns.totalling_grid(1), {workspace, partials},
-         {bias_gradient, tensor.shape.c});
+}
+
+void ActivatedEpilogue::forward(Queue queue, const Operands& io) const {
+  const Columns columns(tensor);
+  with_type(queue.precision, [&](auto type) {
+    launch(queue, add_bias_and_activate<decltype(type)>, columns.grid(), columns, op,
+           {io.bias(), tensor.shape.c}, {io.saved, tensor.packs()}, {io.output, tensor.packs()});
+  });
+}
+
+void ActivatedEpilogue::backward(Queue queue, const Operands& io) const {
+  with_type(queue.precision, [&](auto type) {
+    launch_sums(queue, differentiate_and_sum<decltype(type)>, Columns(tensor), io.workspace,
+                {{io.bias_gradient(), tensor.shape.c}}, op, {io.bias(), tensor.shape.c},
+                {io.saved, tensor.packs()}, {io.output_gradient, tensor.packs()});
+  });
 }
 
 }  // namespace trainerd::inline kernels::cuda

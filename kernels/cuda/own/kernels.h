@@ -30,6 +30,10 @@ std::unique_ptr<Kernel> make_kernel(const AnOp& op, const KernelSpec& spec, Queu
   return make_kernel(op.view(spec.inputs[0]), spec, queue);
 }
 
+// These serve a batch norm with Form::addend_norm, and with Form::pool.
+std::unique_ptr<Kernel> make_norm_pair(const BatchNorm& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_pooled_norm(const BatchNorm& op, const KernelSpec& spec, Queue queue);
+
 // These serve an op whose second input is a vector.
 std::unique_ptr<Kernel> make_broadcast(const Add& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_broadcast(const Multiply& op, const KernelSpec& spec, Queue queue);
@@ -52,9 +56,26 @@ struct Epilogue {
                 void* workspace) const;
 };
 
+// This epilogue serves Form::activation. The layer keeps its product, without the bias, as its
+// saved memory. The backward pass needs an Epilogue's workspace, and changes the gradient in place.
+struct ActivatedEpilogue {
+  Nhwc tensor;
+  Activation op;
+
+  void forward(Queue queue, const Operands& io) const;
+  void backward(Queue queue, const Operands& io) const;
+};
+
 void make_working_copy(Queue queue, const Filters& filters, const float* canonical, void* copy);
 void make_canonical(Queue queue, const Filters& filters, const void* copy, float* canonical);
+std::unique_ptr<WeightConverter> make_weight_converter(const Device& device, Queue queue,
+                                                       const std::vector<WeightPlaces>& layers,
+                                                       const WeightMemory& memory,
+                                                       WeightLaunches launches);
 
+// This pads the images as `window` says, and moves each block of its stride into the channels.
+void fold_pixels(Queue queue, const Window& window, Nhwc from_layout, const void* from,
+                 Nhwc to_layout, void* to);
 // This moves each image down and right onto zeros, which pads it or, with negative steps, crops it.
 void shift_images(Queue queue, Nhwc from_layout, const void* from, Nhwc to_layout, void* to,
                   Index down, Index right);

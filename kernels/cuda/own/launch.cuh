@@ -20,6 +20,7 @@ constexpr int kWarpThreads = 32;
 extern __shared__ __align__(16) float shared_floats[];
 
 // A View is an array in the GPU's memory, or is empty. A kernel passes over it `kPasses` times.
+// A struct of a kernel's arguments declares HoldsViews, so that the emulator checks those too.
 template <class T, int Passes = 1>
 struct View {
   static constexpr int kPasses = Passes;
@@ -63,10 +64,12 @@ struct Lanes {
 #ifdef __CUDACC__
 #define UNROLLED _Pragma("unroll")
 #define UNROLLED_BY_4 _Pragma("unroll 4")
+#define UNROLLED_BY_8 _Pragma("unroll 8")
 #define NOT_UNROLLED _Pragma("unroll 1")
 #else
 #define UNROLLED
 #define UNROLLED_BY_4
+#define UNROLLED_BY_8
 #define NOT_UNROLLED
 #endif
 #define FOR_EACH_LANE UNROLLED for (int lane = 0; lane < kLanes; ++lane)
@@ -98,6 +101,11 @@ __device__ inline Lanes load_channels(In<float> vector, unsigned pack) {
   Lanes lanes;
   FOR_EACH_LANE lanes[lane] = first + lane < vector.size ? vector[first + lane] : 0;
   return lanes;
+}
+
+template <class T>
+__device__ float rounded(float value) {
+  return static_cast<float>(static_cast<T>(value));
 }
 
 // Unlike fmaxf, this lets a NaN through, so that a diverged run is noticed.

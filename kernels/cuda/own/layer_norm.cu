@@ -1,9 +1,11 @@
 // This is layer norm. A *team* of neighbouring threads takes each row, and finds it in the cache
 // after its first pass. The parameters' gradients are sums over the rows, as a batch norm's are.
+//
+// With Form::adds_inputs, the first pass also adds a residual, and the backward pass its gradient.
 
 #include <bit>
 
-#include "kernels/cuda/own/columns.cuh"
+#include "kernels/cuda/own/column_sums.cuh"
 #include "kernels/cuda/own/kernels.h"
 
 namespace trainerd::inline kernels::cuda {
@@ -49,19 +51,27 @@ struct Teams {
   }
 };
 
+// If there is an addend, each thread writes its part of the sum and then reads that back.
 template <class T>
-__global__ void normalize_rows(Teams teams, float epsilon, In<Pack<T>> input, In<float> weight,
-                               In<float> bias, Out<Pack<T>> output, Out<RowMoments> saved) {
+__global__ void normalize_rows(Teams teams, float epsilon, In<Pack<T>> first, In<Pack<T>> addend,
+                               In<float> weight, In<float> bias, Out<Pack<T>> both,
+                               Out<Pack<T>> output, Out<RowMoments> saved) {
   if (!teams.warp_has_a_row()) return;
+  const auto input = [&](unsigned i) { return load(addend ? both[i] : first[i]); };
   float sum = 0;
   teams.for_each_own([&](unsigned i, unsigned /*pack*/) {
-    const Lanes x = load(input[i]);
+    Lanes x = load(first[i]);
+    if (addend) {
+      const Lanes added = load(addend[i]);
+      FOR_EACH_LANE x[lane] = rounded<T>(x[lane] + added[lane]);
+      store(x, both[i]);
+    }
     FOR_EACH_LANE sum += x[lane];
   });
   const float mean = teams.mean_of(sum);
   float squares = 0;
   teams.for_each_own([&](unsigned i, unsigned pack) {
-    const Lanes x = load(input[i]);
+    const Lanes x = input(i);
     FOR_EACH_LANE {
       if (teams.is_real(pack, lane)) squares = fmaf(x[lane] - mean, x[lane] - mean, squares);
     }
@@ -70,7 +80,7 @@ __global__ void normalize_rows(Teams teams, float epsilon, In<Pack<T>> input, In
   teams.for_each_own([&](unsigned i, unsigned pack) {
     const Lanes gain = load_channels(weight, pack);
     const Lanes offset = load_channels(bias, pack);
-    Lanes y = load(input[i]);
+    Lanes y = input(i);
     FOR_EACH_LANE {
       const float value = fmaf(moments.normalized(y[lane]), gain[lane], offset[lane]);
       y[lane] = teams.is_real(pack, lane) ? value : 0;
@@ -83,7 +93,8 @@ __global__ void normalize_rows(Teams teams, float epsilon, In<Pack<T>> input, In
 template <class T>
 __global__ void normalize_rows_backward(Teams teams, In<RowMoments> saved, In<Pack<T>> input,
                                         In<float> weight, In<Pack<T>> gradient,
-                                        Out<Pack<T>> input_gradient) {
+                                        In<Pack<T>> residual_gradient, Out<Pack<T>> input_gradient,
+                                        Out<Pack<T>> addend_gradient) {
   if (!teams.warp_has_a_row()) return;
   const RowMoments moments = teams.row() < teams.rows ? saved[teams.row()] : RowMoments{};
   const auto weighted_gradient = [&](unsigned i, unsigned pack) {
@@ -106,18 +117,33 @@ __global__ void normalize_rows_backward(Teams teams, In<RowMoments> saved, In<Pa
   slope = teams.mean_of(slope);
   teams.for_each_own([&](unsigned i, unsigned pack) {
     const Lanes x = load(input[i]);
+    const Lanes residual = load(residual_gradient.at_or(i));
     Lanes g = weighted_gradient(i, pack);
     FOR_EACH_LANE {
       const float centred = fmaf(-slope, moments.normalized(x[lane]), g[lane] - mean_gradient);
-      g[lane] = teams.is_real(pack, lane) ? centred * moments.inverse_stddev : 0;
+      g[lane] =
+          teams.is_real(pack, lane) ? fmaf(centred, moments.inverse_stddev, residual[lane]) : 0;
     }
     store(g, input_gradient[i]);
+    if (addend_gradient) store(g, addend_gradient[i]);
   });
 }
 
+struct ParameterGradients {
+  using HoldsViews = void;
+
+  Out<float> weight, bias;
+
+  __device__ void operator()(unsigned channel, const float (&totals)[2]) const {
+    if (channel < weight.size) weight[channel] = totals[0];
+    if (channel < bias.size) bias[channel] = totals[1];
+  }
+};
+
 template <class T>
-__global__ void sum_parameter_gradients(Columns columns, In<RowMoments> saved, In<Pack<T>> input,
-                                        In<Pack<T>> gradient, Out<float> partials) {
+__global__ void sum_parameter_gradients(Columns columns, ColumnSums<2, ParameterGradients> result,
+                                        In<RowMoments> saved, In<Pack<T>> input,
+                                        In<Pack<T>> gradient) {
   Lanes sums[2]{};
   columns.for_each_own_row([&](unsigned row) {
     const RowMoments moments = saved[row];
@@ -128,15 +154,7 @@ __global__ void sum_parameter_gradients(Columns columns, In<RowMoments> saved, I
       sums[1][lane] += g[lane];
     }
   });
-  columns.write_partials(sums, partials);
-}
-
-__global__ void total_parameter_gradients(In<float> partials, Out<float> weight_gradient,
-                                          Out<float> bias_gradient) {
-  float totals[2];
-  if (!add_partials(partials, totals)) return;
-  if (thread_index() < weight_gradient.size) weight_gradient[thread_index()] = totals[0];
-  if (thread_index() < bias_gradient.size) bias_gradient[thread_index()] = totals[1];
+  result.write(columns, sums);
 }
 
 template <class T>
@@ -145,6 +163,7 @@ class LayerNormKernel final : public Kernel {
   LayerNormKernel(const LayerNorm& op, const KernelSpec& spec, Queue queue)
       : queue_(queue),
         epsilon_(op.epsilon),
+        adds_(spec.form.adds_inputs),
         tensor_{spec.output},
         teams_(tensor_),
         columns_(tensor_),
@@ -153,33 +172,35 @@ class LayerNormKernel final : public Kernel {
   Needs needs() const override {
     return {.saved_bytes = saved_rows_ * Index{sizeof(RowMoments)},
             .backward_workspace_bytes = columns_.partial_floats(2) * kFloatBytes,
-            .backward_reads_inputs = kFirstInput};
+            .backward_reads_inputs = adds_ ? kNoInput : kFirstInput};
   }
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     const Index channels = tensor_.shape.c;
     launch(queue_, normalize_rows<T>, teams_.grid(), teams_, epsilon_,
-           {io.inputs[0], tensor_.packs()}, {io.weight(), channels}, {io.bias(), channels},
+           {io.inputs[0], tensor_.packs()}, {adds_ ? io.inputs[1] : nullptr, tensor_.packs()},
+           {io.weight(), channels}, {io.bias(), channels}, {io.side_output, tensor_.packs()},
            {io.output, tensor_.packs()}, {io.saved, saved_rows_});
   }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     const Index channels = tensor_.shape.c;
-    const Index partials = columns_.partial_floats(2);
     const In<RowMoments> saved(io.saved, saved_rows_);
-    const In<Pack<T>> input(io.inputs[0], tensor_.packs());
+    const In<Pack<T>> input(adds_ ? io.side_output : io.inputs[0], tensor_.packs());
     const In<Pack<T>> gradient(io.output_gradient, tensor_.packs());
     launch(queue_, normalize_rows_backward<T>, teams_.grid(), teams_, saved, input,
-           {io.weight(), channels}, gradient, {io.input_gradients[0], tensor_.packs()});
-    launch(queue_, sum_parameter_gradients<T>, columns_.summing_grid(2), columns_, saved, input,
-           gradient, {io.workspace, partials});
-    launch(queue_, total_parameter_gradients, columns_.totalling_grid(2), {io.workspace, partials},
-           {io.weight_gradient(), channels}, {io.bias_gradient(), channels});
+           {io.weight(), channels}, gradient, {io.side_gradient, tensor_.packs()},
+           {io.input_gradients[0], tensor_.packs()},
+           {adds_ ? io.input_gradients[1] : nullptr, tensor_.packs()});
+    launch_sums(queue_, sum_parameter_gradients<T>, columns_, io.workspace,
+                {{io.weight_gradient(), channels}, {io.bias_gradient(), channels}}, saved, input,
+                gradient);
   }
 
  private:
   Queue queue_;
   float epsilon_;
+  bool adds_;
   Nhwc tensor_;
   Teams teams_;
   Columns columns_;

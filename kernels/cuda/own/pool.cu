@@ -1,63 +1,13 @@
 // Each thread gathers one pack of its result, in both directions, so nothing needs an atomic.
 
 #include "kernels/cuda/own/kernels.h"
-#include "kernels/cuda/own/launch.cuh"
+#include "kernels/cuda/own/pooling.cuh"
 
 namespace trainerd::inline kernels::cuda {
 namespace {
 
-struct Span {
-  int begin, end;
-};
-
-// This is a WindowAxis together with the lengths of its input and output.
-struct Axis {
-  int size, stride, padding, inputs, outputs;
-
-  Axis(const WindowAxis& axis, Index input_length, Index output_length)
-      : size(axis.size),
-        stride(axis.stride),
-        padding(axis.pad_before),
-        inputs(input_length),
-        outputs(output_length) {}
-
-  __device__ int start(int output) const { return output * stride - padding; }
-  __device__ Span inputs_of(int output) const {
-    return {std::max(start(output), 0), std::min(start(output) + size, inputs)};
-  }
-  __device__ int count_of(int output) const {
-    return inputs_of(output).end - inputs_of(output).begin;
-  }
-  __device__ Span outputs_of(int input) const {
-    const int reach = input + padding;
-    return {reach < size ? 0 : (reach - size) / stride + 1, std::min(reach / stride + 1, outputs)};
-  }
-};
-
-struct Geometry {
-  Extent input, output;
-  Axis rows, columns;
-
-  __device__ unsigned cell(Extent::Place out, Extent::Place in) const {
-    return (in.y - rows.start(out.y)) * columns.size + in.x - columns.start(out.x);
-  }
-  __device__ float share(Extent::Place out) const {
-    return 1 / static_cast<float>(rows.count_of(out.y) * columns.count_of(out.x));
-  }
-};
-
-// Each lane has a byte, which holds the maximum's position in its window.
-using Argmax = unsigned long long;
-
-template <class Visit>
-__device__ void for_each_place(Extent::Place at, Span rows, Span columns, const Visit& visit) {
-  for (at.y = rows.begin; at.y < rows.end; ++at.y) {
-    for (at.x = columns.begin; at.x < columns.end; ++at.x) visit(at);
-  }
-}
-
 template <class T, bool IsMax>
-__global__ void pool(Geometry geometry, In<Pack<T>> input, Out<Pack<T>> output,
+__global__ void pool(PoolGeometry geometry, In<Pack<T>> input, Out<Pack<T>> output,
                      Out<Argmax> argmax) {
   const unsigned i = thread_index();
   if (i >= output.size) return;
@@ -77,7 +27,7 @@ __global__ void pool(Geometry geometry, In<Pack<T>> input, Out<Pack<T>> output,
     }
     is_first = false;
   };
-  for_each_place(out, geometry.rows.inputs_of(out.y), geometry.columns.inputs_of(out.x), take);
+  geometry.for_each_input(out, take);
   Argmax all = 0;
   FOR_EACH_LANE {
     if (!IsMax) result[lane] *= geometry.share(out);
@@ -88,25 +38,20 @@ __global__ void pool(Geometry geometry, In<Pack<T>> input, Out<Pack<T>> output,
 }
 
 template <class T, bool IsMax>
-__global__ void pool_backward(Geometry geometry, In<Pack<T>> gradient, In<Argmax> argmax,
+__global__ void pool_backward(PoolGeometry geometry, In<Pack<T>> gradient, In<Argmax> argmax,
                               Out<Pack<T>> input_gradient) {
   const unsigned i = thread_index();
   if (i >= input_gradient.size) return;
   const Extent::Place in = geometry.input.place_of(i);
   Lanes result{};
-  for_each_place(in, geometry.rows.outputs_of(in.y), geometry.columns.outputs_of(in.x),
-                 [&](Extent::Place out) {
-                   const unsigned index = geometry.output.index_of(out);
-                   const Lanes g = load(gradient[index]);
-                   const Argmax all = IsMax ? argmax[index] : 0;
-                   FOR_EACH_LANE {
-                     if (!IsMax) {
-                       result[lane] = fmaf(g[lane], geometry.share(out), result[lane]);
-                     } else if ((all >> 8 * lane & 0xFF) == geometry.cell(out, in)) {
-                       result[lane] += g[lane];
-                     }
-                   }
-                 });
+  if constexpr (IsMax) {
+    result = gather_from_maxima(geometry, in, gradient, argmax);
+  } else {
+    geometry.for_each_output(in, [&](Extent::Place out) {
+      const Lanes g = load(gradient[geometry.output.index_of(out)]);
+      FOR_EACH_LANE result[lane] = fmaf(g[lane], geometry.share(out), result[lane]);
+    });
+  }
   store(result, input_gradient[i]);
 }
 
@@ -119,10 +64,7 @@ class PoolKernel final : public Kernel {
         inputs_(Nhwc{spec.inputs[0]}.packs()),
         outputs_(Nhwc{spec.output}.packs()),
         argmax_(is_max_ && spec.training ? outputs_ : 0),
-        geometry_{Extent({spec.inputs[0]}),
-                  Extent({spec.output}),
-                  {op.window.rows, spec.inputs[0].h, spec.output.h},
-                  {op.window.columns, spec.inputs[0].w, spec.output.w}} {}
+        geometry_(PoolGeometry::of(op.window, spec.inputs[0], spec.output)) {}
 
   Needs needs() const override { return {.saved_bytes = argmax_ * Index{sizeof(Argmax)}}; }
 
@@ -142,7 +84,7 @@ class PoolKernel final : public Kernel {
   Index inputs_;
   Index outputs_;
   Index argmax_;
-  Geometry geometry_;
+  PoolGeometry geometry_;
 };
 
 }  // namespace

@@ -19,6 +19,9 @@ struct Layout {
 };
 struct Operation {
   std::int32_t turns[2]{CUBLAS_OP_N, CUBLAS_OP_N};
+  bool rounds_to_tf32 = false;
+  std::uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;
 };
 // What an algorithm takes for granted.
 struct Preference {
@@ -83,7 +86,9 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation,
                                         cublasComputeType_t compute, cudaDataType_t scale) {
-  if (compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F) return create(operation, Operation());
+  const bool is_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  if ((compute == CUBLAS_COMPUTE_32F || is_tf32) && scale == CUDA_R_32F)
+    return create(operation, Operation{.rounds_to_tf32 = is_tf32});
   return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "a product is summed in fp32");
 }
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
@@ -92,6 +97,10 @@ cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
                                               cublasLtMatmulDescAttributes_t name,
                                               const void* value, std::size_t bytes) {
+  if (name == CUBLASLT_MATMUL_DESC_EPILOGUE)
+    return assign(inside<Operation>(operation).epilogue, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+    return assign(inside<Operation>(operation).bias, value, bytes);
   if (name != CUBLASLT_MATMUL_DESC_TRANSA && name != CUBLASLT_MATMUL_DESC_TRANSB) {
     return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "the double knows the attribute");
   }
@@ -140,13 +149,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   const Layout left = inside<Layout>(a_layout);
   const Layout right = inside<Layout>(b_layout);
   const Layout product = inside<Layout>(d_layout);
-  const bool turns_left = inside<Operation>(operation).turns[0] == CUBLAS_OP_T;
-  const bool turns_right = inside<Operation>(operation).turns[1] == CUBLAS_OP_T;
+  const Operation how = inside<Operation>(operation);
+  const bool adds_bias = how.epilogue == CUBLASLT_EPILOGUE_BIAS;
+  const bool turns_left = how.turns[0] == CUBLAS_OP_T;
+  const bool turns_right = how.turns[1] == CUBLAS_OP_T;
   const std::size_t depth = turns_left ? left.rows : left.columns;
   if (left.size() != product.rows * depth || right.size() != product.columns * depth ||
       depth != (turns_right ? right.columns : right.rows) || left.type != right.type ||
       (product.type != left.type && product.type != CUDA_R_32F) ||
-      *static_cast<const float*>(alpha) != 1 || *static_cast<const float*>(beta) != 0) {
+      (how.rounds_to_tf32 && left.type != CUDA_R_32F) || *static_cast<const float*>(alpha) != 1 ||
+      *static_cast<const float*>(beta) != 0) {
     return refuse(CUBLAS_STATUS_INVALID_VALUE, "a product's shapes and types agree");
   }
   Preference granted;
@@ -158,13 +170,20 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
       {a, left.size() * size_of(left.type), granted.alignments[0]},
       {b, right.size() * size_of(right.type), granted.alignments[1]},
       {d, product.size() * size_of(product.type), granted.alignments[3]},
+      {how.bias, adds_bias ? product.rows * size_of(product.type) : 0, 16},
       {workspace, workspace_bytes, 256, 0}};
   if (!are_sound(accesses, "cuBLASLt")) return CUBLAS_STATUS_INVALID_VALUE;
 
   enqueue_kernel(stream, accesses, 1, [=] {
     std::memset(workspace, 0xFF, granted.workspace_bytes);
-    const std::vector<float> rows = by_depth(a, left, turns_left);
-    const std::vector<float> columns = by_depth(b, right, !turns_right);
+    std::vector<float> rows = by_depth(a, left, turns_left);
+    std::vector<float> columns = by_depth(b, right, !turns_right);
+    if (how.rounds_to_tf32) {
+      truncate_to_tf32(rows);
+      truncate_to_tf32(columns);
+    }
+    const std::vector<float> bias =
+        read_values(how.bias, product.type, adds_bias ? product.rows : 0);
     std::vector<float> sums(product.size());
     for (std::size_t i = 0; i < sums.size(); ++i) {
       const float* row = &rows[i % product.rows * depth];
@@ -172,7 +191,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
       float sum = 0;
 #pragma omp simd reduction(+ : sum)
       for (std::size_t k = 0; k < depth; ++k) sum += row[k] * column[k];
-      sums[i] = sum;
+      sums[i] = adds_bias ? sum + bias[i % product.rows] : sum;
     }
     write_values(sums, product.type, d);
   });

@@ -1,5 +1,5 @@
-// cuDNN's graph API, for convolutions with a bias and a ReLU. The engines that it proposes first
-// are the ones that a careless caller should not take.
+// cuDNN's graph API, for convolutions and what can be fused with them. The engines that it proposes
+// first are the ones that a careless caller should not take.
 
 #include <cudnn.h>
 #include <unistd.h>
@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <optional>
 
-#include "tests/gpu/doubles/cudnn_compute.h"
+#include "tests/gpu/doubles/cudnn_patterns.h"
 
 using namespace gpu_double;
 
@@ -17,9 +18,6 @@ struct cudnnContext {
 };
 
 namespace {
-
-using Index = std::int64_t;
-using Name = cudnnBackendAttributeName_t;
 
 struct Engine {
   const char* name;
@@ -37,130 +35,80 @@ const std::vector<Engine> kEngines{
     {"fallback", 7, 1 << 16},
 };
 
-struct Descriptor {
-  struct Attribute {
-    cudnnBackendAttributeType_t type;
-    std::vector<char> bytes;
-  };
-
-  cudnnBackendDescriptorType_t type;
-  std::map<Name, Attribute> attributes{};
-  bool is_final = false;
-  Convolution graph{};
-  Index engine = 0;
-
-  // These throw std::out_of_range for an attribute that is missing or has another type.
-  template <class T>
-  std::vector<T> list(Name name, cudnnBackendAttributeType_t expected) const {
-    const Attribute& attribute = attributes.at(name);
-    if (attribute.type != expected) throw std::out_of_range("type");
-    std::vector<T> values(attribute.bytes.size() / sizeof(T));
-    std::memcpy(values.data(), attribute.bytes.data(), attribute.bytes.size());
-    return values;
-  }
-  template <class T>
-  T one(Name name, cudnnBackendAttributeType_t expected) const {
-    return list<T>(name, expected).at(0);
-  }
-  std::vector<Index> numbers(Name name) const { return list<Index>(name, CUDNN_TYPE_INT64); }
-  const Descriptor& part(Name name) const {
-    return *static_cast<Descriptor*>(one<void*>(name, CUDNN_TYPE_BACKEND_DESCRIPTOR));
-  }
-};
-
-void require(bool holds) {
-  if (!holds) throw std::out_of_range("value");
-}
-
 std::size_t size_of(cudnnBackendAttributeType_t type) {
-  if (type == CUDNN_TYPE_BOOLEAN) return sizeof(bool);
+  if (type == CUDNN_TYPE_BOOLEAN || type == CUDNN_TYPE_CHAR) return 1;
   const bool is_wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR ||
                        type == CUDNN_TYPE_HANDLE || type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
   return is_wide ? 8 : 4;
 }
 
-CudnnTensor tensor_of(const Descriptor& tensor) {
-  const std::vector<Index> d = tensor.numbers(CUDNN_ATTR_TENSOR_DIMENSIONS);
-  require(d.size() == 4 && d[1] % 8 == 0);
-  require(tensor.numbers(CUDNN_ATTR_TENSOR_STRIDES) ==
-          std::vector<Index>{d[1] * d[2] * d[3], 1, d[1] * d[3], d[1]});
-  const std::map<cudnnDataType_t, cudaDataType_t> types{{CUDNN_DATA_FLOAT, CUDA_R_32F},
-                                                        {CUDNN_DATA_HALF, CUDA_R_16F},
-                                                        {CUDNN_DATA_BFLOAT16, CUDA_R_16BF}};
-  return {{d[0], d[1], d[2], d[3]},
-          types.at(tensor.one<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE)),
-          tensor.numbers(CUDNN_ATTR_TENSOR_UNIQUE_ID).at(0),
-          static_cast<std::size_t>(tensor.numbers(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT).at(0))};
-}
-
-// A direction's attributes are numbered alpha, beta, the window, the weights, the input, the
-// output.
-Convolution convolution_of(const Descriptor& operation) {
-  const std::map<cudnnBackendDescriptorType_t, std::pair<Convolution::Role, int>> directions{
-      {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-       {Convolution::kOutput, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA}},
-      {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-       {Convolution::kInput, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA}},
-      {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-       {Convolution::kWeights, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA}}};
-  const auto direction = directions.at(operation.type);
-  const auto name = [&](int place) { return static_cast<Name>(direction.second + place); };
-  require(operation.one<float>(name(0), CUDNN_TYPE_FLOAT) == 1 &&
-          operation.one<float>(name(1), CUDNN_TYPE_FLOAT) == 0);
-  const Descriptor& window = operation.part(name(2));
-  const std::vector<Index> padding = window.numbers(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
-  const std::vector<Index> strides = window.numbers(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
-  const std::vector<Index> dilations = window.numbers(CUDNN_ATTR_CONVOLUTION_DILATIONS);
-  require(window.numbers(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS) == padding);
-  require(window.one<int>(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE) ==
-          CUDNN_CROSS_CORRELATION);
-  return {.result = direction.first,
-          .tensors = {tensor_of(operation.part(name(5))), tensor_of(operation.part(name(4))),
-                      tensor_of(operation.part(name(3)))},
-          .padding = {padding.at(0), padding.at(1)},
-          .strides = {strides.at(0), strides.at(1)},
-          .dilations = {dilations.at(0), dilations.at(1)}};
-}
-
-Convolution graph_of(const Descriptor& graph) {
-  graph.one<void*>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE);
-  const auto operations =
-      graph.list<void*>(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR);
-  Convolution conv = convolution_of(*static_cast<Descriptor*>(operations.at(0)));
-  for (std::size_t i = 1; i < operations.size(); ++i) {
-    const auto& next = *static_cast<Descriptor*>(operations[i]);
-    const Descriptor& from = next.part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
-    require(tensor_of(from).uid == conv.tensors[Convolution::kOutput].uid &&
-            from.one<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN) != 0);
-    const int mode = next.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
-                         .one<int>(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE);
-    require(i <= 2 && mode == (i == 1 ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD));
-    (i == 1 ? conv.has_bias : conv.has_relu) = true;
-    if (i == 1) conv.tensors[3] = tensor_of(next.part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC));
-    conv.tensors[Convolution::kOutput] = tensor_of(next.part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC));
-  }
-  require(conv.has_consistent_shapes());
-  return conv;
-}
-
-// There is no fusion in bf16, so that the way without one is tried too.
+// As on a Hopper card, only fp16 has engines that normalize their input. Nor is there a fused bias
+// in bf16, so that the way without one is tried too.
 std::vector<Index> proposals(const Descriptor& heuristics) {
   const Convolution& conv = heuristics.graph;
-  if (conv.has_bias && conv.tensors[0].type == CUDA_R_16BF) return {};
+  const cudaDataType_t type = conv.tensors.at(Convolution::kWeights).type;
+  if (conv.has(Convolution::kBias) && type == CUDA_R_16BF) return {};
+  if (conv.normalizes() && type != CUDA_R_16F) return {};
   const int mode = heuristics.one<int>(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE);
   return mode == CUDNN_HEUR_MODE_FALLBACK ? std::vector<Index>{6}
                                           : std::vector<Index>{0, 1, 2, 3, 4, 5};
 }
 
-// What an engine multiplies its results by.
-float error_of(const Engine& engine, const Convolution& conv) {
+// GPU_DOUBLE_FAULT names a fault and what it strikes, as in "slow-moments".
+bool is_planted(const std::string& fault, const Convolution& conv) {
+  const bool is_gradient = conv.has(Convolution::kMean);
+  return (conv.has(Convolution::kSums) && has_fault(fault + "-moments")) ||
+         (conv.has(Convolution::kBias) && has_fault(fault + "-bias")) ||
+         (conv.has(Convolution::kScale) && has_fault(fault + "-norm")) ||
+         (is_gradient && has_fault(fault + "-norm-gradients")) ||
+         (conv.result == Convolution::kInput && has_fault(fault + "-input-gradient")) ||
+         (conv.result == Convolution::kWeights && has_fault(fault + "-weight-gradient"));
+}
+
+Convolution::Errors errors_of(const Engine& engine, const Convolution& conv) {
+  constexpr float kPlanted = 1.03F;
   static unsigned calls = getpid();
-  if (setting("GPU_DOUBLE_FAULT") == "convolution") return 1.03F;
-  if (engine.notes.empty()) return 1;
-  if (engine.notes[0] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) {
-    return 1 + static_cast<float>(++calls % 3) * 0x1p-23F;
+  Convolution::Errors errors{.sums_before_rounding = has_fault("unrounded-sums"),
+                             .skips_last_element = is_planted("short", conv)};
+  const bool is_noted = !engine.notes.empty();
+  if (is_noted && engine.notes[0] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) {
+    errors.result = 1 + static_cast<float>(++calls % 3) * 0x1p-23F;
+  } else {
+    errors.truncates_to_tf32 = is_noted && conv.tensors.at(conv.result).type == CUDA_R_32F;
   }
-  return conv.tensors[0].type == CUDA_R_32F ? 1 + 0x1p-10F : 1;
+  const bool is_fastest = engine.milliseconds == 3;
+  if (has_fault("convolution") || (is_fastest && has_fault("fastest-engine")))
+    errors.result = kPlanted;
+  const bool has_sums = conv.has(Convolution::kSums) || conv.has(Convolution::kMean);
+  if (is_planted("wrong", conv)) (has_sums ? errors.sums : errors.result) = kPlanted;
+  return errors;
+}
+
+// A serialized plan is the bytes of this.
+struct FlatPlan {
+  Index engine;
+  ConvolutionSettings settings;
+  std::array<std::optional<CudnnTensor>, Convolution::kGradientOffset + 1> tensors{};
+};
+
+std::vector<char> serialized(const Descriptor& plan) {
+  FlatPlan flat{plan.engine, plan.graph};
+  for (const auto& [role, tensor] : plan.graph.tensors) flat.tensors[role] = tensor;
+  const auto* bytes = reinterpret_cast<const char*>(&flat);
+  return {bytes, bytes + sizeof flat};
+}
+
+cudnnStatus_t restore(Descriptor& plan) {
+  const auto flat =
+      plan.one<FlatPlan>(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR);
+  plan.engine = flat.engine;
+  plan.graph = {flat.settings};
+  for (std::size_t role = 0; role < flat.tensors.size(); ++role) {
+    if (const auto& tensor = flat.tensors[role])
+      plan.graph.tensors[static_cast<Convolution::Role>(role)] = *tensor;
+  }
+  plan.is_final = true;
+  return CUDNN_STATUS_SUCCESS;
 }
 
 template <class T>
@@ -238,7 +186,10 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) try {
     descriptor.graph = descriptor.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH).graph;
   } else if (descriptor.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
     descriptor.one<void*>(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE);
+    if (descriptor.attributes.contains(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION))
+      return restore(descriptor);
     const Descriptor& configuration = descriptor.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+    if (configuration.graph.tensors.size() > 3) trace("compiled");
     if (configuration.engine == 0) return CUDNN_STATUS_NOT_SUPPORTED;
     descriptor.graph = configuration.graph;
     descriptor.engine = configuration.engine;
@@ -266,6 +217,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, Name nam
       return answer(engine.notes, room, count, into);
     case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
       return answer(std::vector{engine.workspace_bytes}, room, count, into);
+    case CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION:
+      return answer(serialized(descriptor), room, count, into);
     default:
       return refuse(CUDNN_STATUS_BAD_PARAM, "the double knows the attribute");
   }
@@ -282,10 +235,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   const std::vector<Index> uids = pack.numbers(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
   const auto pointers =
       pack.list<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR);
-  require(uids.size() == (conv.has_bias ? 4U : 3U));
+  require(uids.size() == conv.tensors.size());
   std::vector<Access> accesses;
-  for (std::size_t role = 0; role < uids.size(); ++role) {
-    CudnnTensor& tensor = conv.tensors[role];
+  for (auto& [role, tensor] : conv.tensors) {
     tensor.data = pointers.at(std::ranges::find(uids, tensor.uid) - uids.begin());
     accesses.push_back({tensor.data, tensor.size() * size_of(tensor.type), tensor.alignment});
   }
@@ -295,12 +247,13 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   if (!are_sound(accesses, "cuDNN")) return CUDNN_STATUS_BAD_PARAM;
 
   if (handle->stream->capture) {
-    trace(std::string("engine ") + engine.name + (conv.has_bias ? ", fused" : ""));
+    trace(std::string("engine ") + engine.name + (conv.tensors.size() > 3 ? ", fused" : ""));
   }
-  enqueue_kernel(handle->stream, accesses, engine.milliseconds, [=, &engine] {
-    std::memset(workspace, 0xFF, engine.workspace_bytes);
-    conv.compute(error_of(engine, conv));
-  });
+  enqueue_kernel(handle->stream, accesses,
+                 engine.milliseconds + (is_planted("slow", conv) ? 50 : 0), [=, &engine] {
+                   std::memset(workspace, 0xFF, engine.workspace_bytes);
+                   conv.compute(errors_of(engine, conv));
+                 });
   return CUDNN_STATUS_SUCCESS;
 } catch (const std::out_of_range&) {
   return refuse(CUDNN_STATUS_BAD_PARAM, "a plan runs on a stream, with each of its tensors");

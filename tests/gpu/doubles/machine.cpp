@@ -4,9 +4,11 @@
 #include <cuda_fp16.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 #include <thread>
 
 #include "tests/gpu/emulator/emulator.h"
@@ -36,6 +38,14 @@ void with_type(cudaDataType_t type, const Body& body) {
 std::string setting(const char* name, const std::string& fallback) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : fallback;
+}
+
+bool has_fault(const std::string& fault) {
+  std::istringstream faults(setting("GPU_DOUBLE_FAULT"));
+  for (std::string one; std::getline(faults, one, ',');) {
+    if (one == fault) return true;
+  }
+  return false;
 }
 
 void trace(const std::string& event) {
@@ -136,6 +146,11 @@ std::vector<float> read_values(const void* data, cudaDataType_t type, std::size_
 
 void write_values(const std::vector<float>& values, cudaDataType_t type, void* data) {
   with_type(type, [&]<class T>(T) { std::ranges::copy(values, static_cast<T*>(data)); });
+}
+
+void truncate_to_tf32(std::vector<float>& values) {
+  for (float& value : values)
+    value = std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & ~0x1FFFU);
 }
 
 }  // namespace gpu_double

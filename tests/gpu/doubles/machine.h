@@ -20,6 +20,8 @@
 namespace gpu_double {
 
 std::string setting(const char* name, const std::string& fallback = "");
+// GPU_DOUBLE_FAULT may list several faults, with commas between them.
+bool has_fault(const std::string& fault);
 void trace(const std::string& event);
 
 // Says which contract was broken, on standard error and in `last_refusal`.
@@ -91,6 +93,7 @@ struct Capture {
 std::size_t size_of(cudaDataType_t type);
 std::vector<float> read_values(const void* data, cudaDataType_t type, std::size_t count);
 void write_values(const std::vector<float>& values, cudaDataType_t type, void* data);
+void truncate_to_tf32(std::vector<float>& values);
 
 }  // namespace gpu_double
 
