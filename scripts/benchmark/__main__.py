@@ -10,6 +10,7 @@ from benchmark import overheads
 from benchmark.cases import BF16_MODELS, CASES
 from benchmark.compare import HEADER, compare
 from benchmark.cost_model import report_predictions
+from benchmark.gpu_plan import report_gpu_plan
 from benchmark.loading import RECORDS, report_loading
 from benchmark.machine import has_bf16, peak_flops, processor, usable_cores
 from benchmark.measure import RunFailed
@@ -35,7 +36,7 @@ def report_models(models: list[str], precision: str, cores: int, rounds: int) ->
 def main() -> int:
     everything = [*CASES, "bf16", "start", "ranks", "deterministic", "checkpoints", "wire"]
     everything += ["overlap", "predictions", "servers", "recovery", "loader", "latency", "scale"]
-    everything += ["second-start"]
+    everything += ["second-start", "gpu-plan"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -79,6 +80,8 @@ def main() -> int:
             all_met &= report(cores, args.rounds)
     if "predictions" in parts:
         report_predictions()
+    if "gpu-plan" in parts:
+        all_met &= report_gpu_plan()
     if "servers" in parts:
         all_met &= report_servers(args.rounds)
     if "recovery" in parts:
