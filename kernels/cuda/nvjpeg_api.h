@@ -14,7 +14,10 @@ enum nvjpegStatus_t {
   NVJPEG_STATUS_INVALID_PARAMETER = 2,
   NVJPEG_STATUS_BAD_JPEG = 3,
   NVJPEG_STATUS_JPEG_NOT_SUPPORTED = 4,
+  NVJPEG_STATUS_ALLOCATOR_FAILURE = 5,
+  NVJPEG_STATUS_EXECUTION_FAILED = 6,
   NVJPEG_STATUS_ARCH_MISMATCH = 7,
+  NVJPEG_STATUS_INTERNAL_ERROR = 8,
   NVJPEG_STATUS_IMPLEMENTATION_NOT_SUPPORTED = 9,
   NVJPEG_STATUS_INCOMPLETE_BITSTREAM = 10,
 };
@@ -38,6 +41,8 @@ struct nvjpegDevAllocator_t;
 struct nvjpegPinnedAllocator_t;
 using nvjpegHandle_t = struct nvjpegHandle*;
 using nvjpegJpegState_t = struct nvjpegJpegState*;
+using nvjpegJpegStream_t = struct nvjpegJpegStream*;
+using nvjpegDecodeParams_t = struct nvjpegDecodeParams*;
 
 nvjpegStatus_t nvjpegCreateEx(nvjpegBackend_t, nvjpegDevAllocator_t*, nvjpegPinnedAllocator_t*,
                               unsigned, nvjpegHandle_t*);
@@ -50,5 +55,19 @@ nvjpegStatus_t nvjpegDecodeBatchedInitialize(nvjpegHandle_t, nvjpegJpegState_t, 
                                              nvjpegOutputFormat_t);
 nvjpegStatus_t nvjpegDecodeBatched(nvjpegHandle_t, nvjpegJpegState_t, const unsigned char* const*,
                                    const size_t*, nvjpegImage_t*, cudaStream_t);
+nvjpegStatus_t nvjpegDecodeBatchedEx(nvjpegHandle_t, nvjpegJpegState_t, const unsigned char* const*,
+                                     const size_t*, nvjpegImage_t*, nvjpegDecodeParams_t*,
+                                     cudaStream_t);
+nvjpegStatus_t nvjpegDecodeBatchedSupported(nvjpegHandle_t, nvjpegJpegStream_t, int*);
+nvjpegStatus_t nvjpegDecodeBatchedSupportedEx(nvjpegHandle_t, nvjpegJpegStream_t,
+                                              nvjpegDecodeParams_t, int*);
+nvjpegStatus_t nvjpegJpegStreamCreate(nvjpegHandle_t, nvjpegJpegStream_t*);
+nvjpegStatus_t nvjpegJpegStreamDestroy(nvjpegJpegStream_t);
+nvjpegStatus_t nvjpegJpegStreamParseHeader(nvjpegHandle_t, const unsigned char*, size_t,
+                                           nvjpegJpegStream_t);
+nvjpegStatus_t nvjpegDecodeParamsCreate(nvjpegHandle_t, nvjpegDecodeParams_t*);
+nvjpegStatus_t nvjpegDecodeParamsDestroy(nvjpegDecodeParams_t);
+nvjpegStatus_t nvjpegDecodeParamsSetOutputFormat(nvjpegDecodeParams_t, nvjpegOutputFormat_t);
+nvjpegStatus_t nvjpegDecodeParamsSetROI(nvjpegDecodeParams_t, int, int, int, int);
 }
 #endif

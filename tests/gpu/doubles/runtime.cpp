@@ -121,6 +121,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   const auto staged =
       std::make_shared<std::string>(source, place_of(from) == Place::pageable ? bytes : 0);
   enqueue(stream, {[=] {
+            if (place_of(to) != Place::device) trace("downloads " + std::to_string(bytes));
             std::memcpy(to, staged->empty() ? source : staged->data(), bytes);
             return true;
           }});
