@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -19,25 +20,40 @@ struct CropBox {
   bool is_bicubic = false;
 };
 
+// An ImageRegion is a rectangle of whole pixels. nvJPEG calls it a region of interest, or ROI.
+struct ImageRegion {
+  Range rows;
+  Range columns;
+};
+
 struct JpegTask {
+  enum class Decoded { nothing, region, whole };
+
   std::string_view bytes;
   Index height = 0;
   Index width = 0;
   CropBox crop;
-  bool is_done = false;
+  Index place = 0;  // The crop becomes this image of the micro-batch.
+  // A region must hold every pixel that the crop's filter reads. If there is none, or nvJPEG
+  // refuses it, the whole image is decoded.
+  std::optional<ImageRegion> region{};
+  Decoded decoded = Decoded::nothing;  // The decoder sets this.
 };
 
+// A decoder has its own stream, so its calls wait for its own work but not for a training step.
 class JpegDecoder {
  public:
-  // The scratch holds the uncropped images. nvJPEG allocates the rest of kDeviceBytes.
+  // The scratch holds the images before they are resized. nvJPEG allocates the rest of
+  // kDeviceBytes.
   static constexpr Index kScratchBytes = Index{256} << 20;
   static constexpr Index kDeviceBytes = 4 * kScratchBytes;
 
   virtual ~JpegDecoder() = default;
 
-  // The RGB pixels are in the host's memory until the next call. A task that the GPU cannot decode
-  // is left with `is_done` false.
-  virtual std::span<const std::uint8_t> decode(std::span<JpegTask> tasks) = 0;
+  // This writes each task's RGB crop to its place in `pixels`, which is in the device's memory. It
+  // does not touch the place of a task that it cannot decode.
+  virtual void decode(std::span<JpegTask> tasks, std::span<std::uint8_t> pixels) = 0;
+  virtual void download(std::span<const std::uint8_t> pixels, std::span<std::uint8_t> to_host) = 0;
 };
 
 }  // namespace trainerd::inline kernels

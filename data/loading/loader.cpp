@@ -26,8 +26,11 @@ class Loader::SliceTask {
            "there is room for the slice");
   }
 
-  Index run(std::vector<BadSample>& bad) {
-    if (options_.device_decoder && !slice_.images.empty()) decode_on_device();
+  Index run(std::vector<BadSample>& bad, DeviceSlice* on_device) {
+    if (options_.device_decoder && !slice_.images.empty()) {
+      ensure(on_device != nullptr, "a slice that the GPU decodes has memory there");
+      decode_on_device(*on_device);
+    }
     parallel_tasks(count_, [&](Index n) { load(n); });
     if (augmentation_.mixup > 0 || augmentation_.cutmix > 0) mix();
     for (Index n = 0; n < count_; ++n) {
@@ -68,12 +71,34 @@ class Loader::SliceTask {
     return crop;
   }
 
+  bool has_letterbox() const {
+    return options_.crop_mode == CropMode::letterbox && !crops_at_random();
+  }
+
   void finish_crop(ImageShape image, const Crop& crop, Pixels pixels) const {
-    if (options_.crop_mode != CropMode::letterbox || crops_at_random()) return;
+    if (!has_letterbox()) return;
     paint_letterbox(image, options_.shape, crop.mirror, options_.letterbox_color, pixels);
   }
 
-  void decode_on_device() {
+  // This names every option with which `finish_crop`, `augment` or `mix` changes pixels.
+  std::vector<std::string> flags_that_change_pixels() const {
+    const std::pair<bool, const char*> flags[] = {
+        {has_letterbox(), "the letterbox of --crop or --eval_crop_mode"},
+        {augmentation_.cropping == Augmentation::Cropping::pad, "--crop=pad"},
+        {augmentation_.auto_augment.policy != AutoAugment::Policy::none, "--auto_augment"},
+        {augmentation_.color_jitter > 0, "--color_jitter"},
+        {augmentation_.hue_jitter > 0, "--hue_jitter"},
+        {augmentation_.erasing > 0, "--random_erasing"},
+        {augmentation_.mixup > 0, "--mixup"},
+        {augmentation_.cutmix > 0, "--cutmix"}};
+    std::vector<std::string> names;
+    for (const auto& [is_on, name] : flags) {
+      if (is_on) names.emplace_back(name);
+    }
+    return names;
+  }
+
+  std::vector<DecodeRequest> decode_requests() const {
     std::vector<DecodeRequest> requests(count_);
     parallel_tasks(count_, [&](Index n) {
       const StoredImage& image = slice_.images[n];
@@ -81,17 +106,25 @@ class Loader::SliceTask {
       try {
         const std::unique_ptr<ImageReader> reader = open_image(image);
         if (!reader->is_plain_jpeg()) return;
-        requests[n] = {&image, reader->shape(), crop_of(n, reader->shape()), pixels_of(n)};
+        requests[n] = {&image, reader->shape(), crop_of(n, reader->shape()), n};
       } catch (const BadRecord&) {
         return;  // The CPU decoder will meet the same error and report it.
       }
     });
     std::erase_if(requests, [](const DecodeRequest& request) { return request.image == nullptr; });
-    options_.device_decoder(requests);
-    for (const DecodeRequest& request : requests) {
-      is_decoded_[request.image - slice_.images.data()] = request.is_done;
-      if (request.is_done) finish_crop(request.stored, request.crop, request.pixels);
+    return requests;
+  }
+
+  void decode_on_device(DeviceSlice& on_device) {
+    const Index bytes = count_ * options_.shape.size();
+    DecodeBatch batch{decode_requests(), on_device.pixels.first(bytes), pixels_.first(bytes),
+                      flags_that_change_pixels(), options_.is_deterministic};
+    options_.device_decoder(batch);
+    for (const DecodeRequest& request : batch.requests) {
+      is_decoded_[request.place] = request.is_done;
+      if (request.is_done) finish_crop(request.stored, request.crop, pixels_of(request.place));
     }
+    if (batch.host_flags.empty()) on_device.is_complete = is_decoded_;
   }
 
   void load(Index n) {
@@ -193,9 +226,10 @@ Loader::Loader(SharedDataset dataset, BatchSampler sampler, LoaderOptions option
       options_(std::move(options)),
       read_ahead_(dataset_, std::move(sampler), options_.read_ahead_bytes) {}
 
-Index Loader::load(Pixels pixels, std::span<Target> targets, std::vector<BadSample>& bad) {
+Index Loader::load(Pixels pixels, std::span<Target> targets, std::vector<BadSample>& bad,
+                   DeviceSlice* on_device) {
   std::optional<ReadAhead::Slice> slice = read_ahead_.take();
-  return slice ? SliceTask(*this, std::move(*slice), pixels, targets).run(bad) : 0;
+  return slice ? SliceTask(*this, std::move(*slice), pixels, targets).run(bad, on_device) : 0;
 }
 
 std::vector<float> balanced_weights(const std::vector<Index>& class_counts) {

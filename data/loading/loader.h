@@ -13,10 +13,28 @@ struct DecodeRequest {
   const StoredImage* image;
   ImageShape stored;
   Crop crop;
-  Pixels pixels;
+  Index place;  // This is the image's index in its slice.
   bool is_done = false;
 };
-using DeviceDecoder = std::function<void(std::span<DecodeRequest>)>;
+
+// A DecodeBatch holds the requests of one slice. Both spans of pixels cover the whole slice.
+struct DecodeBatch {
+  std::vector<DecodeRequest> requests;
+  Pixels on_device;
+  Pixels on_host;
+  // These flags make the CPU change the pixels. If there are any, the decoder must copy its images
+  // to `on_host`. Otherwise it may leave anything there.
+  std::vector<std::string> host_flags;
+  bool is_deterministic = false;
+};
+using DeviceDecoder = std::function<void(DecodeBatch&)>;
+
+// A DeviceSlice is the memory on the GPU into which a slice is decoded.
+struct DeviceSlice {
+  Pixels pixels;
+  // The loader marks the images that are complete in `pixels`. The caller must upload the others.
+  std::vector<bool> is_complete;
+};
 
 struct LoaderOptions {
   ImageShape shape;
@@ -30,6 +48,7 @@ struct LoaderOptions {
   std::optional<Interpolation> interpolation{};
   Color letterbox_color{};
   DeviceDecoder device_decoder{};
+  bool is_deterministic = false;  // The device decoder is told of --deterministic.
 };
 
 // A slice depends only on the data, the options and its request. In training, the seed chooses a
@@ -40,7 +59,9 @@ class Loader {
 
   // This loads the next slice on all threads, appends its bad samples to `bad`, and returns its
   // size, which is 0 after the last slice. It throws Error if the storage fails or hangs.
-  Index load(Pixels pixels, std::span<Target> targets, std::vector<BadSample>& bad);
+  // `on_device` is needed if the options have a device decoder.
+  Index load(Pixels pixels, std::span<Target> targets, std::vector<BadSample>& bad,
+             DeviceSlice* on_device = nullptr);
 
  private:
   class SliceTask;

@@ -125,6 +125,7 @@ foreach home : get_option('toolkits')
     'device.cpp',
     'jpeg_decoder.cpp',
     'matmul.cpp',
+    'nvjpeg_codec.cpp',
     'offers.cpp',
     'runtime.cpp',
     dependencies: [kernels, headers],

@@ -1,5 +1,5 @@
 // A Prefetcher double-buffers a GPU's input. While the device computes on one batch, a thread loads
-// the next, which is uploaded as bytes.
+// the next, which is uploaded as bytes. Images that the GPU decodes need no upload.
 #pragma once
 
 #include <array>
@@ -11,7 +11,8 @@
 namespace trainerd::train {
 
 // With --decode=gpu this decodes a loader's JPEGs into RGB. It compares the first images with the
-// CPU's, and throws Failure if they differ.
+// CPU's, and throws Failure if they differ. When its last copy is destroyed, it logs how many
+// images the GPU decoded.
 DeviceDecoder make_device_decoding(const Device& device, ImageShape target, Index max_samples);
 
 class Prefetcher {
@@ -43,12 +44,15 @@ class Prefetcher {
     Mirrored<std::uint8_t> bytes;
     Index count = 0;
     InputErrors input_errors{};
+    std::vector<bool> is_on_device{};  // The GPU has decoded these samples into `bytes`.
 
     std::span<Target> targets() const {
       return {reinterpret_cast<Target*>(bytes.on_host().data()), static_cast<std::size_t>(count)};
     }
   };
 
+  void load(Buffer& buffer, Range slice);
+  void upload_host_parts(const Buffer& buffer) const;
   Index pixels_offset(Index sample) const { return target_bytes_ + sample * sample_bytes_; }
 
   const Device& device_;
@@ -58,6 +62,7 @@ class Prefetcher {
   std::array<Buffer, 2> buffers_;
   Pages current_;
   int next_ = 0;
+  bool has_unused_upload_ = false;
   ThreadPool pool_{1};
   std::future<void> loading_;
 };

@@ -2,7 +2,18 @@
 
 #include <limits>
 
+#include "base/log.h"
+
 namespace trainerd::train {
+
+InputPipeline::InputPipeline(const Workload& workload, SliceShare share,
+                             DeviceDecoder device_decoder)
+    : workload_(workload), share_(share), device_decoder_(std::move(device_decoder)) {
+  if (workload.config.input.decodes_on_gpu && !workload.data.is_in_memory &&
+      workload.loaded_shape.channels != 3) {
+    log_warning("nvJPEG decodes no image, because the model's input is not RGB. Use --decode=cpu");
+  }
+}
 
 void InputPipeline::begin_step(const Position& at) {
   validation_.reset();
@@ -12,19 +23,22 @@ void InputPipeline::begin_step(const Position& at) {
   const Index last_step =
       config.has_length() ? config.last_step(epochs, at) : std::numeric_limits<Index>::max();
   const SharedDataset& data = workload_.data.training;
-  LoaderOptions options = config.input.for_training(workload_.data, workload_.loaded_shape);
-  options.device_decoder = device_decoder_;
   training_ = std::make_unique<Loader>(
       data, training_sampler(*data, config.global_batch_size, share_, config.seed, at, last_step),
-      std::move(options));
+      with_device_decoder(config.input.for_training(workload_.data, workload_.loaded_shape)));
 }
 
 void InputPipeline::begin_validation() {
   const SharedDataset& data = workload_.data.validation;
-  LoaderOptions options = workload_.config.input.for_validation(workload_.loaded_shape);
+  validation_ = std::make_unique<Loader>(
+      data, validation_sampler(*data, share_),
+      with_device_decoder(workload_.config.input.for_validation(workload_.loaded_shape)));
+}
+
+LoaderOptions InputPipeline::with_device_decoder(LoaderOptions options) const {
   options.device_decoder = device_decoder_;
-  validation_ =
-      std::make_unique<Loader>(data, validation_sampler(*data, share_), std::move(options));
+  options.is_deterministic = workload_.config.deterministic;
+  return options;
 }
 
 void InputPipeline::restart(SliceShare share) {
@@ -33,11 +47,12 @@ void InputPipeline::restart(SliceShare share) {
   validation_.reset();
 }
 
-void InputPipeline::load(Pixels pixels, std::span<Target> targets, InputErrors& input_errors) {
+void InputPipeline::load(Pixels pixels, std::span<Target> targets, InputErrors& input_errors,
+                         DeviceSlice* on_device) {
   if (!error_) {
     try {
-      const Index count =
-          (validation_ ? validation_ : training_)->load(pixels, targets, input_errors.bad);
+      const Index count = (validation_ ? validation_ : training_)
+                              ->load(pixels, targets, input_errors.bad, on_device);
       ensure(count == std::ssize(targets), "the sampler gives the worker's slices");
       return;
     } catch (const Error& error) {

@@ -19,8 +19,7 @@ struct InputErrors {
 
 class InputPipeline {
  public:
-  InputPipeline(const Workload& workload, SliceShare share, DeviceDecoder device_decoder)
-      : workload_(workload), share_(share), device_decoder_(std::move(device_decoder)) {}
+  InputPipeline(const Workload& workload, SliceShare share, DeviceDecoder device_decoder);
 
   // `load` then gives this step's slices. Any step but the next one restarts the read-ahead.
   void begin_step(const Position& at);
@@ -30,10 +29,13 @@ class InputPipeline {
   void restart(SliceShare share);
 
   // After an error it gives empty targets, so that the step reaches the point where all workers can
-  // stop together.
-  void load(Pixels pixels, std::span<Target> targets, InputErrors& input_errors);
+  // stop together. `on_device` is needed if the pipeline decodes on the device.
+  void load(Pixels pixels, std::span<Target> targets, InputErrors& input_errors,
+            DeviceSlice* on_device = nullptr);
 
  private:
+  LoaderOptions with_device_decoder(LoaderOptions options) const;
+
   Workload workload_;
   SliceShare share_;
   DeviceDecoder device_decoder_;
