@@ -32,6 +32,12 @@ class ReducerFailure : public Failure {
   using Failure::Failure;
 };
 
+// This is thrown when a reducer has found too little free memory on its device.
+class ReducerOutOfMemory : public ReducerFailure {
+ public:
+  using ReducerFailure::ReducerFailure;
+};
+
 // These options connect a worker to a reducer that has connections of its own, such as NCCL's.
 struct ReducerOptions {
   std::string id;
@@ -39,7 +45,8 @@ struct ReducerOptions {
   int size = 1;
   Exchange::Seconds timeout{};
   std::function<bool()> is_given_up = [] { return false; };  // True ends any wait.
-  Index max_bf16_values = 0;  // This is the size of the largest bucket that travels as bf16.
+  Index max_bf16_values = 0;   // This is the size of the largest bucket that travels as bf16.
+  Index max_bucket_bytes = 0;  // The reducer warms up for all-reduces of up to this size.
 };
 
 std::unique_ptr<Reducer> make_single_worker_reducer();

@@ -18,7 +18,8 @@ struct Bf16Kernels {
 };
 
 // The reducer runs on its own stream, ordered by events with the `work` stream. This returns once a
-// small test all-reduce has given the right result. Throws ReducerFailure.
+// small test all-reduce has given the right result, and NCCL has allocated what the buckets will
+// need. Throws ReducerFailure, or ReducerOutOfMemory if the GPU has too little room.
 std::unique_ptr<Reducer> make_nccl_reducer(cudaStream_t work, const ReducerOptions& options,
                                            Bf16Kernels bf16);
 

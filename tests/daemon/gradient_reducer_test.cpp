@@ -123,6 +123,53 @@ TEST_CASE("a dense layer stays as its factors where that costs less") {
   CHECK(factored({}).empty());
 }
 
+TEST_CASE(
+    "a GPU sends factors only where the whole gradient cannot hide behind the backward pass") {
+  const Model model = model_named("vgg16");
+  const auto backend = make_reference_backend();
+  const auto options_for = [](const train::DeviceProfile& device, Index batch_size, int workers) {
+    return train::GradientReducer::Options{.factors = {batch_size * workers, batch_size},
+                                           .flops = device.factor_flops,
+                                           .backward_flops = device.backward_flops,
+                                           .slice_samples = batch_size};
+  };
+  const auto factored = [&](const train::GradientReducer::Options& options, double link_speed) {
+    train::GradientReducer gradients(model, *backend, options);
+    gradients.fit_to({5e-5, link_speed},
+                     static_cast<int>(options.factors.batch_size / options.slice_samples));
+    std::vector<std::string> names;
+    for (const train::Bucket& bucket : gradients.buckets()) {
+      if (bucket.factored != nullptr) names.push_back(bucket.factored->name);
+    }
+    return join(names, " ");
+  };
+  constexpr double kNvlink = 100e9;
+  constexpr double kPcie = 10e9;
+  constexpr double kTenGigabit = 1.25e9;
+  constexpr double kGigabit = 125e6;
+
+  for (const int workers : {2, 4, 8}) {
+    for (const Index batch_size : {16, 32, 64, 128}) {
+      INFO(workers << " workers with " << batch_size << " samples each");
+      const auto options = options_for(train::kGpuProfile, batch_size, workers);
+      CHECK(factored(options, kNvlink).empty());
+      CHECK_SAYS(factored(options, kTenGigabit), "classifier.0");
+      CHECK(factored(options, kGigabit) == "classifier.3 classifier.0");
+    }
+  }
+
+  auto options = options_for(train::kGpuProfile, 128, 2);
+  CHECK(factored(options, kPcie).empty());
+  options.overlap = false;
+  CHECK(factored(options, kPcie) == "classifier.3 classifier.0");
+
+  // The link's speed changes nothing for a CPU on a fast network, or for a deterministic run.
+  CHECK(factored(options_for(train::kCpuProfile, 64, 2), kNvlink) == "classifier.3 classifier.0");
+  options = options_for(train::kGpuProfile, 64, 2);
+  options.fixed_point = true;
+  CHECK(factored(options, kNvlink) == "classifier.3 classifier.0");
+}
+
 TEST_CASE("buckets are longer on a link whose latency is worth more bytes") {
   const Model model = model_named("resnet50");
   const auto count = [&](train::NetworkSpeed network) {

@@ -123,6 +123,41 @@ def test_a_batch_too_large_for_the_card_is_refused_with_the_largest_that_fits(gp
     assert "would fit" in gpu.refusal(flags | {"batch_size": int(size) + 1}, **card)
 
 
+# The double has three algorithms for an all-reduce, and two more for the bf16 wire.
+@pytest.mark.parametrize(("wire", "algorithms"), [("fp32", 3), ("bf16", 5)])
+def test_free_memory_is_read_after_nccl_has_taken_its_share(gpu, wire, algorithms):
+    flags = ONE_STEP | {"wire_precision": wire}
+    double = {"cards": "90,90", "nccl_buffers": 1 << 30}
+    message = gpu.refusal(flags, mpirun(2), memory=(algorithms << 30) + (256 << 20), **double)
+    assert "free on the GPU" in message
+    gpu.train(flags, mpirun(2), memory=(algorithms + 1) << 30, **double)
+
+
+# In turn, these leave no room for our own buffer, for an all-reduce, and for sends and receives.
+@pytest.mark.parametrize("mib", [8, 1536, 3584])
+def test_running_out_of_memory_in_nccl_is_not_blamed_on_the_link(gpu, mib):
+    # Rank 0 has room, and only sees that its peer does not answer.
+    script = f'[ $OMPI_COMM_WORLD_RANK = 0 ] || export GPU_DOUBLE_MEMORY={mib << 20}; exec "$@"'
+    launcher = mpirun(2, "sh", "-c", script, "sh")
+    flags = ONE_STEP | {"wire_precision": "bf16", "exchange_timeout_secs": 6}
+    gpu.train(ONE_STEP)  # The check of a new card needs more memory than is left.
+    result = gpu.train(flags, launcher, status=1, cards="90,90", nccl_buffers=1 << 30)
+    message = only_error(result.stderr)
+    assert re.search("rank 1.*out of GPU memory", message)
+    assert "NCCL_P2P_DISABLE" not in message
+
+
+def test_an_nccl_whose_aborts_can_hang_is_warned_of_once_and_only_where_it_matters(gpu):
+    def warnings(flags, ranks, version):
+        result = gpu.train(ONE_STEP | flags, mpirun(ranks), cards="90,90", nccl=version)
+        return len(re.findall(r"warning: NCCL 2\.\d+\.\d+ .*2\.26\.2", result.stderr))
+
+    assert warnings({}, 2, 22501) == 1
+    assert warnings({}, 2, 22602) == 0
+    assert warnings({"gpu_exchange": "host"}, 2, 22501) == 0
+    assert warnings({"gpu_exchange": "nccl"}, 1, 22501) == 0
+
+
 @pytest.mark.parametrize(
     "subject",
     [

@@ -24,6 +24,11 @@ from jobs import (
 )
 
 TWO_CARDS = "90,90"
+# The double numbers NCCL's kernels. A new communicator has one test all-reduce, and then warms up
+# 23 sizes of floats and 22 of integers. With one rank, only 23 sizes of bf16 launch anything.
+WARM_UP = 1 + 23 + 22
+LONE_WARM_UP = 23
+LONE_BF16 = {"model": "mlp", "gpu_exchange": "nccl", "wire_precision": "bf16"}
 
 
 @pytest.fixture
@@ -145,23 +150,64 @@ def test_a_loss_that_is_not_finite_ends_the_run_in_fp16_too(gpu, job):
     assert "loss is not finite" in only_error(result.stderr)
 
 
-# Sums 1 to 6 measure the link.
-@pytest.mark.parametrize("fault", ["hang 10", "error 10", "error 4"])
-def test_a_failed_sum_is_done_again_and_changes_nothing(gpu, same_bits, tmp_path, fault):
+def test_one_rank_captures_nccl_kernels_only_with_the_bf16_wire(gpu, job, tmp_path):
+    def captured(name, flags):
+        flags = job | LONE_BF16 | {"num_batches": 3, "train_dir": tmp_path / name} | flags
+        return gpu.train(flags, trace=1).stderr.count("trace: NCCL kernel captured\n")
+
+    assert captured("graphs", {}) > 0
+    assert captured("eager", {"cuda_graphs": False}) == 0
+    assert captured("fp32", {"wire_precision": "fp32"}) == 0
+    assert weights(tmp_path / "graphs") == weights(tmp_path / "eager") != weights(tmp_path / "fp32")
+
+
+# The first seven kernels after the warm-up measure the link.
+@pytest.mark.parametrize(("kind", "kernel"), [("hang", 9), ("error", 9), ("error", 3)])
+def test_a_failed_sum_is_done_again_and_changes_nothing(gpu, same_bits, tmp_path, kind, kernel):
     gpu.train(same_bits | {"train_dir": tmp_path / "calm"})
     flags = same_bits | {"exchange_timeout_secs": 6}
-    log = gpu.train(flags, mpirun(2), cards=TWO_CARDS, fault=fault, trace=1).stderr
+    fault = f"{kind} {WARM_UP + kernel}"
+    log = gpu.train(flags, mpirun(2), cards=TWO_CARDS, fault=fault, trace=1, nccl=22501).stderr
+    assert log.count("2.26.2") == 1  # The warning about an old NCCL is not repeated.
     assert log.count("doing the step again") == 1
     assert log.count("trace: connected") == 4
+    assert log.count("network: ") == (1 if kernel < 7 else 2)
     assert weights(same_bits["train_dir"]) == weights(tmp_path / "calm")
 
 
-def test_a_link_that_keeps_failing_ends_the_job(gpu, same_bits):
-    # So that a step has one sum.
-    flags = same_bits | {"save_model_steps": 1, "gpu_exchange": "nccl", "exchange_factors": False}
-    result = gpu.train(flags, status=1, fault="error 4+")
+def test_a_link_that_keeps_failing_ends_the_job(gpu, job):
+    # A step of this model has one bucket.
+    flags = job | LONE_BF16 | {"num_batches": 13, "save_model_steps": 1}
+    result = gpu.train(flags, status=1, fault=f"error {LONE_WARM_UP + 3}+")
     assert "failed 3 times" in only_error(result.stderr)
-    assert checkpoint_steps(same_bits["train_dir"])[-1] == 3
+    assert checkpoint_steps(job["train_dir"])[-1] == 3
+
+
+def test_a_job_goes_on_through_the_host_if_nccl_no_longer_fits(gpu, same_bits, tmp_path):
+    gpu.train(same_bits | {"train_dir": tmp_path / "calm"})
+    flags = same_bits | {"exchange_timeout_secs": 6}
+    double = {"cards": TWO_CARDS, "fault": f"error {WARM_UP + 9}", "nccl_buffers": f"1,{1 << 40}"}
+    log = gpu.train(flags, mpirun(2), **double).stderr
+    assert re.search("warning: .*out of GPU memory.*through the host", log)
+    assert weights(same_bits["train_dir"]) == weights(tmp_path / "calm")
+
+    flags |= {"gpu_exchange": "nccl", "train_dir": tmp_path / "insistent"}
+    result = gpu.train(flags, mpirun(2), status=1, **double)
+    assert "out of GPU memory" in only_error(result.stderr)
+
+
+def test_a_worker_can_join_one_that_has_no_room_for_nccl(gpu, same_bits):
+    folder = same_bits["train_dir"]
+    flags = {"device": "auto", "num_gpus": 2, "num_batches": 10**6, "display_every": 1}
+    flags |= {"exchange_timeout_secs": 20}
+    double = {"cards": TWO_CARDS, "nccl_buffers": f"1,{1 << 40}"}
+    with started(same_bits | flags, **gpu.options(double)) as run:
+        run.wait_for_step(2)
+        os.kill(members(folder)["worker 1"], signal.SIGKILL)
+        wait_for_change(folder, "join", 2)
+        run.process.terminate()
+        assert run.wait() == 75 and "broken contract" not in run.log, run.log
+    assert re.search("out of GPU memory.*through the host", run.log)
 
 
 def test_a_hang_in_the_first_sum_becomes_a_diagnosis(gpu, same_bits):

@@ -1,5 +1,6 @@
 #include "daemon/train/gpu/communicator.h"
 
+#include "base/host.h"
 #include "base/log.h"
 #include "base/wait.h"
 #include "comm/collectives.h"
@@ -12,6 +13,25 @@ constexpr int kMaxFailuresInARow = 3;
 
 }  // namespace
 
+ReducerFault ReducerFault::of(const ReducerFailure& failure) {
+  return {failure.what(), dynamic_cast<const ReducerOutOfMemory*>(&failure) != nullptr};
+}
+
+ReducerFault agree_on_cause(Exchange& exchange, const ReducerFault& own) {
+  // To its peers, a worker that is out of memory looks like a failed link, so its fault comes
+  // first.
+  enum class Weight { none, failure, out_of_memory };
+  const Weight weight = own.is_out_of_memory  ? Weight::out_of_memory
+                        : own.message.empty() ? Weight::none
+                                              : Weight::failure;
+  const std::vector<Weight> weights = all_gather(exchange, weight);
+  const Index rank = std::ranges::max_element(weights) - weights.begin();
+  if (weights[rank] == Weight::none) return {};
+  const std::string text =
+      fmt::format("rank {} on {}: {}", exchange.rank(), host_name(), own.message);
+  return {all_gather_text(exchange, text)[rank], weights[rank] == Weight::out_of_memory};
+}
+
 Communicator::Communicator(const Device& device, Exchange& exchange, Exchange::Seconds timeout,
                            Connect connect)
     : device_(device),
@@ -21,9 +41,18 @@ Communicator::Communicator(const Device& device, Exchange& exchange, Exchange::S
       connect_(std::move(connect)),
       reducer_(connect_(timeout_)) {}
 
+Reducer& Communicator::reducer() const {
+  ensure(reducer_ != nullptr, "the workers are connected");
+  return *reducer_;
+}
+
+void Communicator::abort() noexcept {
+  if (reducer_) reducer_->abort();
+}
+
 void Communicator::wait_for_device() {
   const bool has_ended = poll_until(timeout_, [&] {
-    reducer_->check();
+    reducer().check();
     if (exchange_.is_interrupted()) throw ReducerFailure("a worker has gone");
     return device_.is_idle();
   });
@@ -31,13 +60,9 @@ void Communicator::wait_for_device() {
   throw ReducerFailure("the GPU has not finished its step in {:.3g} s", timeout_.count());
 }
 
-void Communicator::recover(const std::string& own_failure) {
-  reducer_->abort();
-  std::string cause;
-  const std::vector<std::string> failures = all_gather_text(exchange_, own_failure);
-  for (std::size_t rank = 0; rank < failures.size() && cause.empty(); ++rank) {
-    if (!failures[rank].empty()) cause = fmt::format("rank {}: {}", rank, failures[rank]);
-  }
+void Communicator::recover(const ReducerFault& own) {
+  abort();
+  const std::string cause = agree_on_cause(exchange_, own).message;
   if (++failures_in_a_row_ == kMaxFailuresInARow) {
     throw SharedError(ExitStatus::failed,
                       fmt::format("one step has failed {} times. {}", kMaxFailuresInARow, cause));
@@ -50,11 +75,12 @@ void Communicator::recover(const std::string& own_failure) {
 }
 
 void Communicator::reconnect() {
-  reducer_->abort();
+  abort();
   with_shared_errors(exchange_, [&] {
     if (poll_until(timeout_, [&] { return device_.is_idle(); })) return;
     throw Failure("the GPU hangs even with its all-reduces aborted. See nvidia-smi and dmesg");
   });
+  reducer_.reset();  // The GPU may have no room for two reducers.
   reducer_ = connect_(timeout_);
 }
 

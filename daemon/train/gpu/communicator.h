@@ -12,6 +12,17 @@ namespace trainerd::train {
 // This Reducer all-reduces a GPU's buckets through host memory, where NCCL cannot be used.
 std::unique_ptr<Reducer> make_staged_reducer(const Device& device, Exchange& exchange);
 
+// This records one worker's ReducerFailure. Its message is empty if there was none.
+struct ReducerFault {
+  static ReducerFault of(const ReducerFailure& failure);
+
+  std::string message;
+  bool is_out_of_memory = false;
+};
+
+// This collective returns the fault that best explains all workers' faults, with its rank named.
+ReducerFault agree_on_cause(Exchange& exchange, const ReducerFault& own);
+
 class Communicator {
  public:
   using Connect = std::function<std::unique_ptr<Reducer>(Exchange::Seconds timeout)>;
@@ -20,13 +31,15 @@ class Communicator {
   Communicator(const Device& device, Exchange& exchange, Exchange::Seconds timeout,
                Connect connect);
 
-  Reducer& reducer() const { return *reducer_; }
+  Reducer& reducer() const;
+  // Abandons all all-reduces. Unlike `reducer`, it may be called after a failed `reconnect`.
+  void abort() noexcept;
 
   // Waits until the device has done its work, all-reduces included. Throws ReducerFailure.
   void wait_for_device();
   // These two are collectives, and the caller must first destroy all graphs that hold all-reduces.
   // The first follows any worker's ReducerFailure, and throws SharedError if those keep coming.
-  void recover(const std::string& own_failure);
+  void recover(const ReducerFault& own);
   void reconnect();
   void note_success() { failures_in_a_row_ = 0; }
 

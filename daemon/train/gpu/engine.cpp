@@ -62,13 +62,14 @@ class GpuEngine final : public Engine {
     });
     communicator_.emplace(*device_, exchange, Exchange::Seconds(config.exchange_timeout_seconds),
                           [this](Exchange::Seconds timeout) { return connect(timeout); });
-    traits_.room = tightest_card();
+    traits_.room = tightest_card();  // By now NCCL has warmed up, and has taken its memory.
     traits_.cores = kGpuProfile.nominal_cores / static_cast<double>(max_sharers());
   }
 
   const Traits& traits() const override { return traits_; }
   const Backend& backend() const override { return *device_; }
   std::unique_ptr<Worker> make_worker(const Workload& workload, Plans&& plans) override {
+    has_worker_ = true;
     return make_gpu_worker(workload, *device_, *communicator_, std::move(plans), exchange_,
                            decoding_for(workload));
   }
@@ -140,20 +141,50 @@ class GpuEngine final : public Engine {
     with_shared_errors(exchange_, [&] { traits_.exchange = choose_exchange(); });
     if (traits_.exchange == "None") return make_single_worker_reducer();
     if (traits_.exchange != "nccl") return make_staged_reducer(*device_, exchange_);
+    warn_of_old_nccl();
+    const ReducerOptions options = agree_on_nccl_options(timeout);
+    std::unique_ptr<Reducer> reducer;
+    ReducerFault own;
+    with_shared_errors(exchange_, [&] {
+      try {
+        reducer = gpu_->plugin().make_nccl_reducer(*device_, options);
+      } catch (const ReducerFailure& failure) {
+        own = ReducerFault::of(failure);
+      }
+    });
+    const ReducerFault cause = agree_on_cause(exchange_, own);
+    if (cause.message.empty()) return reducer;
+    // The batch was sized for the first set of workers, and NCCL needs more memory for a larger
+    // set. A job that is already training should not end because a worker has joined.
+    if (!cause.is_out_of_memory || !has_worker_ || config_.gpu_exchange == "nccl")
+      throw SharedError(ExitStatus::failed, cause.message);
+    log_warning(fmt::format(
+        "{}. Gradients now go through the host, which is slower. A smaller --batch_size leaves "
+        "NCCL more room",
+        cause.message));
+    traits_.exchange = host_exchange_name(config_, exchange_);
+    return make_staged_reducer(*device_, exchange_);
+  }
+
+  ReducerOptions agree_on_nccl_options(Exchange::Seconds timeout) const {
     std::string id;
     with_shared_errors(exchange_, [&] {
       if (exchange_.is_chief()) id = gpu_->plugin().make_nccl_id();
     });
-    const ReducerOptions options{broadcast_text_from_chief(exchange_, id),
-                                 exchange_.rank(),
-                                 exchange_.size(),
-                                 timeout,
-                                 [this] { return exchange_.is_interrupted(); },
-                                 config_.wire_is_bf16 ? kMaxBucketBytes / kFloatBytes : 0};
-    std::unique_ptr<Reducer> reducer;
-    with_shared_errors(exchange_,
-                       [&] { reducer = gpu_->plugin().make_nccl_reducer(*device_, options); });
-    return reducer;
+    return {.id = broadcast_text_from_chief(exchange_, id),
+            .rank = exchange_.rank(),
+            .size = exchange_.size(),
+            .timeout = timeout,
+            .is_given_up = [this] { return exchange_.is_interrupted(); },
+            .max_bf16_values = config_.wire_is_bf16 ? kMaxBucketBytes / kFloatBytes : 0,
+            .max_bucket_bytes = kMaxBucketBytes};
+  }
+
+  void warn_of_old_nccl() {
+    if (exchange_.size() == 1) return;
+    const int oldest = std::ranges::min(all_gather(exchange_, gpu_->plugin().versions().nccl));
+    const std::optional<std::string> warning = nccl_version_warning(oldest);
+    if (warning && !std::exchange(has_warned_of_nccl_, true)) log_warning(*warning);
   }
 
   launch::MemoryBudget tightest_card() const {
@@ -178,6 +209,8 @@ class GpuEngine final : public Engine {
   std::unique_ptr<Device> device_;
   std::optional<Communicator> communicator_;
   Traits traits_{kGpuProfile};
+  bool has_worker_ = false;
+  bool has_warned_of_nccl_ = false;
 };
 
 }  // namespace
@@ -193,7 +226,10 @@ const DeviceProfile kGpuProfile{
     .suggests_powers_of_two = false,
     .device_bytes = device_bytes,
     .host_bytes = host_bytes,
-    .host_request = gpu_host_request};
+    .host_request = gpu_host_request,
+    .backward_flops = 1e14,
+    // NVLink moves one MiB in less time than it takes to launch an all-reduce.
+    .network_test_bytes = kMaxBucketBytes};
 
 std::unique_ptr<Engine> make_gpu_engine(const config::RunConfig& config,
                                         const launch::Machine& machine, Exchange& exchange) {

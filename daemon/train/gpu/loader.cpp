@@ -21,6 +21,7 @@ constexpr const char* kCudnn = "libcudnn.so.9";
 constexpr int kTuring = 75;
 constexpr int kFirstCudnnForTuringOnly = 91'100;
 constexpr int kMinNccl = 21'400;  // It introduced non-blocking communicators.
+constexpr int kFirstNcclWithSafeAbort = 22'602;
 
 std::string dotted(int version) {
   return fmt::format("{}.{}.{}", version / 10'000, version / 100 % 100, version % 100);
@@ -161,6 +162,14 @@ LoadedPlugin load_gpu_plugin(const Driver& driver, const Card& card) {
     return open_plugin(plugin_file(release).value_or(Path()), card, remedy);
   }
   refuse_as_missing(blas_of(usable.front().cuda), finder, how_to_install(usable.front(), card));
+}
+
+std::optional<std::string> nccl_version_warning(int version) {
+  if (version >= kFirstNcclWithSafeAbort) return std::nullopt;
+  return fmt::format(
+      "NCCL {} can hang when it is aborted, so a lost worker or a failed link may end the job. "
+      "NCCL {} fixes that",
+      dotted(version), dotted(kFirstNcclWithSafeAbort));
 }
 
 }  // namespace trainerd::train

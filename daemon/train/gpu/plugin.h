@@ -41,4 +41,7 @@ struct LoadedPlugin {
 // allow. Throws BadInput, which says what is missing and how to get it.
 LoadedPlugin load_gpu_plugin(const Driver& driver, const Card& card);
 
+// Returns what a job of several ranks should know about this version of NCCL, if anything.
+std::optional<std::string> nccl_version_warning(int version);
+
 }  // namespace trainerd::train

@@ -89,7 +89,7 @@ class GpuWorker final : public Worker {
   void rebuild_reducer() override {
     step_graphs_.clear();
     has_used_reducer_ = false;
-    communicator_.recover(std::exchange(failure_, ""));
+    communicator_.recover(std::exchange(fault_, {}));
     gradients_.discard_step();
   }
 
@@ -124,7 +124,7 @@ class GpuWorker final : public Worker {
       if (prefetches) time.input += upload_samples();
       communicator_.wait_for_device();
     } catch (const ReducerFailure& failure) {
-      failure_ = failure.what();
+      fault_ = ReducerFault::of(failure);
       abort_all_reduces();
       samples_->prefetcher.cancel();
       return {.score = {}, .reducer_failed = true};
@@ -153,7 +153,7 @@ class GpuWorker final : public Worker {
     };
     // All workers must capture at the same step, so the key of a graph is the global batch size.
     if (has_used_reducer_) return launch(step_graphs_[samples], enqueue);
-    // NCCL connects a route on its first use, which is not safe during a capture.
+    // A new reducer's first step is not captured, because it loads kernels that have not run yet.
     fit_buckets_to_network(communicator_.reducer(), [&] { communicator_.wait_for_device(); });
     has_used_reducer_ = true;
     enqueue();
@@ -203,7 +203,7 @@ class GpuWorker final : public Worker {
   void reconnect() override {
     abort_all_reduces();
     has_used_reducer_ = false;
-    failure_.clear();
+    fault_ = {};
     communicator_.reconnect();
   }
 
@@ -242,7 +242,7 @@ class GpuWorker final : public Worker {
 
   void abort_all_reduces() {
     step_graphs_.clear();  // NCCL's abort waits until no graph holds its collectives.
-    communicator_.reducer().abort();
+    communicator_.abort();
   }
 
   const Device& device_;
@@ -261,7 +261,7 @@ class GpuWorker final : public Worker {
   std::map<Index, std::unique_ptr<CudaGraph>> step_graphs_;
   std::unique_ptr<CudaGraph> update_graph_;
   bool has_used_reducer_ = false;
-  std::string failure_;
+  ReducerFault fault_;
 };
 
 }  // namespace

@@ -13,17 +13,29 @@ struct NetworkSpeed {
   double bytes_per_second;
 };
 
-// This collective times a few all-reduces, and gives all workers the same answer. It zeroes the
-// first MiB of `scratch`, in the back end's memory. `wait` waits until the back end has finished.
+// This collective times a few all-reduces, of up to all of `scratch`, and gives all workers the
+// same answer. It zeroes `scratch`, which is in the back end's memory. `wait` waits until the back
+// end has finished.
 NetworkSpeed measure_network(Reducer& reducer, const Backend& backend, std::span<float> scratch,
                              const std::function<void()>& wait);
+
+// A GPU computes a whole gradient almost for free, and all-reduces it behind the rest of the
+// backward pass. It multiplies factors out afterwards, with a slower kernel. These speeds compare
+// the two.
+struct OverlapSpeeds {
+  double bytes_per_second;
+  double backward_flops;
+  double factor_flops;
+  Index overlapped_samples;  // All-reduces run behind the backward pass of this many samples.
+};
 
 // These decide whether a dense layer sends its factors in place of its gradient.
 struct FactorCosts {
   Index batch_size = 0;       // This is the global batch size. With 0 no layer is factored.
   Index own_samples = 0;      // A worker would multiply the rows of these anyway.
   double flops_per_byte = 0;  // This is its speed over the network's. 0 means a fast network.
-  Index weight_bytes = kFloatBytes;  // One gradient takes this much on the wire.
+  Index weight_bytes = kFloatBytes;        // One gradient takes this much on the wire.
+  std::optional<OverlapSpeeds> overlap{};  // If set, it replaces own_samples and flops_per_byte.
 };
 
 struct Bucket {

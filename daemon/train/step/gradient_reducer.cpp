@@ -49,6 +49,13 @@ void GradientReducer::fit_to(NetworkSpeed network, int workers) {
   if (!options_.fixed_point) {
     costs.own_samples = ceil_div(costs.batch_size, workers);
     costs.flops_per_byte = options_.flops / network.bytes_per_second;
+    if (options_.backward_flops > 0) {
+      const Index last_slice = std::min(options_.slice_samples, costs.batch_size);
+      costs.overlap = OverlapSpeeds{.bytes_per_second = network.bytes_per_second,
+                                    .backward_flops = options_.backward_flops,
+                                    .factor_flops = options_.flops,
+                                    .overlapped_samples = options_.overlap ? last_slice : 0};
+    }
   }
   set_buckets(buckets_of(model_, costs, network));
 }

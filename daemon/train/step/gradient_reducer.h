@@ -28,6 +28,10 @@ class GradientReducer {
     double flops = 0;  // A worker multiplies factors at about this speed.
     // The optimizer takes the factors as they are, so their range of `values` is never written.
     bool keeps_factors = false;
+    // If the backward pass's speed is given, the choice of factors counts the overlap that it
+    // loses.
+    double backward_flops = 0;
+    Index slice_samples = 0;  // A full slice has this many samples.
   };
 
   static Index memory_bytes(const Model& model, const Options& options);

@@ -109,7 +109,11 @@ float Worker::sample_weight(const Position& at) const {
 
 void Worker::fit_buckets_to_network(Reducer& reducer, const std::function<void()>& wait) {
   if (!config_.sums_over_workers || exchange_.size() == 1) return;
-  const NetworkSpeed speed = measure_network(reducer, workload_.backend, gradients_.values(), wait);
+  const std::span<float> values = gradients_.values();
+  const Index length =
+      std::min(workload_.device.network_test_bytes / kFloatBytes, std::ssize(values));
+  const NetworkSpeed speed =
+      measure_network(reducer, workload_.backend, values.first(length), wait);
   gradients_.fit_to(speed, exchange_.size());
   std::vector<std::string> factored;
   for (const Bucket& bucket : gradients_.buckets()) {

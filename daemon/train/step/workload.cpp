@@ -46,7 +46,9 @@ GradientReducer::Options Workload::gradient_options() const {
                                                           : ceil_div(rows, workers),
                       .weight_bytes = config.wire_is_bf16 ? 2 : kFloatBytes},
           .flops = device.factor_flops,
-          .keeps_factors = device.updates_from_factors && !config.optimizer.has_stages()};
+          .keeps_factors = device.updates_from_factors && !config.optimizer.has_stages(),
+          .backward_flops = device.backward_flops,
+          .slice_samples = config.batch_size};
 }
 
 Index Workload::state_bytes() const {

@@ -42,6 +42,12 @@ struct DeviceProfile {
   Index (*device_bytes)(const Workload& workload, Index arena_bytes);
   Index (*host_bytes)(const Workload& workload, Index arena_bytes);
   HostRequest (*host_request)(const Workload& workload);
+
+  // All-reduces hide behind a backward pass of about this speed. It is 0 for a CPU, whose
+  // all-reduces take their time from the same cores.
+  double backward_flops = 0;
+  // The network's bandwidth is timed with this many bytes, which must outweigh its latency.
+  Index network_test_bytes = Index{1} << 20;
 };
 
 extern const DeviceProfile kCpuProfile;

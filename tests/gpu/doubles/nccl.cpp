@@ -1,16 +1,22 @@
 // Ranks meet through files in a folder that the unique id names.
 //
-// GPU_DOUBLE_FAULT may be "hang N" or "error N" for the last rank's Nth sum, counted from 0 over
-// the whole process. With "N+" it is every sum of a bucket from there on.
+// GPU_DOUBLE_FAULT may be "hang N" or "error N" for the last rank's Nth kernel, counted from 0 over
+// the whole process. With "N+" it is every kernel from there on whose size is not a power of two,
+// which spares the warm-up of a new communicator.
+//
+// GPU_DOUBLE_NCCL is the version. GPU_DOUBLE_NCCL_BUFFERS gives the bytes of device memory that an
+// algorithm takes at its first use. With "A,B", all communicators but a process's first take B.
 
 #include <nccl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -56,14 +62,15 @@ struct Member {
   }
 };
 
-std::string planted_fault(const Member& member, std::size_t count) {
-  static long sums = 0;
-  const long number = sums++;
+std::string planted_fault(const Member& member, std::size_t bytes) {
+  static long kernels = 0;
+  const long number = kernels++;
   const std::string fault = setting("GPU_DOUBLE_FAULT");
   const std::size_t gap = fault.find(' ');
   if (gap == std::string::npos || member.rank != member.size - 1) return {};
   const long first = std::stol(fault.substr(gap));
-  const bool strikes = fault.ends_with('+') ? number >= first && count > 1 : number == first;
+  const bool strikes =
+      fault.ends_with('+') ? number >= first && !std::has_single_bit(bytes) : number == first;
   return strikes ? fault.substr(0, gap) : "";
 }
 
@@ -114,7 +121,7 @@ struct Collective {
   std::string heading() const { return std::to_string(bytes) + kind; }
 
   void begin() {
-    const std::string fault = planted_fault(*member, bytes / 4);
+    const std::string fault = planted_fault(*member, bytes);
     hangs = !fault.empty();
     if (fault == "error") member->error = ncclRemoteError;
     if (!hangs) member->post(heading() + std::string(static_cast<const char*>(from), bytes));
@@ -145,28 +152,93 @@ struct Group {
 };
 thread_local Group group;
 
+// Which sizes get which algorithm depends on the machine, so these limits are arbitrary.
+enum class Algorithm { tree, ring, nvls, pat, peer_to_peer };
+Algorithm all_reduce_algorithm(std::size_t bytes) {
+  return bytes < 64 << 10 ? Algorithm::tree : bytes < 12 << 20 ? Algorithm::ring : Algorithm::nvls;
+}
+Algorithm all_gather_algorithm(std::size_t bytes) {
+  return bytes < 64 << 10 ? Algorithm::pat : Algorithm::ring;
+}
+
+std::size_t next_buffer_bytes() {
+  static bool is_first = true;
+  const std::string sizes = setting("GPU_DOUBLE_NCCL_BUFFERS", "1048576");
+  return std::stoull(std::exchange(is_first, false) ? sizes : sizes.substr(sizes.find(',') + 1));
+}
+
+// Nothing reads these buffers, so the host need not spend memory on filling them.
+void* allocate_unfilled(std::size_t bytes) {
+  const bool was_dry = std::exchange(is_dry(), true);
+  void* block = allocate(Place::device, bytes);
+  is_dry() = was_dry;
+  return block;
+}
+
 }  // namespace
 
 struct ncclComm {
   std::shared_ptr<Member> member;
-  std::function<bool()> unsettled;  // What a call left for later. True once it is through.
+  // This is what a call left to the helper thread. It returns true once it is through.
+  std::function<bool()> unsettled;
+  std::shared_ptr<Capture> capture{};  // The last call was made during this capture.
+  std::size_t buffer_bytes = next_buffer_bytes();
+  std::map<Algorithm, void*> buffers{};
 };
 
 namespace {
 
-ncclResult_t give(Collective collective, std::size_t result_bytes, std::size_t alignment,
-                  ncclComm_t comm, cudaStream_t stream) {
+// NCCL connects an algorithm at its first use. A rank that sends to itself needs no connection.
+bool connect_algorithm(ncclComm_t comm, Algorithm algorithm) {
+  if (comm->member->size == 1 || comm->buffers.contains(algorithm)) return true;
+  if (void* block = allocate_unfilled(comm->buffer_bytes)) {
+    comm->buffers[algorithm] = block;
+    return true;
+  }
+  // The result code does not give the cause, and the text depends on which allocator failed.
+  comm->member->error = ncclUnhandledCudaError;
+  last_refusal() = algorithm == Algorithm::peer_to_peer
+                       ? "Failed to CUDA calloc " + std::to_string(comm->buffer_bytes) + " bytes"
+                       : "Cuda failure 2 'out of memory'";
+  return false;
+}
+
+// The helper thread counts a reference for the graph before it hands that reference over. If the
+// capture has ended by then, nothing ever drops the reference, and an abort waits for it.
+bool has_lost_its_capture(ncclComm_t comm) {
+  if (!comm->unsettled || !comm->capture || !comm->capture->streams.empty()) return false;
+  return refuse(true, "a capture lasts until NCCL has launched into it, or the abort hangs");
+}
+
+// With one rank, a collective is a copy that the calling thread queues, and in place it is nothing.
+ncclResult_t take_one_rank_shortcut(const Collective& collective, cudaStream_t stream) {
+  if (collective.from == collective.to) return ncclSuccess;
+  const cudaError_t status =
+      cudaMemcpyAsync(collective.to, collective.from, collective.bytes, cudaMemcpyDefault, stream);
+  return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t give(Collective collective, Algorithm algorithm, std::size_t result_bytes,
+                  std::size_t alignment, ncclComm_t comm, cudaStream_t stream) {
   if (comm->unsettled) return refuse(ncclInvalidArgument, "a call has settled before the next");
   if (!are_sound({{collective.from, collective.bytes, alignment},
                   {collective.to, result_bytes, alignment}},
                  "NCCL")) {
     return ncclInvalidArgument;
   }
+  if (comm->member->size == 1 && algorithm != Algorithm::peer_to_peer)
+    return take_one_rank_shortcut(collective, stream);
   collective.member = comm->member;
+  comm->capture = stream->capture;
   comm->unsettled = [=, polls = 0]() mutable {
     if (++polls < 2) return false;
-    collective.kind += stream->capture != nullptr ? "!" : ".";
-    enqueue(stream, {collective, comm});
+    if (has_lost_its_capture(comm)) {
+      comm->member->error = ncclUnhandledCudaError;
+    } else if (connect_algorithm(comm, algorithm)) {
+      if (comm->capture) trace("NCCL kernel captured");
+      collective.kind += comm->capture ? "!" : ".";
+      enqueue(stream, {collective, comm});
+    }
     return true;
   };
   return ncclInProgress;
@@ -185,10 +257,11 @@ auto joiner(void* to, std::size_t offset, std::size_t bytes) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = std::stoi(setting("GPU_DOUBLE_NCCL", std::to_string(NCCL_VERSION_CODE)));
   return ncclSuccess;
 }
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclUnhandledCudaError) return "unhandled cuda error";
   return result == ncclRemoteError ? "remote error" : "invalid usage";
 }
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_refusal().c_str(); }
@@ -234,15 +307,16 @@ ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDa
   const auto finish = [=](const Messages& messages) {
     floats ? add_up<float>(messages, count, to) : add_up<std::int64_t>(messages, count, to);
   };
-  return give({floats ? " floats" : " integers", from, count * size, to, finish}, count * size,
-              size, comm, stream);
+  return give({floats ? " floats" : " integers", from, count * size, to, finish},
+              all_reduce_algorithm(count * size), count * size, size, comm, stream);
 }
 
 ncclResult_t ncclAllGather(const void* from, void* to, std::size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
   if (type != ncclBfloat16) return ncclInvalidArgument;
+  const std::size_t bytes = 2 * count * comm->member->size;
   return give({" gathered", from, 2 * count, to, joiner(to, 0, 2 * count)},
-              2 * count * comm->member->size, 2, comm, stream);
+              all_gather_algorithm(bytes), bytes, 2, comm, stream);
 }
 
 ncclResult_t ncclGroupStart() {
@@ -267,7 +341,7 @@ ncclResult_t ncclGroupEnd() {
   const std::size_t bytes = all.share * all.sends.size();
   return give({" dealt", all.sends[0], bytes, all.receives[0],
                joiner(all.receives[0], all.comm->member->rank * all.share, all.share)},
-              bytes, 2, all.comm, all.stream);
+              Algorithm::peer_to_peer, bytes, 2, all.comm, all.stream);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
@@ -276,11 +350,13 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     std::abort();
   }
   while (setting("GPU_DOUBLE_FAULT") == "abort") pause();
+  const bool has_leaked = has_lost_its_capture(comm);
   comm->member->is_aborted = true;
+  for (const auto& [algorithm, block] : comm->buffers) release(Place::device, block);
   std::error_code ignored;
   if (comm->member->size == 1) fs::remove_all(comm->member->folder, ignored);
   delete comm;
-  return ncclSuccess;
+  return has_leaked ? ncclInternalError : ncclSuccess;
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

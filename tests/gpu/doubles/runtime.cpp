@@ -186,6 +186,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   if (event->capture != stream->capture) {
     return refuse(cudaErrorStreamCaptureIsolation, "no waiting across the edge of a capture");
   }
+  // Without this, two streams that only wait for each other would double their frontiers each time.
+  for (const auto& work : event->frontier) std::erase(stream->frontier, work);
   stream->frontier.insert(stream->frontier.end(), event->frontier.begin(), event->frontier.end());
   return cudaSuccess;
 }
@@ -208,6 +210,13 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   if (spoils_capture("beginning a capture")) return cudaErrorIllegalState;
   join_capture(stream, std::make_shared<Capture>());
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  *status = !stream->capture              ? cudaStreamCaptureStatusNone
+            : stream->capture->is_invalid ? cudaStreamCaptureStatusInvalidated
+                                          : cudaStreamCaptureStatusActive;
   return cudaSuccess;
 }
 
