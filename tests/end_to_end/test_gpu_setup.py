@@ -176,9 +176,19 @@ def test_an_nccl_whose_aborts_can_hang_is_warned_of_once_and_only_where_it_matte
             )
         ),
         "has engines for the small models and the op suite",
+        "has engines for a few models on a T4 and an RTX 4090",
+        pytest.param(
+            "has engines for the whole zoo on a T4 and an RTX 4090", marks=pytest.mark.long
+        ),
+        "has engines for folded stems",
         "fuses vgg16's bias and ReLU in the half types",
+        "fuses resnet50_v1.5's batch norms in fp16",
+        "compiles the stem's moments in bf16 and restores that plan",
+        pytest.param("compiles all moments of resnet50_v1.5 in bf16", marks=pytest.mark.long),
     ],
 )
-def test_the_real_cudnn(gpu, subject):
+def test_the_real_cudnn(gpu, subject, tmp_path):
+    (tmp_path / "libcuda.so.1").symlink_to(BUILD / "libloading_driver.so")
     command = [BUILD / "real_cudnn", "--warn", "NoAssertions", f"cuDNN {subject}"]
-    subprocess.run(command, check=True, timeout=DEADLINE_SECONDS)
+    env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    subprocess.run(command, env=env, check=True, timeout=DEADLINE_SECONDS)

@@ -38,7 +38,9 @@ def same_bits(job):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("model", ["lenet", "small_vgg", "a residual net", "a net with attention"])
+@pytest.mark.parametrize(
+    "model", ["lenet", "small_vgg", "a residual net", "a bottleneck net", "a net with attention"]
+)
 def test_steps_match_the_reference(gpu, model, ranks):
     name = f"steps of {model} on the GPU match the reference"
     env = os.environ | gpu.options({"cards": TWO_CARDS})["env"]

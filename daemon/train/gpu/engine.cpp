@@ -7,7 +7,9 @@
 #include "comm/membership/group.h"
 #include "daemon/train/gpu/gpu.h"
 #include "daemon/train/gpu/libraries.h"
+#include "daemon/train/gpu/op_times.h"
 #include "daemon/train/gpu/prefetcher.h"
+#include "daemon/train/gpu/tuning.h"
 #include "daemon/train/gpu/worker.h"
 
 namespace trainerd::train {
@@ -58,7 +60,7 @@ class GpuEngine final : public Engine {
                                        config.gpu_exchange, config.records_steps);
     with_shared_errors(exchange, [&] {
       traits_.precision = choose_precision();
-      device_ = gpu_->open(traits_.precision, config.deterministic);
+      device_ = gpu_->open(traits_.precision, config.deterministic, config.tries_candidates);
     });
     communicator_.emplace(*device_, exchange, Exchange::Seconds(config.exchange_timeout_seconds),
                           [this](Exchange::Seconds timeout) { return connect(timeout); });
@@ -70,8 +72,14 @@ class GpuEngine final : public Engine {
   const Backend& backend() const override { return *device_; }
   std::unique_ptr<Worker> make_worker(const Workload& workload, Plans&& plans) override {
     has_worker_ = true;
+    const DeviceDecoder decoder = decoding_for(workload);
+    exchange_.activity.set("tuning its GPU's kernels");
+    plans = tuned_plans(workload, *device_, std::move(plans));
+    if (const auto& file = config_.output.op_times_file; file && exchange_.is_chief())
+      write_op_times(*file, workload, *device_, plans);
+    exchange_.activity.set("setting up");
     return make_gpu_worker(workload, *device_, *communicator_, std::move(plans), exchange_,
-                           decoding_for(workload));
+                           decoder);
   }
 
  private:

@@ -253,6 +253,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                  engine.milliseconds + (is_planted("slow", conv) ? 50 : 0), [=, &engine] {
                    std::memset(workspace, 0xFF, engine.workspace_bytes);
                    conv.compute(errors_of(engine, conv));
+                   if (is_planted("crash", conv)) sticky_error() = cudaErrorIllegalAddress;
                  });
   return CUDNN_STATUS_SUCCESS;
 } catch (const std::out_of_range&) {

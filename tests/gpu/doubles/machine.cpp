@@ -62,6 +62,11 @@ void complain(const std::string& contract) {
   std::fprintf(stderr, "broken contract: %s\n", contract.c_str());
 }
 
+cudaError_t& sticky_error() {
+  static cudaError_t error = cudaSuccess;
+  return error;
+}
+
 Tally& tally() {
   static Tally tally;
   return tally;

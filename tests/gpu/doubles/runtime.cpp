@@ -39,6 +39,7 @@ bool spoils_capture(const char* call) {
 cudaError_t allocate_in(Place place, void** block, std::size_t bytes) {
   if (spoils_capture("allocating")) return cudaErrorStreamCaptureUnsupported;
   if (current_card() < 0) return refuse(cudaErrorInvalidDevice, "the card is chosen first");
+  if (sticky_error() != cudaSuccess) return sticky_error();
   *block = allocate(place, bytes);
   return *block != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -72,7 +73,10 @@ bool gpu_double::any_graph_has_work_of(const void* owner) {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-const char* cudaGetErrorString(cudaError_t /*status*/) { return last_refusal().c_str(); }
+const char* cudaGetErrorString(cudaError_t status) {
+  if (status == cudaErrorIllegalAddress) return "an illegal memory access was encountered";
+  return last_refusal().c_str();
+}
 
 cudaError_t cudaSetDevice(int ordinal) {
   current_card() = visible_cards().at(ordinal);
@@ -152,7 +156,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (spoils_capture("synchronizing")) return cudaErrorStreamCaptureUnsupported;
   complete(stream->frontier);
-  return cudaSuccess;
+  return sticky_error();
 }
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   if (spoils_capture("querying")) return cudaErrorStreamCaptureUnsupported;
@@ -195,7 +199,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   if (spoils_capture("synchronizing")) return cudaErrorStreamCaptureUnsupported;
   complete(event->frontier);
-  return cudaSuccess;
+  return sticky_error();
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {

@@ -1,0 +1,57 @@
+#include "daemon/train/gpu/tuning.h"
+
+#include "base/log.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "models/plan/candidates.h"
+
+namespace trainerd::train {
+namespace {
+
+void report_choices(const Choices& choices, Mode mode, double seconds) {
+  using Outcome = Verdict::Outcome;
+  log_info(fmt::format(
+      "candidates: {} kept, {} slower, {} wrong, {} not available, for {} ({} in {:.1f} s)",
+      choices.count(Outcome::kept), choices.count(Outcome::slower), choices.count(Outcome::wrong),
+      choices.count(Outcome::unavailable), mode == Mode::training ? "training" : "validation",
+      count_of(choices.trials, "new trial"), seconds));
+  if (choices.faults.empty()) return;
+  const Index others = std::ssize(choices.faults) - 1;
+  log_warning_from_any_rank(
+      fmt::format("a candidate is wrong on this GPU, so the plain form is used. It is {}{}",
+                  choices.faults[0], others > 0 ? fmt::format("; and {} more", others) : ""));
+}
+
+void apply_candidates(const Workload& workload, const Device& device, Mode mode, Index arena_limit,
+                      Plan& plan) {
+  const Stopwatch stopwatch;
+  Choices choices =
+      choose_candidates({workload.model, device, plan.samples, mode, !workload.config.deterministic,
+                         workload.config.records_steps});
+  report_choices(choices, mode, stopwatch.seconds());
+  Plan fused = make_plan(workload.model, device, plan.samples, mode, std::move(choices.graph),
+                         Ports::reused);
+  if (fused.arena_bytes <= arena_limit) {
+    plan = std::move(fused);
+    return;
+  }
+  log_warning("the candidates would need more memory than the plain kernels, so none is used");
+}
+
+}  // namespace
+
+Plans tuned_plans(const Workload& workload, const Device& device, Plans plans) {
+  constexpr Index kSlackBytes = Index{64} << 20;  // A job's size has this much to spare.
+  const Index arena_limit = arena_bytes(plans) + kSlackBytes;
+  for (auto entry = plans.begin(); entry != plans.end(); ++entry) {
+    const Mode mode = entry->first.first;
+    const auto next = std::next(entry);
+    const bool is_largest = next == plans.end() || next->first.first != mode;
+    if (is_largest && device.options().tries_candidates)
+      apply_candidates(workload, device, mode, arena_limit, entry->second);
+    entry->second.tune();
+  }
+  return plans;
+}
+
+}  // namespace trainerd::train
