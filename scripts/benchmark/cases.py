@@ -1,6 +1,6 @@
 """Lists the models that the benchmark measures, with their targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 LEARNING_RATE = 0.005
 MOMENTUM = 0.9
@@ -54,8 +54,6 @@ CASES |= {
 PEER_MODES = ["nchw", "channels-last", "compile", "ddp-nchw", "ddp-channels-last"]
 BF16_MODELS = ["resnet50_v1.5", "vgg16"]
 
-GPU_WARMUP_STEPS = 10
-GPU_STEPS_PER_LINE = 10
 GPU_CASES = {
     case.model: case
     for case in [
@@ -64,7 +62,42 @@ GPU_CASES = {
         Case("inception3", 128, channels=3, side=299, classes=1001, steps=100, least_speed=1.3),
         *(
             Case(model, 128, channels=3, side=224, classes=1001, steps=100, least_speed=1.0)
-            for model in ("vit_small_patch16_224", "convnext_tiny", "efficientnet_b0")
+            for model in (
+                "vit_base_patch16_224",
+                "vit_small_patch16_224",
+                "convnext_tiny",
+                "efficientnet_b0",
+            )
         ),
     ]
 }
+RESNET = "resnet50_v1.5"
+
+# After the first two, these are torch.compile's own names for its modes.
+GPU_PEER_MODES = ["eager", "compile", "reduce-overhead", "max-autotune"]
+
+
+@dataclass(frozen=True)
+class GpuJob:
+    """This is the work that trainerd and PyTorch both do in a race."""
+
+    case: Case
+    warmup_steps: int = 10
+    steps_per_line: int = 10
+
+    @property
+    def last_step(self) -> int:
+        return self.warmup_steps + self.case.steps
+
+
+def gpu_job(model: str, reads_photos: bool, is_rehearsal: bool) -> GpuJob:
+    case = GPU_CASES[model]
+    if is_rehearsal:
+        side = 75 if model == "inception3" else 32  # Inception takes no smaller images.
+        tiny = replace(case, batch_size=2, side=side, classes=4, steps=2)
+        # JPEGs need a GPU that really computes, and an emulated one is too slow for a large model.
+        return GpuJob(replace(tiny, model="lenet") if reads_photos else tiny, 1, 1)
+    if reads_photos:
+        # The warm-up uses up the batches that a loader has prefetched while the model was set up.
+        return GpuJob(replace(case, steps=200), warmup_steps=100)
+    return GpuJob(case)

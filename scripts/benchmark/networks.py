@@ -1,6 +1,7 @@
 """Builds most of the zoo in PyTorch, with the tensor names of model.safetensors."""
 
 from collections import OrderedDict
+from typing import Any
 
 import torch
 import torchvision
@@ -155,5 +156,7 @@ def build(name: str, channels: int, side: int, classes: int) -> nn.Module:
     # The import waits until here, so that it adds nothing to the other models' time and memory.
     import timm
 
-    model: nn.Module = timm.create_model(name, in_chans=channels, num_classes=classes)
+    # A transformer's position embedding depends on the size of its input.
+    size: dict[str, Any] = {"img_size": side} if name.startswith("vit_") else {}
+    model: nn.Module = timm.create_model(name, in_chans=channels, num_classes=classes, **size)
     return model
