@@ -190,5 +190,5 @@ def test_an_nccl_whose_aborts_can_hang_is_warned_of_once_and_only_where_it_matte
 def test_the_real_cudnn(gpu, subject, tmp_path):
     (tmp_path / "libcuda.so.1").symlink_to(BUILD / "libloading_driver.so")
     command = [BUILD / "real_cudnn", "--warn", "NoAssertions", f"cuDNN {subject}"]
-    env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    env = os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
     subprocess.run(command, env=env, check=True, timeout=DEADLINE_SECONDS)
