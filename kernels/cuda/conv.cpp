@@ -27,7 +27,8 @@ class ConvKernel final : public Kernel {
         std::max({problem(Direction::forward).workspace_bytes(),
                   epilogue_.backward_workspace_bytes(), norm_ ? norm_->workspace_bytes() : 0}));
     padded_input_ = workspace_.add(pads_input() ? bytes_of(cudnn_input_) : 0);
-    vectors_ = workspace_.add(std::max(3 * input_.channels(), output_channels()) * kFloatBytes);
+    vectors_ = workspace_.add(std::max(3 * input_.channels() * kFloatBytes,
+                                       bytes_of(epilogue_.bias_filter().working_copy())));
   }
 
   // A folded input is kept in place of the layer's own, which is larger.
@@ -64,7 +65,7 @@ class ConvKernel final : public Kernel {
       operands[ConvTensor::square_sums] = io.output_moments + output_channels();
     }
     if (spec_.form.library_adds_bias) {
-      make_working_copy(queue_, {{1, op_.filters}}, io.bias(), io.workspace + vectors_);
+      make_working_copy(queue_, epilogue_.bias_filter(), io.bias(), io.workspace + vectors_);
       operands[ConvTensor::bias] = io.workspace + vectors_;
     }
     run(Direction::forward, operands);

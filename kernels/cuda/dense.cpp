@@ -26,12 +26,14 @@ class DenseKernel final : public Kernel {
   }
 
   Needs needs() const override {
-    return {.saved_bytes = activated_ ? epilogue_.tensor.bytes(queue_.precision) : 0,
-            .forward_workspace_bytes = Matmul::kWorkspaceBytes + output_.columns * kFloatBytes,
-            .backward_workspace_bytes = backward_workspace_.bytes(),
-            .backward_reads_inputs = kFirstInput,
-            .backward_reads_output = epilogue_.relu,
-            .weights = WorkingWeights{filters_, filters_.working_copy().bytes(queue_.precision)}};
+    return {
+        .saved_bytes = activated_ ? epilogue_.tensor.bytes(queue_.precision) : 0,
+        .forward_workspace_bytes = Matmul::kWorkspaceBytes +
+                                   epilogue_.bias_filter().working_copy().bytes(queue_.precision),
+        .backward_workspace_bytes = backward_workspace_.bytes(),
+        .backward_reads_inputs = kFirstInput,
+        .backward_reads_output = epilogue_.relu,
+        .weights = WorkingWeights{filters_, filters_.working_copy().bytes(queue_.precision)}};
   }
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
@@ -43,7 +45,7 @@ class DenseKernel final : public Kernel {
       activated_->forward(queue_, io);
     } else if (library_adds_bias_) {
       std::byte* bias = io.workspace + Matmul::kWorkspaceBytes;
-      make_working_copy(queue_, {{1, filters_.count}}, io.bias(), bias);
+      make_working_copy(queue_, epilogue_.bias_filter(), io.bias(), bias);
       multiply(io.output, bias);
     } else {
       multiply(io.output, nullptr);

@@ -14,6 +14,7 @@
 #include "kernels/cuda/conv_problem.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
+#include "tests/gpu/doubles/machine.h"
 #include "tests/gpu/open_device.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
@@ -81,8 +82,10 @@ TEST_CASE("forms that only rearrange a kernel agree with the reference") {
   std::vector<OpCase> cases{kTotalledInGroups};
   for (OpCase op : op_cases()) {
     const auto* conv = std::get_if<Conv>(&op.op);
-    op.form = {.library_adds_bias =
-                   conv != nullptr && conv->bias && !cuda::is_depthwise(*conv, op.inputs[0]),
+    const auto* dense = std::get_if<TokenDense>(&op.op);
+    op.form = {.library_adds_bias = conv != nullptr
+                                        ? conv->bias && !cuda::is_depthwise(*conv, op.inputs[0])
+                                        : dense != nullptr && dense->bias,
                .walks_backwards = true,
                .totals_in_last_block = true};
     if (!describe(op.op, op.inputs).parameters.empty()) cases.push_back(op);
@@ -159,23 +162,26 @@ TEST_CASE("cuDNN gets a grouped convolution's groups, merged only to fill packs"
 }
 
 TEST_CASE("the suite fails when any one barrier is missing") {
-  const auto mismatches = [](const Device& device) {
-    std::size_t found = flat_mismatches(device).size();
+  const auto mismatches = [](bool last_thread_first) {
+    emulator::options().last_thread_first = last_thread_first;
+    gpu_double::sticky_error() = cudaSuccess;
+    const auto device = open_device();
+    std::size_t found = flat_mismatches(*device).size();
     for (const OpCase& op :
          {OpCase{"batch norm", BatchNorm{}, {{3, 11, 5, 7}}},
           OpCase{"attention", Attention{1}, {{1, 24, 20, 1}}}, kTotalledInGroups}) {
-      found += op_mismatches(device, op, coarse_operands(op), 1e-4).size();
+      found += op_mismatches(*device, op, coarse_operands(op), 1e-4).size();
     }
     return found;
   };
-  const auto device = open_device();
-  REQUIRE(mismatches(*device) == 0);
+  REQUIRE(mismatches(false) + mismatches(true) == 0);
   const std::set<std::string> sites = emulator::barrier_sites();
   CHECK(sites.size() == 7);
   for (const std::string& site : sites) {
     INFO(site);
     emulator::options().missing_barrier = site;
-    CHECK(mismatches(*device) > 0);
+    // Each order of the threads hides some races.
+    CHECK((mismatches(false) > 0 || mismatches(true) > 0));
   }
   emulator::options().missing_barrier.clear();
 }

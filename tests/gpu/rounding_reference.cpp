@@ -31,7 +31,8 @@ class RoundingReference::Recorder final : public Kernel {
  private:
   void record(const SliceContext& slice, Value value, const float* tensor) const {
     const Shape shape = owner_.model_.shapes[value].with_samples(samples_);
-    std::vector<float>& values = owner_.recorded_[{slice.step, slice.first_sample, value}];
+    std::vector<float>& values =
+        owner_.recorded_[{slice.step, slice.first_sample, samples_, value}];
     values.resize(shape.size());
     gpu_.export_tensor(shape, tensor, values.data());
   }
@@ -58,7 +59,8 @@ class RoundingReference::Follower final : public Kernel {
     if (is_loss()) return;
     const std::span<float> output = tensor(node_.output, io.output);
     round(output);
-    const auto found = owner_.recorded_.find({slice.step, slice.first_sample, node_.output});
+    const auto found =
+        owner_.recorded_.find({slice.step, slice.first_sample, samples_, node_.output});
     if (found == owner_.recorded_.end()) return;
     double& worst = owner_.output_errors_[fmt::format("layer {} {}", node_.output, node_.name)];
     const double error = distance(found->second, output) / (norm(output) + 1e-30);

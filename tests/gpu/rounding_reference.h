@@ -28,7 +28,8 @@ class RoundingReference {
  private:
   class Recorder;
   class Follower;
-  using Key = std::tuple<Index, Index, Value>;  // These are a step, a first sample and a value.
+  // A key has the step, the slice's first sample and its size, and the value.
+  using Key = std::tuple<Index, Index, Index, Value>;
 
   const Model& model_;
   Precision precision_;

@@ -155,8 +155,8 @@ class Run {
   std::vector<float> start_;
 };
 
-// A bias before a batch norm has no gradient but rounding, so a bias is also measured by its
-// weight.
+// A later batch norm cancels most or all of a bias's gradient, but not its rounding. So a bias is
+// also measured by its weight.
 double update_size(const Model& model, const Node& node, Index tensor,
                    std::span<const float> update) {
   const Parameter& own = model.tensors[tensor];
@@ -164,7 +164,7 @@ double update_size(const Model& model, const Node& node, Index tensor,
   const double like_the_weight =
       norm(part(update, weight.range())) *
       std::sqrt(static_cast<double>(own.size()) / static_cast<double>(weight.size()));
-  const bool is_weights_bias = own.role == ParameterRole::weight && &own != &weight;
+  const bool is_weights_bias = own.is_learned() && &own != &weight;
   return std::max(norm(part(update, own.range())), is_weights_bias ? like_the_weight : 0);
 }
 

@@ -49,6 +49,8 @@ struct Epilogue {
   Nhwc tensor;
   bool relu = false;
 
+  // A library adds the bias from this filter's working copy, which is padded like any other.
+  Filters bias_filter() const { return {{1, tensor.shape.c}}; }
   Index backward_workspace_bytes() const;
   void forward(Queue queue, const float* bias, void* output) const;
   // This masks the gradient in place.

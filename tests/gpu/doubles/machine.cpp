@@ -115,7 +115,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const std::vector<Access>& 
     const std::string fault = emulator::run(config, thread);
     if (fault.empty()) return;
     complain(fault);
-    std::abort();
+    sticky_error() = cudaErrorLaunchFailure;
   });
   return cudaSuccess;
 }

@@ -33,7 +33,7 @@ Status refuse(Status status, const std::string& contract) {
   return status;
 }
 
-// After a kernel's illegal access, every allocation and every wait returns this error.
+// After a kernel has failed, every allocation and every wait returns this error.
 cudaError_t& sticky_error();
 
 // The cards that CUDA_VISIBLE_DEVICES leaves, by their place in GPU_DOUBLE_CARDS.
