@@ -60,10 +60,9 @@ class ConvKernel final : public Kernel {
     if (spec_.form.folds_pixels)
       fold_pixels(queue_, op_.window, input_, io.inputs[0], cudnn_input_, io.saved);
     ConvOperands operands = operands_with_input(io, io.working_weights, io.output);
-    if (spec_.form.writes_moments) {
-      operands[ConvTensor::sums] = io.output_moments;
-      operands[ConvTensor::square_sums] = io.output_moments + output_channels();
-    }
+    const float* moments = spec_.form.writes_moments ? io.output_moments : unread(io);
+    operands[ConvTensor::sums] = moments;
+    operands[ConvTensor::square_sums] = moments + output_channels();
     if (spec_.form.library_adds_bias) {
       make_working_copy(queue_, epilogue_.bias_filter(), io.bias(), io.workspace + vectors_);
       operands[ConvTensor::bias] = io.workspace + vectors_;
@@ -88,6 +87,9 @@ class ConvKernel final : public Kernel {
   }
   Index bytes_of(Nhwc tensor) const { return tensor.bytes(queue_.precision); }
   Index output_channels() const { return epilogue_.tensor.channels(); }
+  const float* unread(const Operands& io) const {
+    return reinterpret_cast<const float*>(io.workspace + vectors_);
+  }
   bool pads_input() const {
     return !spec_.form.folds_pixels && cudnn_input_.shape != input_.padded();
   }
@@ -127,7 +129,6 @@ class ConvKernel final : public Kernel {
   }
 
   void bind_norm(const NormLayer& norm, const Operands& io, ConvOperands& operands) const {
-    const auto* unread = reinterpret_cast<const float*>(io.workspace + vectors_);
     operands[ConvTensor::norm_input] = io.inputs[0];
     operands[ConvTensor::mean] = norm.saved(io, NormPart::mean);
     operands[ConvTensor::inverse_stddev] = norm.saved(io, NormPart::inverse_stddev);
@@ -135,9 +136,9 @@ class ConvKernel final : public Kernel {
     operands[ConvTensor::norm_bias] = norm.bias(io);
     operands[ConvTensor::norm_weight_gradient] = norm.weight_gradient(io);
     operands[ConvTensor::norm_bias_gradient] = norm.bias_gradient(io);
-    operands[ConvTensor::gradient_factor] = unread;
-    operands[ConvTensor::input_factor] = unread + input_.channels();
-    operands[ConvTensor::gradient_offset] = unread + 2 * input_.channels();
+    operands[ConvTensor::gradient_factor] = unread(io);
+    operands[ConvTensor::input_factor] = unread(io) + input_.channels();
+    operands[ConvTensor::gradient_offset] = unread(io) + 2 * input_.channels();
   }
 
   void run(Direction direction, const ConvOperands& operands) const {

@@ -14,8 +14,9 @@ bool has_plain_padding(const WindowAxis& axis) {
 ConvFusion fusion_of(const Conv& op, const Form& form, Direction direction) {
   if (direction == Direction::input_gradient) return {.input_norm = form.differentiates_input_norm};
   if (direction == Direction::weight_gradient) return {.input_norm = form.input_norm.has_value()};
-  return {form.library_adds_bias, form.library_adds_bias && op.relu, form.writes_moments,
-          form.input_norm.has_value()};
+  // cuDNN has no engine that normalizes its input without also writing its output's moments.
+  return {form.library_adds_bias, form.library_adds_bias && op.relu,
+          form.writes_moments || form.input_norm, form.input_norm.has_value()};
 }
 
 }  // namespace

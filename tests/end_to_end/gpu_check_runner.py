@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from dataclasses import dataclass
 
 from jobs import DEADLINE_SECONDS, ROOT
@@ -29,9 +30,11 @@ echo "========= ERROR SUMMARY: 0 errors"
 """
 
 # The doubles would take minutes over the large models, so they only check those runs' calls.
+# NCCL's test all-reduce needs real sums, so two cards get a small model instead.
 DRY_ON_LARGE_MODELS = """
 case "$*" in
   *--model=lenet* | *--model=mlp*) ;;
+  *--num_gpus=2*) set -- "$@" --model=mlp ;;
   *--num_warmup_batches*) export GPU_DOUBLE_DRY=1 ;;
 esac
 """
@@ -70,6 +73,7 @@ class GpuCheck:
         self.report = folder / "gpu-check.txt"
         self.modules = folder / "modules"
         self.modules.mkdir()
+        write_script(self.tools / "python3", f'exec {sys.executable} "$@"')
         write_script(self.tools / "nvidia-smi", NVIDIA_SMI)
         write_script(self.tools / "compute-sanitizer", COMPUTE_SANITIZER)
         self.before_trainerd("")

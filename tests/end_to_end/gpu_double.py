@@ -5,6 +5,10 @@ import shutil
 from jobs import ONE_HOST, ROOT, TRAINERD, refusal, train
 
 BUILD = ROOT / "build/tests/gpu"
+# The double numbers NCCL's kernels. A new communicator has one test all-reduce, and then warms up
+# 23 sizes of floats and 22 of integers. With one rank, only 23 sizes of bf16 launch anything.
+WARM_UP = 1 + 23 + 22
+LONE_WARM_UP = 23
 
 
 def emulated_plugin():

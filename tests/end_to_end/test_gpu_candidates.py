@@ -89,8 +89,8 @@ def test_a_deterministic_run_keeps_its_candidates_without_timing(gpu, small, own
     assert counts_in(log)["kept"] > 0 and counts_in(log)["slower"] == 0
     gpu.train(small | {"train_dir": tmp_path / "two"}, mpirun(2), cards="90,90")
     assert weights(tmp_path / "two") == weights(small["train_dir"])
-    message = gpu.refusal(small | {"num_batches": 4, "gpu_candidates": False})
-    assert "without candidates" in message
+    log = gpu.train(small | {"num_batches": 4, "gpu_candidates": False}).stderr
+    assert re.search("warning: the run began on .* resumes on .* without candidates", log)
 
 
 def test_a_candidate_that_stops_the_gpu_is_left_out_of_the_next_run(gpu, small, own_cache):

@@ -157,11 +157,11 @@ def test_the_peer_gives_no_figure_for_a_cpu():
 
 
 def test_it_goes_on_after_a_failure_and_exits_0_only_if_all_passed(check):
-    passed = {"machine": "passed"} | steps_of("nccl", "passed", "all-reduce", "send and receive")
-    checked = check("kernels", "nccl", fault="convolution")
-    assert (checked.status, checked.outcomes) == (1, passed | {"kernels": "FAILED"})
-    assert "  Failed: kernels\n" in checked.report
     check.before_trainerd('[ "$1" != --check_gpu ] || set -- "$@" --precision=fp16')
+    checked = check("kernels", "nccl", fault="convolution")
+    assert checked.status == 1
+    assert list(checked.outcomes.values()) == ["passed", "FAILED", "FAILED", "passed"]
+    assert "  Failed: kernels; nccl, all-reduce\n" in checked.report
     checked = check("kernels")
     assert (checked.status, checked.outcomes) == (0, {"machine": "passed", "kernels": "passed"})
 
@@ -176,6 +176,8 @@ def test_what_the_machine_lacks_is_skipped_and_is_no_pass(check, tmp_path):
 
 
 def test_a_precision_that_the_card_lacks_is_skipped(check):
+    # A new card is checked first, which needs a double that computes.
+    check.before_trainerd('[ "$1" = doctor ] || set -- "$@" --model=mlp; unset GPU_DOUBLE_DRY')
     checked = check("--rehearse", "candidates", cards="75")
     assert checked.outcomes["candidates, bf16 with candidates"] == "skipped"
     assert checked.outcomes["candidates, fp16 with candidates"] == "rehearsed"

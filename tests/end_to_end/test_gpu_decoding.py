@@ -9,6 +9,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import image_data as images
+from gpu_double import LONE_WARM_UP
 from jobs import metrics, mpirun, only_error, refusal, weights
 
 
@@ -162,8 +163,10 @@ def test_a_step_that_is_done_again_gets_the_same_images(gpu, job, tmp_path):
 
     job["data_dir"] = photographs(tmp_path / "photographs", every_other_is_png)
     job |= {"decode": "gpu", "global_batch_size": 6, "gpu_exchange": "nccl"}
+    job |= {"deterministic": False, "wire_precision": "bf16", "model": "mlp"}
     gpu.train(job | {"train_dir": tmp_path / "calm"})
-    log = gpu.train(job | {"train_dir": tmp_path / "failing"}, fault="error 2").stderr
+    fault = f"error {LONE_WARM_UP + 2}"
+    log = gpu.train(job | {"train_dir": tmp_path / "failing"}, fault=fault).stderr
     assert "doing the step again" in log
     assert weights(tmp_path / "failing") == weights(tmp_path / "calm")
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import oracle
 from faults import members, wait_for_change
-from gpu_double import BUILD
+from gpu_double import BUILD, LONE_WARM_UP, WARM_UP
 from jobs import (
     DEADLINE_SECONDS,
     checkpoint_steps,
@@ -24,10 +24,6 @@ from jobs import (
 )
 
 TWO_CARDS = "90,90"
-# The double numbers NCCL's kernels. A new communicator has one test all-reduce, and then warms up
-# 23 sizes of floats and 22 of integers. With one rank, only 23 sizes of bf16 launch anything.
-WARM_UP = 1 + 23 + 22
-LONE_WARM_UP = 23
 LONE_BF16 = {"model": "mlp", "gpu_exchange": "nccl", "wire_precision": "bf16"}
 
 
@@ -52,9 +48,10 @@ def test_a_run_learns_and_pytorch_agrees_with_its_validation(gpu, job):
     result = gpu.train(job | {"model": "mlp", "num_epochs": 2}, trace=1)
     assert "in bf16" in result.stderr
     assert "['/gpu:0']" in result.stdout
+    steps = result.stderr.partition(" parameters. ")[2]
     # One for whole steps, one for an epoch's last, and the commit.
-    assert result.stderr.count("trace: recorded") == 3
-    assert result.stderr.count("trace: replayed") == 2 * 52 - 1  # The very first step is not.
+    assert steps.count("trace: recorded") == 3
+    assert steps.count("trace: replayed") == 2 * 52 - 1  # The very first step is not.
     ours = metrics(job["train_dir"], "eval")[-1]
     theirs = oracle.evaluate(job["train_dir"] / "model.safetensors", job["data_dir"])
     assert ours["examples"] == 51
@@ -209,7 +206,7 @@ def test_a_worker_can_join_one_that_has_no_room_for_nccl(gpu, same_bits):
         wait_for_change(folder, "join", 2)
         run.process.terminate()
         assert run.wait() == 75 and "broken contract" not in run.log, run.log
-    assert re.search("out of GPU memory.*through the host", run.log)
+        assert re.search("out of GPU memory.*through the host", run.log)
 
 
 def test_a_hang_in_the_first_sum_becomes_a_diagnosis(gpu, same_bits):

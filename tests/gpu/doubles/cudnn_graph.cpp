@@ -42,13 +42,15 @@ std::size_t size_of(cudnnBackendAttributeType_t type) {
   return is_wide ? 8 : 4;
 }
 
-// As on a Hopper card, only fp16 has engines that normalize their input. Nor is there a fused bias
-// in bf16, so that the way without one is tried too.
+// As on a Hopper card, only fp16 has engines that normalize their input, and the forward ones must
+// write moments too. There is no fused bias in bf16, so that the way without one is tried too.
 std::vector<Index> proposals(const Descriptor& heuristics) {
   const Convolution& conv = heuristics.graph;
   const cudaDataType_t type = conv.tensors.at(Convolution::kWeights).type;
   if (conv.has(Convolution::kBias) && type == CUDA_R_16BF) return {};
   if (conv.normalizes() && type != CUDA_R_16F) return {};
+  if (conv.normalizes() && conv.result == Convolution::kOutput && !conv.has(Convolution::kSums))
+    return {};
   const int mode = heuristics.one<int>(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE);
   return mode == CUDNN_HEUR_MODE_FALLBACK ? std::vector<Index>{6}
                                           : std::vector<Index>{0, 1, 2, 3, 4, 5};

@@ -94,7 +94,8 @@ void enqueue_kernel(cudaStream_t stream, const std::vector<Access>& accesses, do
   for (const Access& access : accesses) bytes += access.bytes * access.passes;
   enqueue(stream, {[=, compute = std::move(compute)] {
             tally() = {tally().launches + 1, tally().bytes + bytes};
-            clock_milliseconds() += milliseconds;
+            // Of two ways with as many launches, the one that moves fewer bytes is faster.
+            clock_milliseconds() += milliseconds + 1e-6 * static_cast<double>(bytes);
             if (!is_dry()) compute();
             return true;
           }});
