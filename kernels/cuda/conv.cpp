@@ -27,8 +27,9 @@ class ConvKernel final : public Kernel {
         std::max({problem(Direction::forward).workspace_bytes(),
                   epilogue_.backward_workspace_bytes(), norm_ ? norm_->workspace_bytes() : 0}));
     padded_input_ = workspace_.add(pads_input() ? bytes_of(cudnn_input_) : 0);
-    vectors_ = workspace_.add(std::max(3 * input_.channels() * kFloatBytes,
-                                       bytes_of(epilogue_.bias_filter().working_copy())));
+    vectors_ = workspace_.add(
+        std::max({3 * input_.channels() * kFloatBytes, 2 * output_channels() * kFloatBytes,
+                  bytes_of(epilogue_.bias_filter().working_copy())}));
   }
 
   // A folded input is kept in place of the layer's own, which is larger.

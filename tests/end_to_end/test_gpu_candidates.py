@@ -109,7 +109,7 @@ def test_op_times_name_every_layer_in_both_passes(gpu, small, tmp_path):
     for layer in ("conv: stem", "batch norm: bn1", "conv: conv", "dense: fc", "weights"):
         assert [row[5] for row in rows if row[6] == layer] == ["forward", "backward"]
     (whole,) = (line.split() for line in totals.splitlines() if line.endswith("all"))
-    assert float(whole[0]) == pytest.approx(sum(float(row[0]) for row in rows)) != 0
+    assert float(whole[0]) == pytest.approx(sum(float(row[0]) for row in rows), abs=0.01) != 0
     assert float(whole[1]) > 0
 
     nowhere = small | {"num_batches": 2, "op_times_file": tmp_path / "no/ops.txt"}

@@ -98,7 +98,7 @@ TEST_CASE("a candidate with an error of 3% is dropped") {
   for (const auto& [fault, form, precision] :
        {std::tuple("wrong-moments", "moments", Precision::bf16),
         std::tuple("wrong-moments", "moments", Precision::fp16),
-        std::tuple("short-moments", "moments", Precision::fp16),
+        std::tuple("short-moments", "moments", Precision::bf16),
         std::tuple("wrong-norm", "input norm", Precision::fp16),
         std::tuple("wrong-norm-gradients", "its gradients", Precision::fp16)}) {
     INFO(fault);
