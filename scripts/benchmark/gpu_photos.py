@@ -12,7 +12,7 @@ from pathlib import Path
 MOST_GENERATED, MOST_OWN = 1024, 4096
 # These are ImageNet's most common widths and heights. Its files have about 110 kB on average.
 SIZES = [(500, 375), (500, 375), (500, 333), (375, 500)]
-QUALITY = 92
+QUALITY = 94
 
 
 def photo_like_jpeg(seed: int) -> bytes:

@@ -66,7 +66,9 @@ def test_a_wrong_and_a_slow_candidate_are_dropped_and_the_run_trains_rightly(
     plain_log, plain_ops = run("plain", {"num_batches": 1, "gpu_candidates": False})
     assert "candidates:" not in plain_log and "+" not in plain_ops
     before = load_file(min((tmp_path / "plain").glob("checkpoints/*.safetensors")))
-    got, expected = (load_file(tmp_path / name / "model.safetensors") for name in ("first", "plain"))
+    got, expected = (
+        load_file(tmp_path / name / "model.safetensors") for name in ("first", "plain")
+    )
     assert max(oracle.update_errors(before, got, expected).values()) < 0.003
 
 

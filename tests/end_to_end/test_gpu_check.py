@@ -69,7 +69,7 @@ def test_the_main_questions_run_by_default_and_the_other_parts_are_named(check):
     table = checked.report.split("each op's time and roofline\n")[1].split("\nSummary")[0]
     totals, _, every_op = table.partition("\n\n")
     assert totals and all(line in checked.output for line in totals.splitlines())
-    assert every_op.strip() and every_op.strip().splitlines()[-1] not in checked.output
+    assert ": conv1\n" in every_op and ": conv1\n" not in checked.output
 
     summary = checked.report.split("\nSummary: ")[1]
     assert summary.startswith("6 rehearsed, 0 failed, 1 skipped") and summary in checked.output
