@@ -244,10 +244,10 @@ def test_a_lap_that_fails_is_run_again_without_candidates(check, tmp_path, monke
 
     def finish_early(process, deadline, **options):
         words = process.command
-        if trouble == "hang" and "--device=gpu" in words[2:] and words[1] != "doctor":
-            if "--nogpu_candidates" not in words:
-                wait_until(pid_file.exists)
-                deadline = time.monotonic()
+        is_lap = "--device=gpu" in words[2:] and words[1] != "doctor"
+        if trouble == "hang" and is_lap and "--nogpu_candidates" not in words:
+            wait_until(pid_file.exists)
+            deadline = time.monotonic()
         finish(process, deadline, **options)
 
     monkeypatch.setattr(Process, "finish", finish_early)
@@ -275,9 +275,8 @@ def test_the_compiler_starts_early_and_is_paused_during_laps(check, tmp_path, co
     )
     note_state = f"cut -d ' ' -f 3 /proc/$(cat {pid_file})/stat >>{states}"
     if compute_mode == "Default":
-        check.before_trainerd(
-            f'[ "$1" = doctor ] || {{ until [ -s {pid_file} ]; do sleep 0.01; done; {note_state}; }}'
-        )
+        await_peer = f"until [ -s {pid_file} ]; do sleep 0.01; done"
+        check.before_trainerd(f'[ "$1" = doctor ] || {{ {await_peer}; {note_state}; }}')
     checked = check("--rehearse", "learning", RESNET, COMPUTE_MODE=compute_mode)
     assert checked.outcomes[f"{RESNET}, compile"] == "rehearsed"
     if compute_mode == "Default":
