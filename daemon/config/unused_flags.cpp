@@ -64,7 +64,7 @@ constexpr const char* kOtherOptimizer = "the optimizer is {}";
 constexpr auto kConditions = std::to_array<Condition>({
     {"[The optimizer] [The learning rate] num_epochs num_batches num_warmup_batches "
      "global_batch_size seed freeze disable_dropout dropout_rate drop_path_rate resnet_base_lr "
-     "print_training_accuracy loss_type_to_report trace_file op_times_file overlap_exchange "
+     "print_training_accuracy loss_type_to_report trace_file overlap_exchange "
      "wire_precision exchange_factors compare_weights_secs",
      only_validates, kOnlyValidates},
     {kAugmentationFlags, only_validates, kOnlyValidates},

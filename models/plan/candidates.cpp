@@ -100,12 +100,14 @@ class VerdictCache {
     return std::nullopt;
   }
 
-  void write(const std::string& key, const Verdict& verdict) const try {
-    if (folder_.empty()) return;
+  // If this returns false, the next run just holds the trial again.
+  bool write(const std::string& key, const Verdict& verdict) const try {
+    if (folder_.empty()) return false;
     const char* outcome = kNames[static_cast<int>(verdict.outcome)];
     write_atomically(file_of(key), fmt::format("{}\n{}\n{}", key, outcome, verdict.detail));
+    return true;
   } catch (const Failure&) {
-    return;  // The next run just holds the trial again.
+    return false;
   }
 
  private:
@@ -230,11 +232,12 @@ class Chooser {
   void require_working_device(const Candidate& candidate, const std::string& key) const try {
     setup_.device.finish();
   } catch (const Failure& failure) {
-    cache_.write(key, {Outcome::wrong, "it stopped the GPU in an earlier run"});
+    const bool is_noted =
+        cache_.write(key, {Outcome::wrong, "it stopped the GPU in an earlier run"});
     throw Failure(
-        "{} in the trial of the candidate \"{}\". Run the same command again to train without that "
-        "one, or give --nogpu_candidates",
-        failure.what(), candidate.name);
+        "{} in the trial of the candidate \"{}\". {} --nogpu_candidates", failure.what(),
+        candidate.name,
+        is_noted ? "Run the same command again to train without that one, or give" : "Give");
   }
 
   const TrialSetup& setup_;

@@ -139,11 +139,12 @@ class Side {
     program_.run_backward();
   }
 
-  // The arena starts with other values on each side, as stale ones would lie there in a step.
+  // The arena starts with other values on each side, as stale ones would lie there in a step. They
+  // are so large that a kernel which adds to them is wrong even in a sum over millions of rows.
   void run_on_noise(Index stale_stream) {
     constexpr Index kChannels = 8;
     const Shape whole{std::ssize(arena_.as<float>()) / kChannels, kChannels};
-    device_.fill_with_noise(whole, ElementType::fp32, {1, 2}, stale_stream,
+    device_.fill_with_noise(whole, ElementType::fp32, {1e15F, 2e15F}, stale_stream,
                             arena_.as<float>().data());
     Index stream = 0;
     const auto fill = [&](Value value, BufferId buffer, NoiseRange range) {

@@ -16,7 +16,7 @@ def candidate_lines(log: str) -> list[str]:
 
 def check_candidates(lines: list[str], must_exist: bool = False) -> None:
     if must_exist and not lines:
-        raise RunFailed("trainerd did not say how its candidates fared")
+        raise RunFailed("trainerd did not use its candidates")
     for line in lines:
         if int(CANDIDATES.findall(line)[0]) > 0:
             raise RunFailed(f"a fused form gave wrong results ({line})")

@@ -103,6 +103,16 @@ def test_a_candidate_that_stops_the_gpu_is_left_out_of_the_next_run(gpu, small, 
     assert counts_in(gpu.train(small, **faults).stderr)["wrong"] == 1
 
 
+@pytest.mark.parametrize(
+    ("model", "batch_size"), [("resnet50_v1.5", 256), ("mobilenet", 256), ("inception3", 128)]
+)
+def test_a_run_of_real_size_uses_its_candidates(gpu, own_cache, tmp_path, model, batch_size):
+    flags = {"model": model, "batch_size": batch_size, "op_times_file": tmp_path / "ops.txt"}
+    log = gpu.train(flags | {"num_batches": 1, "num_warmup_batches": 0}, dry=1, **own_cache).stderr
+    assert "warning" not in log and counts_in(log)["kept"] > 0
+    assert "conv + moments" in (tmp_path / "ops.txt").read_text()
+
+
 def test_op_times_name_every_layer_in_both_passes(gpu, small, tmp_path):
     small |= {"num_batches": 1, "gpu_candidates": False, "op_times_file": tmp_path / "ops.txt"}
     gpu.train(small)
@@ -116,6 +126,11 @@ def test_op_times_name_every_layer_in_both_passes(gpu, small, tmp_path):
 
     nowhere = small | {"num_batches": 2, "op_times_file": tmp_path / "no/ops.txt"}
     assert "--op_times_file" in gpu.refusal(nowhere)
+
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    evaluation = {key: small[key] for key in ("data_dir", "train_dir")} | {"eval": True}
+    assert "warning" not in gpu.train(evaluation | {"op_times_file": tmp_path / "link"}).stderr
+    assert "forward" in (tmp_path / "target").read_text()
 
 
 def test_tf32_takes_tensor_cores_on_the_cards_that_have_it(gpu, small, tmp_path):

@@ -111,6 +111,14 @@ TEST_CASE("a candidate with an error of 3% is dropped") {
   }
 }
 
+TEST_CASE("an engine that adds its moments to what lay there is dropped, however long the sums") {
+  const PlantedFault planted("adding-moments");
+  const Chosen net =
+      choose_for(two_convolutions({1, 3, 48, 48}, {8, {}}), *open_device(Precision::bf16), false);
+  CHECK(!net.has("moments"));
+  CHECK(net.choices.count(Outcome::wrong) == 1);
+}
+
 TEST_CASE("a slow candidate is dropped only where candidates are timed") {
   const PlantedFault planted("slow-moments");
   const Chosen timed = choose_for(two_convolutions(), *open_device(Precision::bf16), true);

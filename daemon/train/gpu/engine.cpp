@@ -73,10 +73,12 @@ class GpuEngine final : public Engine {
   std::unique_ptr<Worker> make_worker(const Workload& workload, Plans&& plans) override {
     has_worker_ = true;
     const DeviceDecoder decoder = decoding_for(workload);
+    std::optional<File> op_times;
+    if (config_.output.op_times_file && exchange_.is_chief())
+      op_times = open_op_times(*config_.output.op_times_file);
     exchange_.activity.set("tuning its GPU's kernels");
-    plans = tuned_plans(workload, *device_, std::move(plans));
-    if (const auto& file = config_.output.op_times_file; file && exchange_.is_chief())
-      write_op_times(*file, workload, *device_, plans);
+    plans = tuned_plans(workload, *device_, traits_.room, std::move(plans));
+    if (op_times) write_op_times(*op_times, workload, *device_, plans);
     exchange_.activity.set("setting up");
     return make_gpu_worker(workload, *device_, *communicator_, std::move(plans), exchange_,
                            decoder);

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "base/file.h"
 #include "models/plan/program.h"
 
 namespace trainerd::train {
@@ -167,7 +166,13 @@ std::string table_of(const std::vector<OpTime>& ops) {
 
 }  // namespace
 
-void write_op_times(const Path& file, const Workload& workload, const Device& device,
+File open_op_times(const Path& path) try {
+  return File::for_rewriting(path);
+} catch (const Failure& failure) {
+  throw BadInput("--op_times_file: {}", failure.what());
+}
+
+void write_op_times(File& file, const Workload& workload, const Device& device,
                     const Plans& plans) {
   const Model& model = workload.model;
   const Mode mode = workload.data.training ? Mode::training : Mode::inference;
@@ -187,11 +192,7 @@ void write_op_times(const Path& file, const Workload& workload, const Device& de
       "TFLOP/s.\n",
       model.name, tuned.samples, device.description(), peaks.bytes_per_millisecond / 1e6,
       peaks.flops_per_millisecond / 1e9);
-  try {
-    write_atomically(file, title + table_of(ops));
-  } catch (const Failure& failure) {
-    throw BadInput("--op_times_file: {}", failure.what());
-  }
+  file.write(title + table_of(ops));
 }
 
 }  // namespace trainerd::train

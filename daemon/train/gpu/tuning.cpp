@@ -22,33 +22,39 @@ void report_choices(const Choices& choices, Mode mode, double seconds) {
                   choices.faults[0], others > 0 ? fmt::format("; and {} more", others) : ""));
 }
 
-void apply_candidates(const Workload& workload, const Device& device, Mode mode, Index arena_limit,
-                      Plan& plan) {
+void apply_candidates(const Workload& workload, const Device& device,
+                      const launch::MemoryBudget& room, Mode mode, Plan& plan) {
   const Stopwatch stopwatch;
-  Choices choices =
+  const Choices choices =
       choose_candidates({workload.model, device, plan.samples, mode, !workload.config.deterministic,
                          workload.config.records_steps});
-  report_choices(choices, mode, stopwatch.seconds());
-  Plan fused = make_plan(workload.model, device, plan.samples, mode, std::move(choices.graph),
-                         Ports::reused);
-  if (fused.arena_bytes <= arena_limit) {
+  Plan fused = make_plan(workload.model, device, plan.samples, mode, choices.graph, Ports::reused);
+  if (fused.arena_bytes <= plan.arena_bytes ||
+      room.holds(workload.device_bytes(fused.arena_bytes))) {
     plan = std::move(fused);
+    report_choices(choices, mode, stopwatch.seconds());
     return;
   }
-  log_warning("the candidates would need more memory than the plain kernels, so none is used");
+  const std::string shortage = fmt::format(
+      "the candidates need {} more GPU memory than the plain kernels, which is not free",
+      format_bytes(fused.arena_bytes - plan.arena_bytes));
+  // Free memory must not decide a deterministic run's bits.
+  if (workload.config.deterministic)
+    throw BadInput("{}. Lower --batch_size, or give --nogpu_candidates", shortage);
+  log_warning_from_any_rank(shortage +
+                            ", so none is used. A smaller --batch_size leaves them room");
 }
 
 }  // namespace
 
-Plans tuned_plans(const Workload& workload, const Device& device, Plans plans) {
-  constexpr Index kSlackBytes = Index{64} << 20;  // A job's size has this much to spare.
-  const Index arena_limit = arena_bytes(plans) + kSlackBytes;
+Plans tuned_plans(const Workload& workload, const Device& device, const launch::MemoryBudget& room,
+                  Plans plans) {
   for (auto entry = plans.begin(); entry != plans.end(); ++entry) {
     const Mode mode = entry->first.first;
     const auto next = std::next(entry);
     const bool is_largest = next == plans.end() || next->first.first != mode;
     if (is_largest && device.options().tries_candidates)
-      apply_candidates(workload, device, mode, arena_limit, entry->second);
+      apply_candidates(workload, device, room, mode, entry->second);
     entry->second.tune();
   }
   return plans;

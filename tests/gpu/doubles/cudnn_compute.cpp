@@ -147,7 +147,10 @@ void Convolution::compute(const Errors& errors) const {
   }
   if (has(kMean)) mask_and_sum(*this, values, errors.sums);
   if (has(kSums)) {
-    write_sums(*this, kSums, results.size(), errors.sums, [&](auto i) { return results[i]; });
+    const std::vector<float>& old = values[kSums];
+    write_sums(*this, kSums, results.size(), errors.sums, [&](auto i) {
+      return results[i] + (errors.adds_to_sums && i < old.size() ? old[i] : 0);
+    });
     write_sums(*this, kSquareSums, results.size(), errors.sums,
                [&](auto i) { return results[i] * results[i]; });
   }

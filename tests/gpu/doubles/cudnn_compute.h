@@ -61,6 +61,7 @@ struct Convolution : ConvolutionSettings {
     bool truncates_to_tf32 = false;
     bool sums_before_rounding = false;  // NVIDIA does not say which values its sums are of.
     bool skips_last_element = false;
+    bool adds_to_sums = false;
   };
 
   std::map<Role, CudnnTensor> tensors{};

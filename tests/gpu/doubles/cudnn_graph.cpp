@@ -71,7 +71,8 @@ Convolution::Errors errors_of(const Engine& engine, const Convolution& conv) {
   constexpr float kPlanted = 1.03F;
   static unsigned calls = getpid();
   Convolution::Errors errors{.sums_before_rounding = has_fault("unrounded-sums"),
-                             .skips_last_element = is_planted("short", conv)};
+                             .skips_last_element = is_planted("short", conv),
+                             .adds_to_sums = is_planted("adding", conv)};
   const bool is_noted = !engine.notes.empty();
   if (is_noted && engine.notes[0] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) {
     errors.result = 1 + static_cast<float>(++calls % 3) * 0x1p-23F;

@@ -11,7 +11,7 @@ namespace gpu_double {
 namespace {
 
 constexpr std::size_t kPage = 4096;
-constexpr std::size_t kAddressSpace = std::size_t{1} << 38;
+constexpr std::size_t kAddressSpace = std::size_t{1} << 44;
 
 struct Block {
   Place place;
@@ -61,6 +61,9 @@ void* allocate(Place place, std::size_t bytes) {
     if (!is_dry()) std::memset(start, 0xFF, bytes);
   } else if (bytes > free_bytes()) {
     return nullptr;
+  } else if (device_end + with_gap(bytes) > kAddressSpace) {
+    complain("the double has addresses left, although it reuses none while any block is live");
+    std::abort();
   } else {
     device_end += with_gap(bytes);
     device_used += bytes;
