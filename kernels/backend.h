@@ -9,6 +9,7 @@
 
 #include "base/memory.h"
 #include "kernels/kernel.h"
+#include "kernels/low_rank.h"
 #include "kernels/update.h"
 
 namespace trainerd::inline kernels {
@@ -71,6 +72,8 @@ class Backend {
                      std::span<float> target) const = 0;
   virtual void sum_piece_squares(std::span<const Blend> pieces, std::span<const float> values,
                                  std::span<double> sums) const = 0;
+  virtual void run_low_rank(LowRankPass pass, std::span<const LowRankPiece> pieces,
+                            const LowRankMemory& memory) const = 0;
 
  private:
   virtual void copy_bytes(const void* from, void* to, std::size_t bytes) const = 0;

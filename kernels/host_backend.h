@@ -28,6 +28,10 @@ class HostBackend : public Backend {
              std::span<float> target) const final;
   void sum_piece_squares(std::span<const Blend> pieces, std::span<const float> values,
                          std::span<double> sums) const final;
+  void run_low_rank(LowRankPass pass, std::span<const LowRankPiece> pieces,
+                    const LowRankMemory& memory) const final {
+    run_low_rank_on_host(pass, pieces, memory);
+  }
 
  private:
   void copy_bytes(const void* from, void* to, std::size_t bytes) const final;

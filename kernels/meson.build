@@ -16,6 +16,7 @@ kernels = declare_dependency(
   link_with: static_library(
     'kernels',
     'host_backend.cpp',
+    'low_rank.cpp',
     'cpu/attention.cpp',
     'cpu/backend.cpp',
     'cpu/batch_norm.cpp',

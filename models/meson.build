@@ -74,6 +74,7 @@ planning = static_library(
   'io/paddle_pass.cpp',
   'io/weights.cpp',
   'optim/layer_groups.cpp',
+  'optim/low_rank_layout.cpp',
   'optim/schedule.cpp',
   'optim/stages.cpp',
   'plan/arena.cpp',

@@ -238,6 +238,10 @@ constexpr auto kMachine = std::to_array<Flag>({
      "The type in which gradients travel between workers. They are summed in fp32"},
     {"exchange_factors", Scope::result, kBoolean, "true",
      "Send a linear layer's inputs and output gradients, where that costs less than its gradient"},
+    {"powersgd_rank", Scope::result, integer(0, 128), "0",
+     "Send gradients as matrices of this rank, with error feedback. 0 sends them whole"},
+    {"powersgd_start", Scope::result, kCount, "100",
+     "Steps with whole gradients before --powersgd_rank applies"},
     {"exchange_timeout_secs", Scope::operation, real(0.1, 1e7), "1800",
      "Fail after waiting this long for a live worker, or for enough workers to join"},
 });

@@ -46,6 +46,18 @@ OptimizerOptions optimizer_in(const Settings& s) {
   if (options.layer_decay != 1 && !s.boolean("cross_replica_sync")) {
     throw BadInput("asynchronous training has one learning rate, so it needs --layer_decay=1");
   }
+  options.powersgd_rank = s.integer("powersgd_rank");
+  options.powersgd_start = s.integer("powersgd_start");
+  if (options.powersgd_rank > 0 && s.boolean("deterministic")) {
+    throw BadInput(
+        "PowerSGD's rounding depends on the workers, so --deterministic needs --powersgd_rank=0. "
+        "For a run that began with PowerSGD, add --allow_changes");
+  }
+  if (options.powersgd_rank > 0 && !s.boolean("cross_replica_sync")) {
+    throw BadInput(
+        "PowerSGD sums over all workers twice in a step, so asynchronous training needs "
+        "--powersgd_rank=0");
+  }
   if (options.has_stages() && !s.boolean("cross_replica_sync")) {
     throw BadInput(
         "AdamW, LARS, clipping and --ema_decay need a whole step's gradient. Leave out "

@@ -65,7 +65,7 @@ constexpr auto kConditions = std::to_array<Condition>({
     {"[The optimizer] [The learning rate] num_epochs num_batches num_warmup_batches "
      "global_batch_size seed freeze disable_dropout dropout_rate drop_path_rate resnet_base_lr "
      "print_training_accuracy loss_type_to_report trace_file overlap_exchange "
-     "wire_precision exchange_factors compare_weights_secs",
+     "wire_precision exchange_factors powersgd_rank powersgd_start compare_weights_secs",
      only_validates, kOnlyValidates},
     {kAugmentationFlags, only_validates, kOnlyValidates},
     {kValidationFlags, only_validates, kOnlyValidates},
@@ -138,6 +138,8 @@ constexpr auto kConditions = std::to_array<Condition>({
      "each back end picks its own layout"},
     {"gpu_exchange cuda_graphs gpu_candidates op_times_file",
      [](const Situation& run) { return !run.is_on_gpu; }, "this run is on the CPU"},
+    {"powersgd_start", [](const Situation& run) { return run.integer("powersgd_rank") == 0; },
+     "there is no --powersgd_rank"},
     {"max_staleness", [](const Situation& run) { return run.boolean("cross_replica_sync"); },
      "training is synchronous. See --nocross_replica_sync"},
     {"task_index",

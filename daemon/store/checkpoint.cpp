@@ -13,8 +13,10 @@ namespace trainerd::store {
 namespace {
 
 constexpr const char* kChecksums = "checksums";
+constexpr const char* kResidualPrefix = "powersgd_residual/";
 
-// Calls visit(name, dims, range in the state) for each optimizer slot of each learned tensor.
+// Calls visit(name, dims, range in the state) for each optimizer slot of each learned tensor, and
+// for each Q of PowerSGD.
 template <class Visit>
 void for_each_slot(const Model& model, const Optimizer& optimizer, const Visit& visit) {
   for (Index slot = 0; slot < std::ssize(optimizer.slots()); ++slot) {
@@ -24,6 +26,13 @@ void for_each_slot(const Model& model, const Optimizer& optimizer, const Visit& 
       visit(fmt::format("{}/{}", optimizer.slots()[slot].name, tensor.name), tensor.dims,
             Range{begin, begin + tensor.size()});
     }
+  }
+  const LowRankLayout& layout = optimizer.low_rank();
+  for (const LowRankMatrix& matrix : layout.matrices) {
+    const Index begin = optimizer.q_range().begin + matrix.q.begin;
+    // The rank is in the name, so that a run with another rank finds no Q and draws its own.
+    visit(fmt::format("powersgd_q{}/{}", layout.rank, model.tensors[matrix.tensor].name),
+          std::vector{layout.rank, matrix.columns}, Range{begin, begin + matrix.q.size()});
   }
 }
 
@@ -67,8 +76,9 @@ void verify_checksums(SafetensorsReader& file) {
 }  // namespace
 
 void write_checkpoint(const Path& path, const RunRecord& record, const Model& model,
-                      const Optimizer& optimizer, std::span<const float> state) {
-  if (!is_finite(state)) {
+                      const Optimizer& optimizer, std::span<const float> state,
+                      std::span<const float> residuals) {
+  if (!is_finite(state) || !is_finite(residuals)) {
     throw Failure("the weights are not finite after step {}, so they were not saved",
                   record.position.step);
   }
@@ -80,19 +90,26 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
     std::ranges::copy(tensor_views(model, optimizer.result_in(state), kAveragePrefix),
                       std::back_inserter(tensors));
   }
+  const std::vector<LowRankMatrix>& matrices = optimizer.low_rank().matrices;
+  for (const LowRankMatrix& matrix : matrices) {
+    const Parameter& tensor = model.tensors[matrix.tensor];
+    tensors.push_back({kResidualPrefix + tensor.name, tensor.dims,
+                       std::as_bytes(part(residuals, tensor.range()))});
+  }
   std::vector<std::uint32_t> sums(tensors.size() + 1);
   for (std::size_t i = 0; i < tensors.size(); ++i) sums[i + 1] = crc32c(tensors[i].bytes);
   tensors.push_back({kChecksums, {std::ssize(sums)}, bytes_of(sums), "I32"});
 
-  Metadata metadata{{"format_version", std::to_string(kCheckpointFormatVersion)},
-                    {"sample_order", std::to_string(record.sample_order)},
-                    {"step", std::to_string(record.position.step)},
-                    {"epoch", std::to_string(record.position.epoch)},
-                    {"offset", std::to_string(record.position.offset)},
-                    {"settings", record.settings},
-                    {"data", record.data},
-                    {"build", record.build},
-                    {"input_shape", shape_text(model.input())}};
+  Metadata metadata{
+      {"format_version", std::to_string(matrices.empty() ? 1 : kCheckpointFormatVersion)},
+      {"sample_order", std::to_string(record.sample_order)},
+      {"step", std::to_string(record.position.step)},
+      {"epoch", std::to_string(record.position.epoch)},
+      {"offset", std::to_string(record.position.offset)},
+      {"settings", record.settings},
+      {"data", record.data},
+      {"build", record.build},
+      {"input_shape", shape_text(model.input())}};
   metadata["validations"] = record.validation_history.encode();
   if (record.classes.size() > 0) metadata.merge(config::metadata_of(record.classes));
   if (!record.bad_records.empty()) metadata["bad_records"] = record.bad_records;
@@ -160,6 +177,18 @@ void read_checkpoint(SafetensorsReader& file, const Model& model, const Optimize
   });
   if (optimizer.options().average_decay > 0 && has_average(file, model))
     read_tensors(file, model, optimizer.result_in(state), Head::must_match, kAveragePrefix);
+}
+
+std::vector<float> read_residuals(SafetensorsReader& file, const Model& model,
+                                  const Optimizer& optimizer) {
+  std::vector<float> residuals(optimizer.low_rank().rank > 0 ? model.learned_size : 0);
+  for (const LowRankMatrix& matrix : optimizer.low_rank().matrices) {
+    const Parameter& tensor = model.tensors[matrix.tensor];
+    const std::string name = kResidualPrefix + tensor.name;
+    if (file.find(name) != nullptr)
+      file.read(name, tensor.dims, part(std::span(residuals), tensor.range()));
+  }
+  return residuals;
 }
 
 bool has_average(const SafetensorsReader& checkpoint, const Model& model) {

@@ -1,6 +1,7 @@
 // Writes, verifies and reads checkpoints. A checkpoint is a safetensors file with the model's
-// tensors, the optimizer's slots, the moving average if there is one, and last a list of CRC-32Cs:
-// one for the header and one for each tensor. Every format version keeps that layout.
+// tensors, the optimizer's slots, the moving average and PowerSGD's tensors if there are any, and
+// last a list of CRC-32Cs: one for the header and one for each tensor. Every format version keeps
+// that layout.
 #pragma once
 
 #include "base/file.h"
@@ -13,7 +14,8 @@
 
 namespace trainerd::store {
 
-constexpr int kCheckpointFormatVersion = 1;
+// Version 2 adds PowerSGD's tensors. A checkpoint without them is still written as version 1.
+constexpr int kCheckpointFormatVersion = 2;
 constexpr const char* kAveragePrefix = "average/";
 
 // Everything besides the tensors that a run needs to resume.
@@ -33,8 +35,10 @@ struct RunRecord {
 };
 
 // Throws Failure, and leaves no file, if the state is not finite or the write fails.
+// `residuals` are PowerSGD's, laid out like the learned tensors.
 void write_checkpoint(const Path& path, const RunRecord& record, const Model& model,
-                      const Optimizer& optimizer, std::span<const float> state);
+                      const Optimizer& optimizer, std::span<const float> state,
+                      std::span<const float> residuals = {});
 
 // Both throw Failure if the file is damaged. verify_checkpoint checks every byte, and throws
 // BadInput for a file from a later release.
@@ -44,6 +48,10 @@ RunRecord verify_checkpoint(SafetensorsReader& file);
 // If the file is from another optimizer, the slots that it lacks are reset.
 void read_checkpoint(SafetensorsReader& file, const Model& model, const Optimizer& optimizer,
                      std::span<float> state);
+
+// The result is empty if the optimizer has no PowerSGD. Residuals that the file lacks are zeros.
+std::vector<float> read_residuals(SafetensorsReader& file, const Model& model,
+                                  const Optimizer& optimizer);
 
 bool has_average(const SafetensorsReader& checkpoint, const Model& model);
 

@@ -34,23 +34,23 @@ bool CheckpointSaver::is_due() {
 
 void CheckpointSaver::save(const Position& at) {
   await_write();
-  const store::RunRecord record = record_at(at);
+  const Contents contents = contents_at(at);
   const std::span<const float> state = source_.worker.state();
   const std::span<float> snapshot = snapshot_.as<float>();
   if (snapshot.empty()) {
-    record_result(write_or_warn(record, state));
+    record_result(write_or_warn(contents, state));
   } else {
     parallel_pieces(std::ssize(snapshot), [&](Range range) {
       std::copy_n(&state[range.begin], range.size(), &snapshot[range.begin]);
     });
-    writing_ = writer_.start([=, this] { return write_or_warn(record, snapshot); });
+    writing_ = writer_.start([=, this] { return write_or_warn(contents, snapshot); });
   }
   since_save_.lap();
 }
 
 void CheckpointSaver::save_now(const Position& at) {
   await_write();
-  write(record_at(at), source_.worker.state());
+  write(contents_at(at), source_.worker.state());
   since_save_.lap();
 }
 
@@ -63,31 +63,33 @@ void CheckpointSaver::record_result(bool has_worked) {
   failures_in_a_row_ = has_worked ? 0 : failures_in_a_row_ + 1;
 }
 
-store::RunRecord CheckpointSaver::record_at(const Position& at) const {
+CheckpointSaver::Contents CheckpointSaver::contents_at(const Position& at) const {
   store::RunRecord record = source_.record;
   record.position = at;
   record.loss_scale = source_.worker.loss_scale;
   record.bad_records = source_.worker.bad_records.serialize();
   record.validation_history = source_.worker.validation_history;
-  return record;
+  const std::optional<PowerSgd>& power_sgd = source_.worker.power_sgd;
+  return {record, power_sgd ? power_sgd->residuals() : nullptr};
 }
 
-void CheckpointSaver::write(const store::RunRecord& record, std::span<const float> state) const {
-  const Index step = record.position.step;
+void CheckpointSaver::write(const Contents& contents, std::span<const float> state) const {
+  const Index step = contents.record.position.step;
   folder_.publish(folder_.checkpoint(step), [&](const Path& draft) {
-    store::write_checkpoint(draft, record, source_.model, source_.worker.optimizer(), state);
+    store::write_checkpoint(draft, contents.record, source_.model, source_.worker.optimizer(),
+                            state,
+                            contents.residuals ? *contents.residuals : std::span<const float>());
   });
   folder_.prune(step, options_.keep);
 }
 
-bool CheckpointSaver::write_or_warn(const store::RunRecord& record,
-                                    std::span<const float> state) const {
+bool CheckpointSaver::write_or_warn(const Contents& contents, std::span<const float> state) const {
   try {
-    write(record, state);
+    write(contents, state);
     return true;
   } catch (const Error& error) {
     log_warning(fmt::format("{}. The checkpoints before step {} are kept", error.what(),
-                            record.position.step));
+                            contents.record.position.step));
     return false;
   }
 }

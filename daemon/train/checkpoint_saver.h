@@ -36,9 +36,15 @@ class CheckpointSaver {
   void save_now(const Position& at);
 
  private:
-  store::RunRecord record_at(const Position& at) const;
-  void write(const store::RunRecord& record, std::span<const float> state) const;
-  bool write_or_warn(const store::RunRecord& record, std::span<const float> state) const;
+  // This is all of a checkpoint but the state.
+  struct Contents {
+    store::RunRecord record;
+    HostResiduals residuals;
+  };
+
+  Contents contents_at(const Position& at) const;
+  void write(const Contents& contents, std::span<const float> state) const;
+  bool write_or_warn(const Contents& contents, std::span<const float> state) const;
   void await_write();
   void record_result(bool has_worked);
 

@@ -55,7 +55,8 @@ ChiefDuties::ChiefDuties(const PreparedRun& run, WorkerContext& context,
 
 void ChiefDuties::check_disk_space() const {
   const store::TrainFolder& folder = *folder_;
-  const Index each = run_.workload().state_bytes();
+  const Index residuals = run_.worker->power_sgd ? run_.model.learned_size * kFloatBytes : 0;
+  const Index each = run_.workload().state_bytes() + residuals;
   const Index needed = (run_.origin.saved ? 1 : 2) * each;
   if (!folder.has_room_for(needed)) {
     throw BadInput(

@@ -38,6 +38,7 @@ train = declare_dependency(
     'step/gradient_reducer.cpp',
     'step/input.cpp',
     'step/lockstep.cpp',
+    'step/power_sgd.cpp',
     'step/server_update.cpp',
     'step/step.cpp',
     'step/worker.cpp',

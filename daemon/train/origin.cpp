@@ -56,6 +56,15 @@ void restore_counters(Worker& worker, const std::optional<store::SavedRun>& save
   worker.loss_scale = (saved ? saved->record.loss_scale : std::nullopt).value_or(LossScale());
 }
 
+// The worker that reads a checkpoint takes all of its residuals, since only their sum matters.
+void restore_residuals(Worker& worker, const std::optional<store::SavedRun>& saved,
+                       const Model& model) {
+  if (!worker.power_sgd) return;
+  worker.power_sgd->load_residuals(
+      saved ? store::read_residuals(*saved->file, model, worker.optimizer())
+            : std::vector<float>());
+}
+
 }  // namespace
 
 Origin Origin::find(const config::RunRequest& request, const Generation& generation,
@@ -130,6 +139,7 @@ void Origin::load_into(Worker& worker, const config::RunConfig& config, const Cl
       if (!exchange.is_chief() && !is_random) return;
       read_state(weights ? std::nullopt : saved, std::exchange(source, std::nullopt), config,
                  classes, model, worker.optimizer(), state);
+      restore_residuals(worker, saved, model);
     });
     if (is_random && exchange.size() > 1) {
       const std::vector<std::uint32_t> sums = all_gather(exchange, crc32c(std::as_bytes(state)));
@@ -146,6 +156,7 @@ void restore(Worker& worker, const std::optional<store::SavedRun>& saved,
   worker.load([&](std::span<float> state) {
     read_state(saved, std::nullopt, config, classes, model, worker.optimizer(), state);
   });
+  restore_residuals(worker, saved, model);
   restore_counters(worker, saved);
 }
 

@@ -121,6 +121,8 @@ void Replica::copy_from(int source, bool is_same_as_source) {
   worker_.bad_records.merge(broadcast_text(exchange_, source, worker_.bad_records.serialize()));
   if (is_same_as_source) worker_.state();  // This brings a GPU's state to the host.
   has_state_ = is_same_as_source;
+  // The residuals belong to the state that is replaced.
+  if (!is_same_as_source && worker_.power_sgd) worker_.power_sgd->load_residuals({});
   worker_.load([&](std::span<float> state) {
     broadcast_bytes(exchange_, source, std::as_writable_bytes(state));
   });

@@ -126,6 +126,7 @@ std::optional<ExitStatus> Training::take_steps() {
       if (requests.stop) return stop();
       if (requests.save) {
         if (chief_) stepper_->synchronize(true);
+        sum_residuals();
         on_chief([&] { chief_->save(replica_.progress); });
       }
       if (requests.pause) return pause(), std::nullopt;
@@ -160,6 +161,8 @@ StepResult Training::step() {
 
   const bool is_timed = at_.step > config_.warmup_steps;
   if (is_timed) time_.add(result.time, exchange_.size(), result.longest_input_seconds);
+  if (const auto& link = worker_.link_cost(); link && is_timed && !config_.is_asynchronous)
+    time_.add_link(*link, result.time, exchange_.size(), result.is_timed);
   speed_.add(result.score.samples, stopwatch_.lap(), is_timed);
   if (chief_) chief_->report_step(replica_.progress);
   worker_.trace.end_step();
@@ -229,6 +232,14 @@ bool Training::check_replicas() {
   return !config_.sums_over_workers || exchange_.size() == 1 || !synchronize();
 }
 
+// This collective comes before a checkpoint.
+void Training::sum_residuals() {
+  if (!worker_.power_sgd || !broadcast_from_chief(exchange_, folder() != nullptr)) return;
+  if (at_.step <= config_.optimizer.powersgd_start) return;
+  exchange_.activity.set("adding up PowerSGD's residuals");
+  worker_.power_sgd->sum_residuals(exchange_);
+}
+
 void Training::pause() {
   stepper_->synchronize(true);
   replica_.set_servers(std::nullopt);
@@ -238,6 +249,7 @@ std::optional<ExitStatus> Training::wait_for_workers() {
   const std::string shortage =
       fmt::format("the job has {}, and --min_workers is {}", count_of(exchange_.size(), "worker"),
                   config_.min_workers);
+  sum_residuals();
   on_chief([&] {
     if (folder() != nullptr) chief_->save_now(at_);
     log_warning(fmt::format("{}. It {}waits for more at step {}", shortage,
@@ -266,6 +278,7 @@ void Training::finish() {
                          config_.validation.reason_to_end(worker_.validation_history)));
   }
   if (chief_) stepper_->synchronize(true);
+  sum_residuals();
   on_chief([&] {
     const report::RunEnd end{at_.step, speed_.mean(), worker_.bad_records.count(), time_.split()};
     chief_->finish(at_, end);
@@ -279,6 +292,7 @@ void Training::finish() {
 ExitStatus Training::stop() {
   if (chief_) chief_->close_console();
   stepper_->synchronize(chief_.has_value());
+  sum_residuals();
   on_chief([&] {
     if (folder() == nullptr) {
       throw Failure("stopped on request at step {}. With no --train_dir, nothing was saved",
@@ -297,6 +311,7 @@ void Training::end_early(const InputFailure& failure) {
   ExitStatus status = failure.status();
   if (config_.train_dir) {
     check_replicas();
+    sum_residuals();
     on_chief([&] { chief_->save_now(at_); });
     message += fmt::format(". Step {} is saved, and the same command goes on from there", at_.step);
   } else if (status == ExitStatus::stopped) {

@@ -40,6 +40,7 @@ class Training {
   void require_few_bad_records() const;
 
   bool check_replicas();
+  void sum_residuals();
   void pause();
   std::optional<ExitStatus> wait_for_workers();
   void finish();

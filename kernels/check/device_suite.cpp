@@ -28,6 +28,7 @@ class FlatChecks {
     expect(sets_error_flags(), "the search for values that are not finite");
     expect(sums_squares(), "the weight decay's loss");
     expect(blends(), "the blend of two buffers");
+    expect(compresses(), "PowerSGD");
     expect(imports_images(), "the import of images");
     return std::move(mismatches_);
   }
@@ -152,6 +153,44 @@ class FlatChecks {
       return std::abs(got - wanted) < 1e-5 * wanted;
     };
     return get(on_device) == target && std::ranges::equal(get(sums), expected, is_close);
+  }
+
+  // A vector comes before the matrix, whose last pieces are short in both directions.
+  bool compresses() {
+    constexpr Index kRank = 5;
+    constexpr Index kVector = 300;
+    constexpr LowRankPiece kMatrix{kVector, 43, 270, kVector, 0};
+    std::vector<LowRankPiece> rows{{0, kVector, 0, 0, 0}};
+    std::vector<LowRankPiece> columns;
+    for (Index i = 0; i * LowRankPiece::kMostRows < kMatrix.rows; ++i)
+      rows.emplace_back(kMatrix).part = piece(i, LowRankPiece::kMostRows, kMatrix.rows);
+    for (Index i = 0; i * LowRankPiece::kMostColumns < kMatrix.columns; ++i)
+      columns.emplace_back(kMatrix).part = piece(i, LowRankPiece::kMostColumns, kMatrix.columns);
+
+    const Index size = kVector + kMatrix.rows * kMatrix.columns;
+    std::vector<std::vector<float>> host{noise(size, 0), noise(size, 1),
+                                         noise(kVector + kRank * kMatrix.rows, 2)};
+    host.insert(host.end(), 3, noise(kRank * kMatrix.columns, 3));
+    host.push_back({4});
+    // The third column of Q is zero, so that P loses a column.
+    std::fill_n(host[3].begin() + 2 * kMatrix.columns, kMatrix.columns, 0.0F);
+    std::vector<std::span<float>> own;
+    own.reserve(host.size());
+    for (const std::vector<float>& values : host) own.push_back(put(values));
+    const auto memory_of = [](auto& all) {
+      return LowRankMemory{kRank, all[0], all[1], all[2], all[3], all[4], all[5], all[6].data()};
+    };
+    for (const auto& [pass, pieces] :
+         {std::pair(LowRankPass::project, rows),
+          std::pair(LowRankPass::orthonormalize, std::vector{kMatrix}),
+          std::pair(LowRankPass::project_back, columns), std::pair(LowRankPass::expand, rows),
+          std::pair(LowRankPass::keep_q, columns)}) {
+      device_.run_low_rank(pass, put(pieces), memory_of(own));
+      host_->run_low_rank(pass, pieces, memory_of(host));
+    }
+    return std::ranges::equal(own, host, [&](std::span<float> got, const auto& expected) {
+      return distance(get(got), expected) <= 1e-4 * norm(expected);
+    });
   }
 
   bool imports_images() {

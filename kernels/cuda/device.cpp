@@ -230,6 +230,10 @@ class Gpu final : public CudaDevice {
                          std::span<double> sums) const override {
     cuda::sum_piece_squares(queue_, pieces, values, sums);
   }
+  void run_low_rank(LowRankPass pass, std::span<const LowRankPiece> pieces,
+                    const LowRankMemory& memory) const override {
+    cuda::run_low_rank(queue_, pass, pieces, memory);
+  }
   void find_non_finite(std::span<const float> values, ErrorFlag* found) const override {
     cuda::find_non_finite(queue_, values, found);
   }

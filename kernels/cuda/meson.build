@@ -15,6 +15,7 @@ own_kernels = files(
   'own/layer_norm.cu',
   'own/learned.cu',
   'own/loss.cu',
+  'own/low_rank.cu',
   'own/norm_layer.cu',
   'own/norm_pair.cu',
   'own/pool.cu',

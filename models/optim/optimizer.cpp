@@ -82,6 +82,7 @@ Optimizer::Optimizer(const Model& model, const OptimizerOptions& options)
     : model_(model),
       options_(options),
       slots_(slots_of(options.rule)),
+      low_rank_(model, options.powersgd_rank),
       tensor_scales_(tensor_scales_for(model, options.layer_decay)) {
   const auto extend = [&](const Parameter& tensor, ParameterKind kind, float rate_scale) {
     if (ranges_.empty() || ranges_.back().kind != kind || ranges_.back().rate_scale != rate_scale)
@@ -112,12 +113,18 @@ Range Optimizer::slot_range(Index slot) const {
   return {begin, begin + model_.learned_size};
 }
 
+Range Optimizer::q_range() const {
+  const Index begin = slots_end() + (options_.average_decay > 0 ? model_.size : 0);
+  return {begin, begin + low_rank_.q_size};
+}
+
 void Optimizer::reset_slots(std::span<float> state) const {
   for (Index slot = 0; slot < std::ssize(slots_); ++slot) {
     const std::span<float> values = part(state, slot_range(slot));
     std::fill(values.begin(), values.end(), slots_[slot].start);
   }
   if (options_.average_decay > 0) std::copy_n(state.begin(), model_.size, result_in(state).begin());
+  low_rank_.draw_q(part(state, q_range()));
 }
 
 Commit Optimizer::commit_at(Index step, double learning_rate, double single_sample_share) const {

@@ -5,6 +5,7 @@
 #include "kernels/device.h"
 #include "kernels/host_backend.h"
 #include "models/graph/model.h"
+#include "models/optim/low_rank_layout.h"
 
 namespace trainerd::inline models {
 
@@ -25,6 +26,10 @@ struct OptimizerOptions {
   bool decays_vectors = true;
   // Each group of layers (layer_groups.h) has this fraction of the next group's learning rate.
   double layer_decay = 1;
+
+  // With a rank above 0, gradients travel as PowerSGD's factors from step `powersgd_start` on.
+  Index powersgd_rank = 0;
+  Index powersgd_start = 0;
 
   bool decays(const Parameter& tensor) const {
     return tensor.role == Parameter::Role::weight && (decays_vectors || tensor.dims.size() > 1);
@@ -61,13 +66,14 @@ void apply_update(const HostBackend& backend, const Commit& commit,
                   std::span<const float> gradients, std::span<const FactoredWeight> factored = {});
 
 // The state is one flat buffer. It holds the model's tensors, then each slot, laid out like the
-// learned tensors, and then the moving average of the model's tensors, if the run keeps one.
+// learned tensors, then the moving average of the model's tensors, if the run keeps one, and last
+// PowerSGD's Q.
 class Optimizer {
  public:
   Optimizer(const Model& model, const OptimizerOptions& options);
 
   const OptimizerOptions& options() const { return options_; }
-  Index state_size() const { return slots_end() + (options_.average_decay > 0 ? model_.size : 0); }
+  Index state_size() const { return q_range().end; }
   // A run validates and saves the moving average if it has one, and otherwise the model's tensors.
   template <class T>
   std::span<T> result_in(std::span<T> state) const {
@@ -75,6 +81,8 @@ class Optimizer {
   }
   const std::vector<Slot>& slots() const { return slots_; }
   Range slot_range(Index slot) const;
+  const LowRankLayout& low_rank() const { return low_rank_; }
+  Range q_range() const;
   // The model's tensors must already be in `state`, because the average starts from them.
   void reset_slots(std::span<float> state) const;
 
@@ -99,6 +107,7 @@ class Optimizer {
   const Model& model_;
   OptimizerOptions options_;
   std::vector<Slot> slots_;
+  LowRankLayout low_rank_;
   std::vector<float> tensor_scales_;
   std::vector<ParameterRange> ranges_;
 };

@@ -97,6 +97,7 @@ VALUES = {
     "data_format": "NHWC",
     "overlap_exchange": False,
     "wire_precision": "bf16",
+    "powersgd_start": 1,
     "exchange_timeout_secs": 999,
     "peer_timeout_secs": 9,
     "min_workers": 2,
@@ -115,7 +116,7 @@ EXEMPT = """
     model recipe flagfile data_dir train_data validation_data train_dir num_epochs num_batches
     init_weights eval allow_changes deterministic early_stopping_patience save_model_secs
     device check_gpu num_intra_threads exchange_factors cross_replica_sync local_workers num_gpus
-    num_ps job_name worker_hosts ps_hosts hosts hostfile ssh_command daemon_port env
+    powersgd_rank num_ps job_name worker_hosts ps_hosts hosts hostfile ssh_command daemon_port env
 """
 # A benchmark warns of these. What they do to data is tested with the data.
 DATA_VALUES = {

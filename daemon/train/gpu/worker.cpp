@@ -151,8 +151,9 @@ class GpuWorker final : public Worker {
       samples_->label_ranks.copy_to_host();
       control_.copy_to_host();
     };
-    // All workers must capture at the same step, so the key of a graph is the global batch size.
-    if (has_used_reducer_) return launch(step_graphs_[samples], enqueue);
+    // All workers must capture at the same step, so a graph's key is the same on all.
+    if (has_used_reducer_)
+      return launch(step_graphs_[{samples, gradients_.compressor() != nullptr}], enqueue);
     // A new reducer's first step is not captured, because it loads kernels that have not run yet.
     fit_buckets_to_network(communicator_.reducer(), [&] { communicator_.wait_for_device(); });
     has_used_reducer_ = true;
@@ -258,7 +259,8 @@ class GpuWorker final : public Worker {
   Mirrored<StepControl> control_;
   Mirrored<Commit> commit_;
   Mirrored<double> square_sums_;
-  std::map<Index, std::unique_ptr<CudaGraph>> step_graphs_;
+  // A key has the global batch size, and says whether the step uses PowerSGD.
+  std::map<std::pair<Index, bool>, std::unique_ptr<CudaGraph>> step_graphs_;
   std::unique_ptr<CudaGraph> update_graph_;
   bool has_used_reducer_ = false;
   ReducerFault fault_;

@@ -60,8 +60,25 @@ void GradientReducer::fit_to(NetworkSpeed network, int workers) {
   set_buckets(buckets_of(model_, costs, network));
 }
 
-void GradientReducer::set_buckets(std::vector<Bucket> buckets) {
-  buckets_ = std::move(buckets);
+void GradientReducer::compress_with(PowerSgd* compressor) {
+  if (std::exchange(compressor_, compressor) != compressor) set_buckets(uncompressed_buckets_);
+}
+
+Index GradientReducer::uncompressed_bytes() const {
+  Index bytes = 0;
+  const Index samples = options_.factors.batch_size;
+  for (const auto& [range, node] : uncompressed_buckets_) {
+    bytes += node != nullptr
+                 ? rows_bytes(node->inputs[0], samples) + rows_bytes(node->output, samples)
+                 : range.size() * (options_.fixed_point ? Index{sizeof(std::int64_t)}
+                                                        : options_.factors.weight_bytes);
+  }
+  return bytes;
+}
+
+void GradientReducer::set_buckets(std::vector<Bucket> uncompressed) {
+  uncompressed_buckets_ = std::move(uncompressed);
+  buckets_ = compressor_ != nullptr ? compressor_->buckets() : uncompressed_buckets_;
   std::map<const Node*, Pages> old = std::exchange(rows_, {});
   for (const auto& [range, node] : buckets_) {
     if (node == nullptr || rows_.insert(old.extract(node)).inserted) continue;
@@ -140,7 +157,7 @@ void GradientReducer::discard_step() {
 void GradientReducer::reduce_ready_buckets(Index offset) {
   for (; ready_ < buckets_.size() && buckets_[ready_].range.begin >= offset; ++ready_) {
     if (buckets_[ready_].factored == nullptr) accumulate(buckets_[ready_].range);
-    if (is_last_slice() && options_.overlap) start_all_reduce(buckets_[started_++]);
+    if (is_last_slice() && options_.overlap) start_next_all_reduce();
   }
 }
 
@@ -173,6 +190,12 @@ void GradientReducer::accumulate(Range range) {
   }
 }
 
+void GradientReducer::start_next_all_reduce() {
+  const std::size_t next = started_++;
+  if (compressor_ != nullptr) return compressor_->start(next, *reducer_);
+  start_all_reduce(buckets_[next]);
+}
+
 void GradientReducer::start_all_reduce(const Bucket& bucket) {
   if (bucket.factored == nullptr) {
     reducer_->start(options_.fixed_point
@@ -191,7 +214,8 @@ void GradientReducer::start_all_reduce(const Bucket& bucket) {
 void GradientReducer::finish_all_reduce() {
   const Stopwatch stopwatch;
   ensure(slice_ == own_slices_, "all slices are in the sum");
-  while (started_ < buckets_.size()) start_all_reduce(buckets_[started_++]);
+  while (started_ < buckets_.size()) start_next_all_reduce();
+  if (compressor_ != nullptr) compressor_->finish(*reducer_);
   reducer_->join();
   for (const Bucket& bucket : buckets_) {
     const std::span<float> sums = part(values(), bucket.range);

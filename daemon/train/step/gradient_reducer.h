@@ -6,14 +6,15 @@
 //
 // A large dense layer may send its two factors (inputs and output gradients) instead. Each worker
 // fills the rows of its own samples and zeroes the rest, so an integer all-reduce gathers them.
+//
+// With PowerSGD, each filled bucket goes to that instead, and no layer sends factors.
 #pragma once
 
 #include <map>
 #include <vector>
 
 #include "base/memory.h"
-#include "daemon/train/step/buckets.h"
-#include "models/optim/optimizer.h"
+#include "daemon/train/step/power_sgd.h"
 
 namespace trainerd::train {
 
@@ -48,6 +49,11 @@ class GradientReducer {
 
   // Chooses the buckets again. All workers must do so between the same two steps.
   void fit_to(NetworkSpeed network, int workers);
+  // Null means whole gradients. All workers must switch between the same two steps.
+  void compress_with(PowerSgd* compressor);
+  PowerSgd* compressor() const { return compressor_; }
+  // Returns the bytes that a step of whole gradients and factors all-reduces.
+  Index uncompressed_bytes() const;
   // The workers have changed, so the reducer counts as alone until the next `fit_to`.
   void forget_peers() { has_peers_ = false; }
   // Makes room for more slices than the options said.
@@ -70,7 +76,7 @@ class GradientReducer {
   void discard_step();
 
  private:
-  void set_buckets(std::vector<Bucket> buckets);
+  void set_buckets(std::vector<Bucket> uncompressed);
   Index rows_bytes(Value value, Index samples) const;
   // Returns this step's rows: all the inputs, and then all the output gradients.
   std::span<std::byte> bytes_of(const Node& node) const;
@@ -78,11 +84,14 @@ class GradientReducer {
 
   bool is_last_slice() const { return slice_ + 1 == own_slices_; }
   void accumulate(Range range);
+  void start_next_all_reduce();
   void start_all_reduce(const Bucket& bucket);
 
   const Model& model_;
   const Backend& backend_;
   Options options_;
+  PowerSgd* compressor_ = nullptr;
+  std::vector<Bucket> uncompressed_buckets_;
   std::vector<Bucket> buckets_;
   std::map<const Node*, Pages> rows_;
   Pages values_;

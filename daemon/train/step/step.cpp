@@ -9,6 +9,7 @@ StepOutcome Worker::step(const Position& at, Stepper& stepper) {
   exchange_.activity.set("computing a step");
   const Index samples = workload_.samples_at(at);
   const std::vector<Range> slices = own_slices(samples);
+  choose_compression(at);
 
   // A CPU runs this function at once. A GPU captures it in a CUDA graph, and replays that.
   StepResult own = run_on_device(at, [&](const StepResources& device) {
@@ -45,6 +46,7 @@ void Worker::update(const Position& at, double learning_rate) {
   const Index single = config_.batch_size == 1 ? samples : Index{samples % config_.batch_size == 1};
   const Commit commit = next_commit(at.step, learning_rate,
                                     static_cast<double>(single) / static_cast<double>(samples));
+  if (PowerSgd* compressor = gradients_.compressor()) compressor->commit();
   apply(stages_ ? stages_->before(commit) : commit);
   if (stages_) stages_->after(at.step);
   trace.mark("update", "update");

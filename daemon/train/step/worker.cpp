@@ -27,6 +27,25 @@ Worker::Worker(const Workload& workload, Plans&& plans, Exchange& exchange, Devi
   }
   if (config_.optimizer.has_stages())
     stages_.emplace(workload.model, optimizer_, workload.backend, state, gradients_.values());
+  if (config_.optimizer.powersgd_rank > 0 && workload.data.training) {
+    power_sgd.emplace(workload.model, optimizer_, workload.backend, state, gradients_.values(),
+                      config_.wire_is_bf16);
+  }
+}
+
+void Worker::choose_compression(const Position& at) {
+  if (!power_sgd) return;
+  const bool compresses = at.step >= config_.optimizer.powersgd_start;
+  if (compresses && gradients_.compressor() == nullptr) {
+    const LowRankLayout& layout = optimizer_.low_rank();
+    log_info(
+        fmt::format("from step {} on, PowerSGD sends {} at rank {}: a step sums {} in place of {}",
+                    at.step + 1, count_of(std::ssize(layout.matrices), "tensor"), layout.rank,
+                    format_bytes(layout.sent_size * kFloatBytes),
+                    format_bytes(workload_.model.summed_size * kFloatBytes)));
+  }
+  gradients_.compress_with(compresses ? &*power_sgd : nullptr);
+  power_sgd->set_loss_scale(loss_scale ? loss_scale->factor() : 1);
 }
 
 StepResult Worker::combine(std::span<const StepResult> results, const InputErrors& own_errors) {
@@ -75,6 +94,7 @@ void Worker::regroup() {
   reconnect();
   gradients_.discard_step();
   gradients_.forget_peers();
+  link_cost_.reset();
   input_errors_ = {};
   balancer_ = {workload_.slices(), exchange_.size()};
   adopt_share();
@@ -115,6 +135,13 @@ void Worker::fit_buckets_to_network(Reducer& reducer, const std::function<void()
   const NetworkSpeed speed =
       measure_network(reducer, workload_.backend, values.first(length), wait);
   gradients_.fit_to(speed, exchange_.size());
+  if (!power_sgd) {
+    const auto bytes = static_cast<double>(gradients_.uncompressed_bytes());
+    const Index low_rank = LowRankLayout(workload_.model, report::LinkCost::kRank).sent_size;
+    link_cost_ = {bytes / speed.bytes_per_second,
+                  static_cast<double>(low_rank * (config_.wire_is_bf16 ? 2 : kFloatBytes)) / bytes,
+                  config_.deterministic};
+  }
   std::vector<std::string> factored;
   for (const Bucket& bucket : gradients_.buckets()) {
     if (bucket.factored != nullptr) factored.push_back(bucket.factored->name);

@@ -39,6 +39,9 @@ class Worker {
   // Returns the L2 term of the loss that is equivalent to the weight decay.
   virtual double decay_loss() = 0;
 
+  // Returns what the link costs a step of whole gradients. It is empty until that was measured.
+  const std::optional<report::LinkCost>& link_cost() const { return link_cost_; }
+
   // Steppers build their `agree` and `update` from the following functions.
 
   // Merges all workers' results. It is a collective, since it shares any input errors.
@@ -55,6 +58,7 @@ class Worker {
   std::optional<LossScale> loss_scale;  // Only fp16 has one.
   BadRecords bad_records;               // All workers hold the same set.
   config::ValidationHistory validation_history;
+  std::optional<PowerSgd> power_sgd;
   report::Trace trace;
 
  protected:
@@ -107,11 +111,13 @@ class Worker {
   Program& program_for(Mode mode, Range slice) { return programs_.at({mode, slice.size()}); }
   // Returns false if the loss scale cannot be the reason that the gradients are not finite.
   bool lower_loss_scale(const StepResult& result);
+  void choose_compression(const Position& at);
   void share_input_errors(const InputErrors& own);
   void rebalance(std::span<const StepResult> results);
   void adopt_share();
 
   std::optional<UpdateStages> stages_;
+  std::optional<report::LinkCost> link_cost_;
 };
 
 }  // namespace trainerd::train

@@ -46,7 +46,8 @@ GradientReducer::Options Workload::gradient_options() const {
                                                           : ceil_div(rows, workers),
                       .weight_bytes = config.wire_is_bf16 ? 2 : kFloatBytes},
           .flops = device.factor_flops,
-          .keeps_factors = device.updates_from_factors && !config.optimizer.has_stages(),
+          .keeps_factors = device.updates_from_factors && !config.optimizer.has_stages() &&
+                           config.optimizer.powersgd_rank == 0,
           .backward_flops = device.backward_flops,
           .slice_samples = config.batch_size};
 }
@@ -62,7 +63,11 @@ Index Workload::common_host_bytes() const {
   const Index read_ahead = data.is_in_memory ? 0 : config.input.read_ahead_bytes / 4 * 5;
   // This covers compiled kernels, thread stacks and the allocator's slack.
   const Index overhead = (4 + std::min<Index>(std::ssize(model.nodes), 28)) << 20;
-  return state_bytes() + read_ahead + mpi + overhead;
+  // The chief sums the residuals for one checkpoint while it may still write the last one's.
+  const Index residuals = config.optimizer.powersgd_rank > 0 && config.train_dir
+                              ? 2 * model.learned_size * kFloatBytes
+                              : 0;
+  return state_bytes() + read_ahead + mpi + residuals + overhead;
 }
 
 }  // namespace trainerd::train

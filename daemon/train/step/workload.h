@@ -80,7 +80,10 @@ struct Workload {
   GradientReducer::Options gradient_options() const;
 
   Index state_bytes() const;
-  Index gradient_bytes() const { return GradientReducer::memory_bytes(model, gradient_options()); }
+  Index gradient_bytes() const {
+    return GradientReducer::memory_bytes(model, gradient_options()) +
+           PowerSgd::memory_bytes(model, config.optimizer.powersgd_rank);
+  }
   // Returns the host memory that a worker needs on any kind of device.
   Index common_host_bytes() const;
   Index device_bytes(Index arena_bytes) const { return device.device_bytes(*this, arena_bytes); }

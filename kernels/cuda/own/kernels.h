@@ -116,6 +116,8 @@ void take_from_fixed_point(Queue queue, std::span<std::int64_t> totals, std::spa
 void find_non_finite(Queue queue, std::span<const float> values, ErrorFlag* found);
 void commit(Queue queue, const Commit* commit, const StateView& state, std::span<const float> sum);
 void sum_squares(Queue queue, const StateView& state, std::span<double> sums);
+void run_low_rank(Queue queue, LowRankPass pass, std::span<const LowRankPiece> pieces,
+                  const LowRankMemory& memory);
 void blend(Queue queue, std::span<const Blend> pieces, std::span<const float> source,
            std::span<float> target);
 void sum_piece_squares(Queue queue, std::span<const Blend> pieces, std::span<const float> values,

@@ -63,6 +63,7 @@ auto members_of(const Aggregate& aggregate) {
   EMULATOR_MEMBERS(5, a, b, c, d, e)
   EMULATOR_MEMBERS(6, a, b, c, d, e, f)
   EMULATOR_MEMBERS(8, a, b, c, d, e, f, g, h)
+  EMULATOR_MEMBERS(9, a, b, c, d, e, f, g, h, i)
 }
 
 template <class Argument>

@@ -19,6 +19,7 @@
 #include "kernels/cuda/own/layer_norm.cu"
 #include "kernels/cuda/own/learned.cu"
 #include "kernels/cuda/own/loss.cu"
+#include "kernels/cuda/own/low_rank.cu"
 #include "kernels/cuda/own/norm_layer.cu"
 #include "kernels/cuda/own/norm_pair.cu"
 #include "kernels/cuda/own/pool.cu"
