@@ -31,6 +31,8 @@ class Backend {
   virtual std::optional<std::string> why_unsupported(const Op& op) const = 0;
   virtual Index tensor_bytes(Shape shape) const = 0;
   virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const = 0;
+  // This says if every plan of a fused model should use the spec's form.
+  virtual bool fuses(const KernelSpec& /*spec*/) const { return false; }
 
   // Only a back end whose kernels ask for Needs::weights has a converter.
   virtual std::unique_ptr<WeightConverter> make_weight_converter(

@@ -1,6 +1,7 @@
 // A Form says how a kernel departs from the plain way to compute its op: it takes on the work of a
-// neighbouring layer, or does its own in another order. Only a GPU has forms. Each is a *candidate*
-// that must win a trial on the card before a run uses it (models/plan/candidates.h).
+// neighbouring layer, or does its own in another order. On a GPU each form is a *candidate* that
+// must win a trial on the card (models/plan/candidates.h). The CPU uses all of its forms without
+// one.
 #pragma once
 
 #include "kernels/op.h"
@@ -14,8 +15,11 @@ struct Form {
   bool library_adds_bias = false;
   // A convolution also writes its output's *moments* for a batch norm. See Operands.
   bool writes_moments = false;
-  // A convolution applies this batch norm and its ReLU to what it reads.
+  // A convolution applies this batch norm and its activation to what it reads.
   std::optional<BatchNorm> input_norm{};
+  std::optional<float> input_ceiling{};  // It is that norm's `ceiling`.
+  // A convolution applies this batch norm, with its activation and `ceiling`, to what it writes.
+  std::optional<BatchNorm> output_norm{};
   // The convolution's input gradient also computes the gradients of that batch norm's parameters.
   bool differentiates_input_norm = false;
   // A token dense layer applies this function as it adds its bias.

@@ -60,6 +60,10 @@ struct Conv {
   bool relu = false;
 
   OpInfo describe(Shapes inputs) const;
+  // A depthwise convolution has one filter for each channel.
+  bool is_depthwise(Shape input) const {
+    return groups > 1 && groups == input.c && groups == filters;
+  }
 };
 
 // Dense is nn.Linear on a flattened sample. The weight is [units][channels * rows * columns].

@@ -83,6 +83,7 @@ planning = static_library(
   'plan/inference.cpp',
   'plan/patterns.cpp',
   'plan/plan.cpp',
+  'plan/pruning.cpp',
   'plan/subgraph.cpp',
   'plan/trial.cpp',
   dependencies: kernels,

@@ -47,6 +47,12 @@ class CpuBackend final : public HostBackend {
     return std::visit([&](const auto& op) { return cpu::make_kernel(op, setup); }, spec.op);
   }
 
+  bool fuses(const KernelSpec& spec) const override {
+    if (const auto* conv = std::get_if<Conv>(&spec.op))
+      return conv->is_depthwise(spec.inputs[0]) && !conv->bias && !conv->relu;
+    return std::holds_alternative<BatchNorm>(spec.op);
+  }
+
   void import_tensor(Shape shape, const float* plain, float* tensor) const override {
     blocked(shape).from_plain(plain, tensor);
   }

@@ -13,6 +13,12 @@ inline Index channel_sums_bytes(const Blocked& tensor) {
   return tensor.planes() * static_cast<Index>(sizeof(PlaneSums));
 }
 
+// A thread that keeps a whole block finds it in its cache for a second pass. That pays if the
+// blocks can be shared out evenly.
+inline bool threads_keep_blocks(const Blocked& tensor, int threads) {
+  return tensor.blocks() % threads == 0 || tensor.blocks() >= Index{8} * threads;
+}
+
 // This calls gather(block, plane offset, sums) for every plane, then combine(block, the sums of its
 // planes in order) for every block, and then apply(block, plane offset) for every plane.
 template <class Gather, class Combine, class Apply>
@@ -28,8 +34,7 @@ void reduce_channels(const Blocked& tensor, int threads, std::byte* workspace, c
     combine(block, std::span<const PlaneSums>(sums + block * samples, samples));
   };
 
-  if (blocks % threads == 0 || blocks >= Index{8} * threads) {
-    // A thread that keeps a whole block finds it in its cache for the second pass.
+  if (threads_keep_blocks(tensor, threads)) {
     parallel_for(blocks, [&](Index block) {
       for (Index n = 0; n < samples; ++n) gather_plane(block, n);
       combine_block(block);

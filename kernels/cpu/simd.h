@@ -33,6 +33,20 @@ struct NormBlock {
   LaneValues slope;
 };
 
+// A batch norm applies this to its result. `ceiling` belongs to the ReLU.
+struct NormActivation {
+  std::optional<Activation::Kind> kind;
+  bool relu;
+  float ceiling;
+};
+
+// These rows of a plane start `step` floats apart, as they do inside a padded copy.
+struct SpacedRows {
+  Index count;
+  Index pixels;
+  Index step;
+};
+
 struct PoolPlane {
   Window window;
   Shape input;
@@ -53,13 +67,14 @@ struct TokenMoments {
   float inverse_stddev;
 };
 
-// This describes some rows of a depthwise convolution's result, which come from a padded copy of
-// its source. Steps and offsets count floats in that copy.
-struct DepthwiseBand {
+// This describes a filter's walk over a padded plane. Steps and offsets count floats.
+struct DepthwiseSweep {
   Index rows;
   Index columns;
   Index row_step;
   Index column_step;
+  Index result_row_step;
+  Index result_column_step;
   Index taps;
   const Index* offsets;  // Each tap of the filter has one.
 };
@@ -81,20 +96,26 @@ struct Simd {
 
   // This writes the mean, and the sum of squared distances from it.
   void (*moments)(const float* x, Index pixels, PlaneSums& sums);
-  // `residual` and `mask` may be null.
-  void (*normalize)(const NormBlock& norm, bool relu, const float* x, const float* residual,
-                    Index pixels, float* y, LaneMask* mask);
-  // This writes g, and sums g and g * (x - mean). Without a `mask`, it recomputes the ReLU from x.
-  // `second` is added to dy unless it is null.
-  void (*normalize_backward_sums)(const NormBlock& norm, bool relu, const float* x,
-                                  const LaneMask* mask, const float* dy, const float* second,
-                                  Index pixels, float* g, PlaneSums& sums);
-  // These two stand for the two above when an activation other than ReLU follows. g comes as dy.
-  void (*normalize_and_activate)(const NormBlock& norm, Activation::Kind kind, const float* x,
-                                 Index pixels, float* y);
-  void (*activated_backward_sums)(const NormBlock& norm, Activation::Kind kind, const float* x,
-                                  const float* second, Index pixels, float* g, PlaneSums& sums);
-  void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, Index pixels,
+  // `y` has the spaced rows. `slopes` gets the activation's derivative, unless it is null.
+  void (*normalize)(const NormBlock& norm, const NormActivation& activation, const float* x,
+                    SpacedRows rows, float* y, float* slopes);
+  // `mask` may be null.
+  void (*normalize_and_add)(const NormBlock& norm, bool relu, const float* x, const float* residual,
+                            Index pixels, float* y, LaneMask* mask);
+  // The next three write g, the gradient before the activation, and sum g and g * (x - mean).
+  // `second` is added to dy unless it is null. Here g comes as dy.
+  void (*activated_backward_sums)(const NormBlock& norm, const NormActivation& activation,
+                                  const float* x, const float* second, Index pixels, float* g,
+                                  PlaneSums& sums);
+  // A null `mask` means no ReLU.
+  void (*masked_backward_sums)(const NormBlock& norm, const float* x, const LaneMask* mask,
+                               const float* dy, const float* second, Index pixels, float* g,
+                               PlaneSums& sums);
+  // `dy` has the spaced rows, and g comes as the slopes that `normalize` wrote.
+  void (*sloped_backward_sums)(const NormBlock& norm, const float* x, const float* dy,
+                               SpacedRows rows, float* g, PlaneSums& sums);
+  // `dx` has the spaced rows.
+  void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, SpacedRows rows,
                              float* dx);
 
   // These two work in place, and `mask` may be null. The second also sums dy.
@@ -128,9 +149,9 @@ struct Simd {
   void (*sum_plane)(const float* x, Index pixels, float factor, float* sum);
   void (*dot_planes)(const float* a, const float* b, Index pixels, float* sum);
 
-  // `weights` and `totals` have a vector for each tap. The second function adds to `totals`.
-  void (*depthwise)(const DepthwiseBand& band, const float* x, const float* weights, float* y);
-  void (*depthwise_weight_gradient)(const DepthwiseBand& band, const float* x, const float* dy,
+  // `weights` and `totals` have a vector for each tap. The result is `y`, or `dy`.
+  void (*depthwise)(const DepthwiseSweep& sweep, const float* x, const float* weights, float* y);
+  void (*depthwise_weight_gradient)(const DepthwiseSweep& sweep, const float* x, const float* dy,
                                     float* totals);
   void (*copy_vectors)(const float* from, Index from_step, Index count, float* to, Index to_step);
 

@@ -89,7 +89,7 @@ class Gpu final : public CudaDevice {
     if (spec.form.totals_in_last_block) queue.tickets = tickets_.as<unsigned>();
     const Overloaded make{
         [&](const Conv& op) {
-          if (is_depthwise(op, spec.inputs[0])) return make_depthwise(op, spec, queue);
+          if (op.is_depthwise(spec.inputs[0])) return make_depthwise(op, spec, queue);
           return make_kernel(op, spec, queue, tuner_, options_.deterministic);
         },
         [&](const Dense& op) { return make_kernel(op, spec, queue, blas_.get()); },

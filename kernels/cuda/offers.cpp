@@ -27,9 +27,9 @@ bool can_normalize_input(const Conv& op, const KernelSpec& spec, Precision preci
 
 bool offers_conv(const Conv& op, const KernelSpec& spec, const DeviceOptions& options) {
   const Form& form = spec.form;
-  const bool sums_rows = op.bias || op.relu || form.input_norm || is_depthwise(op, spec.inputs[0]);
+  const bool sums_rows = op.bias || op.relu || form.input_norm || op.is_depthwise(spec.inputs[0]);
   if (form.totals_in_last_block && !(sums_rows && spec.training)) return false;
-  if (is_depthwise(op, spec.inputs[0]))
+  if (op.is_depthwise(spec.inputs[0]))
     return !form.folds_pixels && !form.library_adds_bias && !form.writes_moments &&
            !form.input_norm;
   // NVIDIA does not promise that cuDNN's sums over a batch repeat bit for bit.

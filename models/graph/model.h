@@ -62,6 +62,7 @@ struct Model {
   // "logits" is what the loss reads, and "features" is what the head reads.
   std::map<std::string, Value> outputs;
   float statistics_decay = 0.9F;
+  bool is_fused = false;  // Its plans need not write the output of every layer.
 
   Index learned_size = 0;
   Index summed_size = 0;

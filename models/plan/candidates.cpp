@@ -130,11 +130,8 @@ class Chooser {
 
   Choices run() && {
     for (const Pattern& pattern : patterns()) {
-      // Rewrites move the nodes, so each is found by its place in the model.
-      for (Index node = 0; node < std::ssize(setup_.model.nodes); ++node) {
-        const auto found = std::ranges::find(graph().nodes, node, &FusedNode::node);
-        if (found != graph().nodes.end()) consider(pattern, found - graph().nodes.begin());
-      }
+      rewrite_all(pattern, setup_.model, graph(),
+                  [&](const Rewrite& rewrite) { return accepts(pattern, rewrite); });
     }
     consider_weight_launches();
     return std::move(choices_);
@@ -154,21 +151,18 @@ class Chooser {
                      Ports::reused);
   }
 
-  void consider(const Pattern& pattern, Index position) {
-    const std::optional<Rewrite> rewrite = pattern.match(setup_.model, graph(), position);
-    if (!rewrite || !setup_.device.offers(specs_.of(rewrite->fused))) return;
-    const std::set<Index> positions{rewrite->place, rewrite->absorbed.value_or(rewrite->place),
-                                    rewrite->dependent.value_or(rewrite->place)};
+  bool accepts(const Pattern& pattern, const Rewrite& rewrite) {
+    if (!setup_.device.offers(specs_.of(rewrite.fused))) return false;
+    const std::set<Index> positions{rewrite.place, rewrite.absorbed.value_or(rewrite.place),
+                                    rewrite.dependent.value_or(rewrite.place)};
     const Subgraph plain = cut_out(graph(), positions);
-    Subgraph fused{{rewrite->fused}, plain.inputs, plain.outputs};
-    if (rewrite->dependent) fused.nodes.push_back(graph().nodes[*rewrite->dependent]);
-    const std::string& layer = setup_.model.nodes[rewrite->fused.node].name;
-    if (wins({fmt::format("{} at {}", pattern.name, layer),
-              fmt::format("{}: {}", pattern.name, signature_of(setup_.model, specs_, fused)),
-              [&](const TrialSetup& setup) { return try_form(setup, plain, fused); },
-              [&] { return plan_of(fused).tune(); }})) {
-      graph() = rewrite->applied_to(std::move(graph()));
-    }
+    Subgraph fused{{rewrite.fused}, plain.inputs, plain.outputs};
+    if (rewrite.dependent) fused.nodes.push_back(graph().nodes[*rewrite.dependent]);
+    const std::string& layer = setup_.model.nodes[rewrite.fused.node].name;
+    return wins({fmt::format("{} at {}", pattern.name, layer),
+                 fmt::format("{}: {}", pattern.name, signature_of(setup_.model, specs_, fused)),
+                 [&](const TrialSetup& setup) { return try_form(setup, plain, fused); },
+                 [&] { return plan_of(fused).tune(); }});
   }
 
   void consider_weight_launches() {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "models/plan/pruning.h"
+
 namespace trainerd::inline models {
 namespace {
 
@@ -65,7 +67,8 @@ Model fuse(Model model, const Backend& backend) {
     fused.push_back(std::move(node));
   }
   model.nodes = std::move(fused);
-  return model;
+  model.is_fused = true;
+  return without_unread_tokens(std::move(model));
 }
 
 }  // namespace trainerd::inline models

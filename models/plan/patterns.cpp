@@ -140,6 +140,27 @@ Match norm_in_the_next_conv(const Site& site) {
   return rewrite;
 }
 
+Match any_norm_in_the_next_conv(const Site& site) {
+  const auto writer = site.as<Conv>() != nullptr ? site.writer_of(0) : std::nullopt;
+  const auto* norm = writer && writer->only_reader() ? writer->as<BatchNorm>() : nullptr;
+  if (!writer || norm == nullptr || norm->add) return std::nullopt;
+  Rewrite rewrite = site.absorbing_norm(*writer, 0);
+  rewrite.fused.form.input_norm = *norm;
+  rewrite.fused.form.input_ceiling = writer->form().ceiling;
+  return rewrite;
+}
+
+Match norm_in_the_conv_before(const Site& site) {
+  const auto reader = site.as<Conv>() != nullptr ? site.only_reader() : std::nullopt;
+  const auto* norm = reader ? reader->as<BatchNorm>() : nullptr;
+  if (!reader || norm == nullptr || norm->add) return std::nullopt;
+  Rewrite rewrite = site.absorbing_reader(*reader);
+  for (const Index tensor : reader->node().parameters) rewrite.fused.parameters.push_back(tensor);
+  rewrite.fused.form.output_norm = *norm;
+  rewrite.fused.form.ceiling = reader->form().ceiling;
+  return rewrite;
+}
+
 Match norm_gradients_in_the_conv(const Site& site) {
   return site.form().input_norm ? Match(site.with(&Form::differentiates_input_norm)) : std::nullopt;
 }
@@ -186,6 +207,12 @@ constexpr std::array kPatterns{
     pattern<second_pass_backwards>("second pass backwards"),
 };
 
+constexpr std::array kFixedPatterns{
+    pattern<norm_with_capped_relu>("batch norm with ReLU6"),
+    pattern<any_norm_in_the_next_conv>("batch norm in the next convolution"),
+    pattern<norm_in_the_conv_before>("batch norm in the convolution before"),
+};
+
 }  // namespace
 
 Subgraph Rewrite::applied_to(Subgraph graph) const {
@@ -195,5 +222,25 @@ Subgraph Rewrite::applied_to(Subgraph graph) const {
 }
 
 std::span<const Pattern> patterns() { return kPatterns; }
+
+void rewrite_all(const Pattern& pattern, const Model& model, Subgraph& graph,
+                 const std::function<bool(const Rewrite&)>& consider) {
+  // Rewrites move the nodes, so each is found by its place in the model.
+  for (Index node = 0; node < std::ssize(model.nodes); ++node) {
+    const auto found = std::ranges::find(graph.nodes, node, &FusedNode::node);
+    if (found == graph.nodes.end()) continue;
+    const Match rewrite = pattern.match(model, graph, found - graph.nodes.begin());
+    if (rewrite && consider(*rewrite)) graph = rewrite->applied_to(std::move(graph));
+  }
+}
+
+Subgraph with_fixed_forms(const Model& model, const Backend& backend, const KernelSpecs& specs) {
+  Subgraph graph = Subgraph::whole(model);
+  for (const Pattern& pattern : kFixedPatterns) {
+    rewrite_all(pattern, model, graph,
+                [&](const Rewrite& rewrite) { return backend.fuses(specs.of(rewrite.fused)); });
+  }
+  return graph;
+}
 
 }  // namespace trainerd::inline models

@@ -1,8 +1,10 @@
 // A pattern finds the layers of a model that could take one Form, and says how to rewrite them.
 #pragma once
 
+#include <functional>
 #include <span>
 
+#include "kernels/backend.h"
 #include "models/plan/subgraph.h"
 
 namespace trainerd::inline models {
@@ -23,7 +25,15 @@ struct Pattern {
   std::optional<Rewrite> (*match)(const Model& model, const Subgraph& graph, Index position);
 };
 
-// Each pattern builds on the forms that the earlier ones have given.
+// These are a GPU's candidates. Each builds on the forms that the earlier ones have given.
 std::span<const Pattern> patterns();
+
+// This calls `consider` with each rewrite that the pattern finds, and applies those that it
+// accepts.
+void rewrite_all(const Pattern& pattern, const Model& model, Subgraph& graph,
+                 const std::function<bool(const Rewrite&)>& consider);
+
+// This gives a model's graph the forms that the back end always uses.
+Subgraph with_fixed_forms(const Model& model, const Backend& backend, const KernelSpecs& specs);
 
 }  // namespace trainerd::inline models

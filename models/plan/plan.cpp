@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/plan/patterns.h"
 
 namespace trainerd::inline models {
 namespace {
@@ -236,7 +237,9 @@ std::string Plan::tune() const {
 }
 
 Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode) {
-  return make_plan(model, backend, samples, mode, Subgraph::whole(model), Ports::reused);
+  Subgraph graph = model.is_fused ? with_fixed_forms(model, backend, {model, samples, mode})
+                                  : Subgraph::whole(model);
+  return make_plan(model, backend, samples, mode, std::move(graph), Ports::reused);
 }
 
 Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode, Subgraph graph,

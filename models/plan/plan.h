@@ -78,8 +78,8 @@ struct Plan {
 };
 
 // Fusion folds adds into the batch norms before them, and ReLUs into batch norms, convolutions and
-// dense layers, if the back end has such a kernel and nothing else reads the value between. Tensors
-// and values keep their numbers.
+// dense layers, if the back end has such a kernel and nothing else reads the value between. It also
+// drops the work on tokens that nothing reads. Tensors and values keep their numbers.
 Model fuse(Model model, const Backend& backend);
 
 // This derives the backward pass and places every buffer by its lifetime. It throws BadInput for a

@@ -46,6 +46,7 @@ std::string kernel_name(const Model& model, const FusedNode& fused) {
   for (const auto& [applies, part] :
        {std::pair(form.folds_pixels, "fold"), std::pair(form.library_adds_bias, "bias"),
         std::pair(form.input_norm.has_value(), "input norm"),
+        std::pair(form.output_norm.has_value(), "output norm"),
         std::pair(form.differentiates_input_norm, "its gradients"),
         std::pair(form.writes_moments, "moments"),
         std::pair(form.activation.has_value(), "activation"),

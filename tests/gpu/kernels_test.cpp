@@ -84,7 +84,7 @@ TEST_CASE("forms that only rearrange a kernel agree with the reference") {
     const auto* conv = std::get_if<Conv>(&op.op);
     const auto* dense = std::get_if<TokenDense>(&op.op);
     op.form = {.library_adds_bias = conv != nullptr
-                                        ? conv->bias && !cuda::is_depthwise(*conv, op.inputs[0])
+                                        ? conv->bias && !conv->is_depthwise(op.inputs[0])
                                         : dense != nullptr && dense->bias,
                .walks_backwards = true,
                .totals_in_last_block = true};

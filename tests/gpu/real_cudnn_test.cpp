@@ -32,7 +32,7 @@ class Planner {
 
   // This covers each direction and each precision of the card, with and without --deterministic.
   void check_plain(const Conv& op, Shape input) {
-    if (is_depthwise(op, input)) return;  // Our own kernel computes those.
+    if (op.is_depthwise(input)) return;  // Our own kernel computes those.
     for (const Precision precision : kPrecisions) {
       if (!train::has_precision(card_.capability, precision)) continue;
       for (const Direction direction : kDirections) {

@@ -76,7 +76,7 @@ class RoundingReference::Follower final : public Kernel {
         round(tensor(node_.inputs[i], io.input_gradients[i]), kLossScale);
     }
     const auto* conv = std::get_if<Conv>(&node_.op);
-    if (conv != nullptr && !cuda::is_depthwise(*conv, owner_.model_.shapes[node_.inputs[0]]))
+    if (conv != nullptr && !conv->is_depthwise(owner_.model_.shapes[node_.inputs[0]]))
       round({io.weight_gradient(), weights_.size()}, kLossScale);
   }
 

@@ -85,6 +85,58 @@ TEST_CASE("a fused plan on the CPU gives the sum of the plain one") {
   CHECK(distance(got.sum, expected.sum) < 1e-5 * norm(expected.sum));
 }
 
+TEST_CASE("a depthwise convolution with its norms gives the sum of the separate layers") {
+  const std::vector<Window> windows{{{3, 1, 1, 1}, {3, 1, 1, 1}},
+                                    {{5, 2, 2, 2}, {3, 2, 0, 1}},
+                                    {{1, 3}, {2, 4, 0, 1}},
+                                    {{3, 2, 4, 0, 2}, {3, 1, 0, 3, 3}}};
+  for (const Window& window : windows) {
+    for (const int kind : {0, 1, 2, 3}) {
+      ModelBuilder net("mobile", {{1, 3, 9, 19}, 3});
+      const auto unit = [&](const std::string& name, Value x, const Conv& conv) {
+        x = net.batch_norm(name + ".bn", net.conv(name, x, conv, {}));
+        if (kind == 0) return x;
+        return kind == 1   ? net.relu(x, Relu{0.75F})
+               : kind == 2 ? net.apply(Activation{Activation::Kind::silu}, {x})
+                           : net.relu(x);
+      };
+      Value x = unit("first", unit("expand", kImages, {20, {}}), {20, window, 20});
+      x = unit("second", net.concat({x, x}), {40, windows[0], 40});
+      const Model model = net.finish(net.dense("fc", x, 3, {}));
+      const Step expected = run_step(model, *make_reference_backend(), start_of(model));
+      std::vector<float> first_sum;
+      // These numbers of threads take both schedules.
+      for (const int threads : {1, 7}) {
+        INFO("kind " << kind << ", window " << &window - windows.data());
+        const auto cpu = make_cpu_backend({threads, true});
+        const Model fused = fuse(model, *cpu);
+        CHECK(make_plan(fused, *cpu, kSamples, Mode::training).forward.size() == 6);
+        const Step got = run_step(fused, *cpu, start_of(model));
+        CHECK(distance(got.sum, expected.sum) < 2e-5 * norm(expected.sum));
+        if (first_sum.empty()) first_sum = got.sum;
+        CHECK(got.sum == first_sum);
+      }
+    }
+  }
+}
+
+TEST_CASE("leaving out the tokens that nothing reads changes no gradient") {
+  ModelBuilder net("tokens", {{1, 24, 5, 1}, 3});
+  const Value attended = net.apply(Attention{2}, {net.apply("qkv", TokenDense{72}, {kImages})});
+  Value x = net.add(kImages, net.apply(DropPath{0.4F}, {attended}));
+  Value branch = net.apply("fc1", TokenDense{24}, {net.layer_norm("norm", x)});
+  x = net.add(x, net.dropout(net.apply(Activation{}, {branch}), {0.3F}));
+  const Model model =
+      net.finish(net.dense("head", net.apply(Slice{SampleAxis::rows, {1, 2}}, {x}), 3, {}));
+  const auto backend = make_reference_backend();
+  const Model fused = fuse(model, *backend);
+  CHECK(fused.shapes[branch].h == 2);
+  CHECK(fused.shapes[attended].h == 5);
+  const Step expected = run_step(model, *backend, start_of(model));
+  CHECK(distance(run_step(fused, *backend, start_of(model)).sum, expected.sum) <
+        1e-6 * norm(expected.sum));
+}
+
 TEST_CASE("buffers that are live at once never overlap and the others share memory") {
   const auto backend = make_cpu_backend({});
   const Plan plan =

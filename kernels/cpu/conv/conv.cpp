@@ -9,8 +9,7 @@ namespace {
 
 // The choice follows from the shapes alone, never from a timing.
 ConvPassPtr make_pass(const Conv& op, Direction direction, const Setup& setup) {
-  for (const auto make :
-       {make_first_layer_pass, make_depthwise_pass, make_pointwise_pass, make_winograd_pass}) {
+  for (const auto make : {make_first_layer_pass, make_pointwise_pass, make_winograd_pass}) {
     if (ConvPassPtr pass = make(op, direction, setup)) return pass;
   }
   return make_onednn_pass(op, direction, setup);
@@ -78,6 +77,7 @@ std::unique_ptr<Kernel> make_kernel(const Conv& op, const Setup& setup) {
   // On vectors, as in squeeze-excitation, the weights cost more to rearrange than to multiply.
   if (setup.spec.inputs[0].pixels() == 1 && op.window.is_pointwise() && op.groups == 1)
     return make_kernel(Dense{op.filters, op.relu, op.bias}, setup);
+  if (op.is_depthwise(setup.spec.inputs[0])) return make_depthwise(op, setup);
   return std::make_unique<ConvKernel>(op, setup);
 }
 

@@ -1,223 +1,266 @@
-// A depthwise convolution filters each plane by itself. It copies a band of rows at a time onto
-// zeros in the thread's cache, so that its inner loops need no test for the edges.
+// A depthwise convolution never mixes channels, and nor do the batch norms and activations on its
+// two sides. So this kernel takes one block of channels through all of them while it is in the
+// cache. The normalized input exists only as a padded plane in a thread's scratch.
 
-#include <algorithm>
-#include <vector>
-
-#include "base/parallel.h"
+#include "kernels/cpu/block_norm.h"
+#include "kernels/cpu/channel_sums.h"
+#include "kernels/cpu/conv/depthwise_planes.h"
 #include "kernels/cpu/conv/method.h"
 
 namespace trainerd::inline kernels::cpu {
 namespace {
 
-constexpr Index kBandBytes = 24 << 10;  // With the rows of its output, a band fits the L1 cache.
+constexpr std::size_t kNormParameters = 4;
 
-// This says where a source lies in its padded copy along one axis, and how a window moves over it.
-struct CopyAxis {
-  Index sources;
-  Index results;
-  Index first;    // The source's first position lands here, which may be outside the copy.
-  Index spacing;  // Its positions land this far apart.
-  WindowAxis window;
-
-  static CopyAxis of(WindowAxis axis, Index inputs, Index outputs, Direction direction) {
-    if (direction != Direction::backward_data) return {inputs, outputs, axis.pad_before, 1, axis};
-    // The input's gradient is a convolution with the flipped filter, over an output gradient that
-    // is spread out by the stride.
-    return {outputs,
-            inputs,
-            axis.span() - 1 - axis.pad_before,
-            axis.stride,
-            {.size = axis.size, .dilation = axis.dilation}};
-  }
-
-  Index length_for(Index count) const { return (count - 1) * window.stride + window.span(); }
-  // These source positions land within `copy`.
-  Range landing_in(Range copy) const {
-    const auto before = [&](Index place) {
-      return std::min(ceil_div(std::max<Index>(place - first, 0), spacing), sources);
-    };
-    return {before(copy.begin), before(copy.end)};
-  }
-};
-
-class PaddedBands {
+class DepthwiseKernel final : public Kernel {
  public:
-  PaddedBands(const Conv& op, Direction direction, const Setup& setup)
+  DepthwiseKernel(const Conv& op, const Setup& setup)
       : simd_(setup.simd),
-        down_(CopyAxis::of(op.window.rows, setup.spec.inputs[0].h, setup.spec.output.h, direction)),
-        across_(CopyAxis::of(op.window.columns, setup.spec.inputs[0].w, setup.spec.output.w,
-                             direction)),
-        row_(across_.length_for(across_.results) * simd_.lanes),
-        columns_(across_.landing_in({0, row_ / simd_.lanes})),
-        bands_(down_.results, ceil_div(down_.results, rows_per_band())) {
-    for (Index place = 0; place < down_.length_for(down_.results); ++place)
-      source_rows_.push_back(down_.landing_in({place, place + 1}));
-    for (Index y = 0; y < down_.window.size; ++y) {
-      for (Index x = 0; x < across_.window.size; ++x)
-        offsets_.push_back(y * down_.window.dilation * row_ +
-                           x * across_.window.dilation * simd_.lanes);
-    }
-  }
-
-  Index copy_floats() const { return down_.length_for(bands_.longest()) * row_; }
-
-  // This calls visit(band, its pixels in the result) after it has copied each band of `plane`. The
-  // copy's padding columns must hold zeros, and stay so.
-  template <class Visit>
-  void for_each_band(const float* plane, float* copy, const Visit& visit) const {
-    for (Index i = 0; i < bands_.count(); ++i) {
-      const Range rows = bands_[i];
-      const Index top = rows.begin * down_.window.stride;
-      for (Index y = 0; y < down_.length_for(rows.size()); ++y)
-        copy_row(plane, top + y, copy + y * row_);
-      visit(
-          DepthwiseBand{rows.size(), across_.results, down_.window.stride * row_,
-                        across_.window.stride * simd_.lanes, std::ssize(offsets_), offsets_.data()},
-          Range{rows.begin * across_.results, rows.end * across_.results});
-    }
-  }
-
- private:
-  // A band has at least as many rows as it shares with the next, which bounds the repeated copying.
-  Index rows_per_band() const {
-    const Index shared = down_.window.span() - 1;
-    return std::max(
-        {(kBandBytes / kFloatBytes / row_ - shared) / down_.window.stride, 2 * shared, Index{1}});
-  }
-
-  void copy_row(const float* plane, Index place, float* row) const {
-    const Index lanes = simd_.lanes;
-    const Range source_rows = source_rows_[place];
-    if (columns_.size() == 0) return;
-    static constexpr LaneValues kZeros{};
-    const bool is_padding = source_rows.size() == 0;
-    simd_.copy_vectors(
-        is_padding ? kZeros.data()
-                   : plane + (source_rows.begin * across_.sources + columns_.begin) * lanes,
-        is_padding ? 0 : lanes, columns_.size(),
-        row + (across_.first + columns_.begin * across_.spacing) * lanes, across_.spacing * lanes);
-  }
-
-  const Simd& simd_;
-  CopyAxis down_;
-  CopyAxis across_;
-  Index row_;      // A row of the copy has this many floats.
-  Range columns_;  // These columns of the source land in the copy.
-  EvenSplit bands_;
-  std::vector<Range> source_rows_;  // Each row of the copy comes from one source row or none.
-  std::vector<Index> offsets_;
-};
-
-// A thread takes one block of channels for a group of samples. The groups follow from the shape
-// alone, so the weight gradient does not depend on the number of threads.
-class Depthwise final : public ConvPass {
- public:
-  Depthwise(const Conv& op, Direction direction, const Setup& setup)
-      : simd_(setup.simd),
-        direction_(direction),
-        epilogue_(setup, op.relu),
+        training_(setup.spec.training),
         input_(setup.input()),
         output_(setup.output()),
-        taps_(op.window.cells()),
-        bands_(op, direction, setup),
-        groups_(input_.shape.n, ceil_div(kItems, input_.blocks())) {
-    const Index items = groups_.count() * input_.blocks();
-    const Index filter_bytes = taps_ * simd_.lanes * kFloatBytes;
-    workspace_.add(direction == Direction::backward_weights ? items * filter_bytes : 0);
+        planes_(op.window, setup),
+        keeps_blocks_(threads_keep_blocks(input_, setup.options.threads)) {
+    const Form& form = setup.spec.form;
+    if (op.bias || op.relu) saved_.add(epilogue_.emplace(setup, op.relu).saved_bytes());
+    if (form.input_norm)
+      input_norm_.emplace(*form.input_norm, form.input_ceiling, input_, training_, 1, saved_);
+    if (form.output_norm) {
+      const std::size_t first = form.input_norm ? 1 + kNormParameters : 1;
+      output_norm_.emplace(*form.output_norm, form.ceiling, output_, training_, first, saved_);
+      filtered_offset_ = saved_.add(training_ ? output_.size() * kFloatBytes : 0);
+    }
+    const Index filter_bytes = planes_.filter_floats() * kFloatBytes;
+    workspace_.add(channel_sums_bytes(input_));
+    partials_offset_ = workspace_.add(training_ ? input_.planes() * filter_bytes : 0);
     WorkspaceLayout each;
-    each.add(bands_.copy_floats() * kFloatBytes);
-    filter_offset_ = each.add(filter_bytes);
-    scratch_ = ThreadScratch(setup.options.threads, items, each, workspace_);
+    each.add(planes_.input().size * kFloatBytes);
+    gradient_offset_ = each.add(training_ ? planes_.gradient().size * kFloatBytes : 0);
+    filters_offset_ = each.add(filter_bytes);
+    scratch_ = ThreadScratch(setup.options.threads,
+                             keeps_blocks_ ? input_.blocks() : input_.planes(), each, workspace_);
   }
 
-  void run(const Operands& io) override {
-    scratch_.for_each_item(io.workspace, [&](Index item, std::byte* own) {
-      const Index block = item % input_.blocks();
-      const Range samples = groups_[item / input_.blocks()];
-      std::fill_n(floats_at(own), bands_.copy_floats(), 0.0F);
-      if (direction_ == Direction::backward_weights) {
-        correlate(io, block, samples, floats_at(own), partial_sums(io, item));
-      } else {
-        filter(io, block, samples, floats_at(own), floats_at(own, filter_offset_));
-      }
+  Needs needs() const override {
+    return {.saved_bytes = saved_.bytes(),
+            .forward_workspace_bytes = workspace_.bytes(),
+            .backward_workspace_bytes = workspace_.bytes(),
+            .backward_reads_inputs = kFirstInput,
+            .adds_second_gradient = output_norm_.has_value(),
+            .recomputes = output_norm_ && training_};
+  }
+
+  void forward(const Operands& io, const SliceContext& slice) override {
+    const auto prepare = [&](const std::optional<BlockNorm>& norm) {
+      return [&](Index block) {
+        if (norm) norm->prepare_forward(io, slice, block, sums_of(io, block));
+      };
+    };
+    run_stages(
+        io, [&](const Work& work) { measure_input(io, work); }, prepare(input_norm_),
+        [&](const Work& work) { filter(io, work); }, prepare(output_norm_),
+        [&](const Work& work) { normalize_output(io, work); });
+  }
+
+  void recompute(const Operands& io, const SliceContext& /*slice*/) override {
+    const Index blocks = output_.blocks();
+    parallel_for(output_.planes(), [&](Index i) {
+      normalize_output(io, {i % blocks, {i / blocks, i / blocks + 1}, nullptr});
     });
-    if (direction_ == Direction::backward_weights) add_partial_sums(io);
+  }
+
+  void backward(const Operands& io, const SliceContext& /*slice*/) override {
+    if (epilogue_) epilogue_->backward(io);
+    run_stages(
+        io, [&](const Work& work) { sum_output_gradient(io, work); },
+        [&](Index block) {
+          if (output_norm_) output_norm_->prepare_backward(io, block, sums_of(io, block));
+        },
+        [&](const Work& work) { differentiate(io, work); },
+        [&](Index block) {
+          add_up_filters(io, block);
+          if (input_norm_) input_norm_->prepare_backward(io, block, sums_of(io, block));
+        },
+        [&](const Work& work) { finish_input_gradient(io, work); });
   }
 
  private:
-  static constexpr Index kItems = 64;  // So many items keep the threads of most machines busy.
+  // A thread works on some samples of one block at a time.
+  struct Work {
+    Index block;
+    Range samples;
+    std::byte* scratch;
+  };
 
-  void filter(const Operands& io, Index block, Range samples, float* copy, float* weights) const {
-    const bool is_forward = direction_ == Direction::forward;
-    const Index lanes = simd_.lanes;
-    const Range channels = input_.channels_of(block);
-    std::fill_n(weights, taps_ * lanes, 0.0F);
-    for (Index lane = 0; lane < channels.size(); ++lane) {
-      const float* canonical = io.weight() + (channels.begin + lane) * taps_;
-      for (Index tap = 0; tap < taps_; ++tap)
-        weights[tap * lanes + lane] = canonical[is_forward ? tap : taps_ - 1 - tap];
-    }
-    for (Index n = samples.begin; n < samples.end; ++n) {
-      const Index input = input_.plane_at(n, block);
-      const Index output = output_.plane_at(n, block);
-      const float* from = is_forward ? io.inputs[0] + input : io.output_gradient + output;
-      float* to = is_forward ? io.output + output : io.input_gradients[0] + input;
-      bands_.for_each_band(from, copy, [&](const DepthwiseBand& band, Range pixels) {
-        simd_.depthwise(band, copy, weights, to + pixels.begin * lanes);
-        if (is_forward) epilogue_.apply(io, n, block, pixels);
+  // Each of the three stages covers a block's planes, and the steps between them need all of those.
+  // Every plane leaves its own sums, so the schedule does not change the arithmetic.
+  void run_stages(const Operands& io, const auto& first, const auto& after_first,
+                  const auto& second, const auto& after_second, const auto& third) const {
+    if (keeps_blocks_) {
+      scratch_.for_each_item(io.workspace, [&](Index block, std::byte* own) {
+        const Work work{block, {0, input_.shape.n}, own};
+        first(work);
+        after_first(block);
+        second(work);
+        after_second(block);
+        third(work);
       });
+      return;
+    }
+    const Index blocks = input_.blocks();
+    const auto on_each_plane = [&](const auto& stage) {
+      scratch_.for_each_item(io.workspace, [&](Index i, std::byte* own) {
+        stage(Work{i % blocks, {i / blocks, i / blocks + 1}, own});
+      });
+    };
+    on_each_plane(first);
+    parallel_for(blocks, after_first);
+    on_each_plane(second);
+    parallel_for(blocks, after_second);
+    on_each_plane(third);
+  }
+
+  void measure_input(const Operands& io, const Work& work) const {
+    if (!input_norm_ || !training_) return;
+    for (Index n = work.samples.begin; n < work.samples.end; ++n) {
+      simd_.moments(io.inputs[0] + input_.plane_at(n, work.block), input_.shape.pixels(),
+                    sums_of(io, work.block)[n]);
     }
   }
 
-  void correlate(const Operands& io, Index block, Range samples, float* copy, float* sums) const {
-    std::fill_n(sums, taps_ * simd_.lanes, 0.0F);
-    for (Index n = samples.begin; n < samples.end; ++n) {
-      const float* gradient = io.output_gradient + output_.plane_at(n, block);
-      bands_.for_each_band(io.inputs[0] + input_.plane_at(n, block), copy,
-                           [&](const DepthwiseBand& band, Range pixels) {
-                             simd_.depthwise_weight_gradient(
-                                 band, copy, gradient + pixels.begin * simd_.lanes, sums);
-                           });
+  // The middle stage goes backwards, so that each stage starts with the planes that are still
+  // cached.
+  void filter(const Operands& io, const Work& work) const {
+    float* padded = floats_at(work.scratch);
+    float* filters = floats_at(work.scratch, filters_offset_);
+    planes_.input().clear_margins(simd_.lanes, padded);
+    planes_.load_filters(io.weight(), input_.channels_of(work.block), filters);
+    const Index pixels = output_.shape.pixels();
+    for (Index n = work.samples.end - 1; n >= work.samples.begin; --n) {
+      float* result = filtered(io) + output_.plane_at(n, work.block);
+      pad_input(io, n, work.block, padded, nullptr);
+      planes_.forward(padded, filters, result);
+      if (epilogue_) epilogue_->apply(io, n, work.block, {0, pixels});
+      if (output_norm_ && training_) simd_.moments(result, pixels, sums_of(io, work.block)[n]);
     }
   }
 
-  float* partial_sums(const Operands& io, Index item) const {
-    return floats_at(io.workspace) + item * taps_ * simd_.lanes;
+  void normalize_output(const Operands& io, const Work& work) const {
+    if (!output_norm_) return;
+    for (Index n = work.samples.begin; n < work.samples.end; ++n) {
+      const Index plane = output_.plane_at(n, work.block);
+      simd_.normalize(output_norm_->at(io, work.block), output_norm_->activation(),
+                      filtered(io) + plane, {1, output_.shape.pixels(), 0}, io.output + plane,
+                      nullptr);
+    }
   }
 
-  void add_partial_sums(const Operands& io) const {
-    parallel_for(input_.blocks(), [&](Index block) {
-      float* total = partial_sums(io, block);
-      for (Index group = 1; group < groups_.count(); ++group)
-        simd_.add(total, partial_sums(io, group * input_.blocks() + block), taps_ * simd_.lanes,
-                  total);
-      const Range channels = input_.channels_of(block);
-      for (Index lane = 0; lane < channels.size(); ++lane) {
-        float* canonical = io.weight_gradient() + (channels.begin + lane) * taps_;
-        for (Index tap = 0; tap < taps_; ++tap) canonical[tap] = total[tap * simd_.lanes + lane];
+  void sum_output_gradient(const Operands& io, const Work& work) const {
+    if (!output_norm_) return;
+    const float* second = io.second_output_gradient;
+    for (Index n = work.samples.begin; n < work.samples.end; ++n) {
+      const Index plane = output_.plane_at(n, work.block);
+      simd_.activated_backward_sums(
+          output_norm_->at(io, work.block), output_norm_->activation(), filtered(io) + plane,
+          second != nullptr ? second + plane : nullptr, output_.shape.pixels(),
+          io.output_gradient + plane, sums_of(io, work.block)[n]);
+    }
+  }
+
+  void differentiate(const Operands& io, const Work& work) const {
+    const PaddedPlane& input = planes_.input();
+    float* padded = floats_at(work.scratch);
+    float* gradient = floats_at(work.scratch, gradient_offset_);
+    float* filters = floats_at(work.scratch, filters_offset_);
+    input.clear_margins(simd_.lanes, padded);
+    planes_.gradient().clear_margins(simd_.lanes, gradient);
+    planes_.load_backward_filters(io.weight(), input_.channels_of(work.block), filters);
+    for (Index n = work.samples.end - 1; n >= work.samples.begin; --n) {
+      const Index plane = input_.plane_at(n, work.block);
+      // The input's gradient holds the activation's slopes until it is written.
+      float* result = io.input_gradients[0] != nullptr ? io.input_gradients[0] + plane : nullptr;
+      pad_gradient(io, n, work.block, gradient);
+      pad_input(io, n, work.block, padded, result);
+      planes_.weight_gradient(padded, gradient, partial_filters(io, n, work.block));
+      if (input_norm_) {
+        planes_.input_gradient(gradient, filters, input.rows.step, padded + input.interior);
+        simd_.sloped_backward_sums(input_norm_->at(io, work.block), io.inputs[0] + plane,
+                                   padded + input.interior, input.rows, result,
+                                   sums_of(io, work.block)[n]);
+      } else if (result != nullptr) {
+        planes_.input_gradient(gradient, filters, input_.shape.w * simd_.lanes, result);
       }
-    });
+    }
+  }
+
+  void finish_input_gradient(const Operands& io, const Work& work) const {
+    if (!input_norm_) return;
+    for (Index n = work.samples.begin; n < work.samples.end; ++n) {
+      const Index plane = input_.plane_at(n, work.block);
+      float* gradient = io.input_gradients[0] + plane;
+      simd_.normalize_backward(input_norm_->at(io, work.block), io.inputs[0] + plane, gradient,
+                               {1, input_.shape.pixels(), 0}, gradient);
+    }
+  }
+
+  void pad_input(const Operands& io, Index n, Index block, float* padded, float* slopes) const {
+    const PaddedPlane& input = planes_.input();
+    const float* plane = io.inputs[0] + input_.plane_at(n, block);
+    if (!input_norm_) return input.fill(simd_, plane, padded);
+    simd_.normalize(input_norm_->at(io, block), input_norm_->activation(), plane, input.rows,
+                    padded + input.interior, slopes);
+  }
+
+  void pad_gradient(const Operands& io, Index n, Index block, float* padded) const {
+    const PaddedPlane& gradient = planes_.gradient();
+    const Index plane = output_.plane_at(n, block);
+    if (!output_norm_) return gradient.fill(simd_, io.output_gradient + plane, padded);
+    simd_.normalize_backward(output_norm_->at(io, block), filtered(io) + plane,
+                             io.output_gradient + plane, gradient.rows, padded + gradient.interior);
+  }
+
+  void add_up_filters(const Operands& io, Index block) const {
+    float* total = partial_filters(io, 0, block);
+    for (Index n = 1; n < input_.shape.n; ++n)
+      simd_.add(total, partial_filters(io, n, block), planes_.filter_floats(), total);
+    planes_.store_filters(total, input_.channels_of(block), io.weight_gradient());
+  }
+
+  // This is the convolution's own result. The backward pass of an output norm needs it.
+  float* filtered(const Operands& io) const {
+    return output_norm_ && training_ ? floats_at(io.saved, filtered_offset_) : io.output;
+  }
+  std::span<PlaneSums> sums_of(const Operands& io, Index block) const {
+    const auto samples = static_cast<std::size_t>(input_.shape.n);
+    return {reinterpret_cast<PlaneSums*>(io.workspace) + block * samples, samples};
+  }
+  float* partial_filters(const Operands& io, Index n, Index block) const {
+    return floats_at(io.workspace, partials_offset_) +
+           (block * input_.shape.n + n) * planes_.filter_floats();
   }
 
   const Simd& simd_;
-  Direction direction_;
-  Epilogue epilogue_;
+  bool training_;
   Blocked input_;
   Blocked output_;
-  Index taps_;
-  PaddedBands bands_;
-  EvenSplit groups_;  // These split the samples.
-  Index filter_offset_ = 0;
-  ThreadScratch scratch_;
+  DepthwisePlanes planes_;
+  bool keeps_blocks_;
+  std::optional<Epilogue> epilogue_;  // A layer that has one has no norms.
+  std::optional<BlockNorm> input_norm_;
+  std::optional<BlockNorm> output_norm_;
+  WorkspaceLayout saved_;
+  Index filtered_offset_ = 0;
+  WorkspaceLayout workspace_;  // The planes' sums come first.
+  Index partials_offset_ = 0;
+  ThreadScratch scratch_;  // The padded input comes first.
+  Index gradient_offset_ = 0;
+  Index filters_offset_ = 0;
 };
 
 }  // namespace
 
-ConvPassPtr make_depthwise_pass(const Conv& op, Direction direction, const Setup& setup) {
-  if (op.groups == 1 || op.groups != op.filters || op.groups != setup.spec.inputs[0].c)
-    return nullptr;
-  return std::make_unique<Depthwise>(op, direction, setup);
+std::unique_ptr<Kernel> make_depthwise(const Conv& op, const Setup& setup) {
+  return std::make_unique<DepthwiseKernel>(op, setup);
 }
 
 }  // namespace trainerd::inline kernels::cpu

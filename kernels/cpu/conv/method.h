@@ -1,4 +1,5 @@
-// The CPU has five methods for a convolution, and chooses one by shape for each direction.
+// The CPU has a kernel for depthwise convolutions, and four methods for the others. It chooses one
+// by shape for each direction.
 #pragma once
 
 #include "kernels/cpu/conv/tiles.h"
@@ -21,11 +22,12 @@ using ConvPassPtr = std::unique_ptr<ConvPass>;
 
 // Each of these is null for a layer that its method does not suit.
 ConvPassPtr make_first_layer_pass(const Conv& op, Direction direction, const Setup& setup);
-ConvPassPtr make_depthwise_pass(const Conv& op, Direction direction, const Setup& setup);
 ConvPassPtr make_pointwise_pass(const Conv& op, Direction direction, const Setup& setup);
 ConvPassPtr make_winograd_pass(const Conv& op, Direction direction, const Setup& setup);
 // oneDNN takes any layer.
 ConvPassPtr make_onednn_pass(const Conv& op, Direction direction, const Setup& setup);
+
+std::unique_ptr<Kernel> make_depthwise(const Conv& op, const Setup& setup);
 
 // The first layer's method saves this much for its backward pass, instead of the input.
 Index first_layer_saved_bytes(const Conv& op, const Setup& setup);

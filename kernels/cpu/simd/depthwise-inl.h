@@ -2,64 +2,72 @@
 // channels, so each tap of the filter is one multiply-add.
 
 // This many independent sums keep the multipliers busy, and fit the registers of AVX2.
-constexpr int kDepthwiseSums = 9;
+constexpr int kFilteredPixels = 8;
+constexpr int kCorrelatedTaps = 9;
 
-template <int Pixels>
-void filter_pixels(const DepthwiseBand& band, const float* x, const float* weights, float* y) {
-  const Index step = band.column_step;
-  Vector sums[Pixels];  // NOLINT(modernize-avoid-c-arrays): these are registers.
-  UNROLLED for (Vector& sum : sums) sum = zeros();
-  for (Index tap = 0; tap < band.taps; ++tap) {
-    const Vector weight = load(weights, tap);
-    const float* from = x + band.offsets[tap];
-    UNROLLED for (int i = 0; i < Pixels; ++i) sums[i] =
-        hn::MulAdd(weight, load(from + i * step, 0), sums[i]);
+// A stride of 0 stands for any. A row's last pixels may overlap those before, and are written
+// twice.
+template <int Pixels, int Stride>
+void filter_plane(const DepthwiseSweep& given, const float* x, const float* weights, float* y) {
+  const DepthwiseSweep sweep = given;  // Stores cannot alias a copy.
+  const Index step = Stride > 0 ? Stride * lanes() : sweep.column_step;
+  for (Index row = 0; row < sweep.rows; ++row, x += sweep.row_step, y += sweep.result_row_step) {
+    for (Index next = 0; next < sweep.columns; next += Pixels) {
+      const Index column = std::min(next, sweep.columns - Pixels);
+      Vector sums[Pixels];  // NOLINT(modernize-avoid-c-arrays): these are registers.
+      UNROLLED for (Vector& sum : sums) sum = zeros();
+      for (Index tap = 0; tap < sweep.taps; ++tap) {
+        const Vector weight = load(weights, tap);
+        const float* from = x + column * step + sweep.offsets[tap];
+        UNROLLED for (int i = 0; i < Pixels; ++i) sums[i] =
+            hn::MulAdd(weight, load(from + i * step, 0), sums[i]);
+      }
+      float* to = y + column * sweep.result_column_step;
+      UNROLLED for (int i = 0; i < Pixels; ++i)
+          store(sums[i], to + i * sweep.result_column_step, 0);
+    }
   }
-  UNROLLED for (int i = 0; i < Pixels; ++i) store(sums[i], y, i);
 }
 
 template <int Taps>
-void correlate_taps(const DepthwiseBand& given, Index first_tap, const float* x, const float* dy,
+void correlate_taps(const DepthwiseSweep& given, Index first_tap, const float* x, const float* dy,
                     float* totals) {
-  const DepthwiseBand band = given;  // Stores cannot alias a copy.
-  Vector sums[Taps];                 // NOLINT(modernize-avoid-c-arrays): these are registers.
+  const DepthwiseSweep sweep = given;
+  Vector sums[Taps];  // NOLINT(modernize-avoid-c-arrays): these are registers.
   UNROLLED for (Vector& sum : sums) sum = zeros();
-  for (Index row = 0; row < band.rows; ++row, dy += band.columns * lanes()) {
-    const float* from = x + row * band.row_step;
-    for (Index column = 0; column < band.columns; ++column, from += band.column_step) {
+  for (Index row = 0; row < sweep.rows; ++row, dy += sweep.result_row_step) {
+    const float* from = x + row * sweep.row_step;
+    for (Index column = 0; column < sweep.columns; ++column, from += sweep.column_step) {
       const Vector gradient = load(dy, column);
       UNROLLED for (int i = 0; i < Taps; ++i) sums[i] =
-          hn::MulAdd(gradient, load(from + band.offsets[first_tap + i], 0), sums[i]);
+          hn::MulAdd(gradient, load(from + sweep.offsets[first_tap + i], 0), sums[i]);
     }
   }
-  UNROLLED for (int i = 0; i < Taps; ++i)
-      store(hn::Add(load(totals, first_tap + i), sums[i]), totals, first_tap + i);
+  UNROLLED for (int i = 0; i < Taps; ++i) store(sums[i], totals, first_tap + i);
 }
 
 template <int... Counts>
-constexpr auto depthwise_tables(std::integer_sequence<int, Counts...> /*counts*/) {
-  return std::pair(std::array{filter_pixels<Counts + 1>...},
-                   std::array{correlate_taps<Counts + 1>...});
+constexpr auto filter_loops(std::integer_sequence<int, Counts...> /*counts*/) {
+  return std::array{std::array{filter_plane<Counts + 1, 0>, filter_plane<Counts + 1, 1>}...};
 }
-constexpr auto kDepthwiseLoops =
-    depthwise_tables(std::make_integer_sequence<int, kDepthwiseSums>());
-
-void depthwise(const DepthwiseBand& band, const float* x, const float* weights, float* y) {
-  const EvenSplit pieces(band.columns, ceil_div(band.columns, kDepthwiseSums));
-  for (Index row = 0; row < band.rows; ++row, x += band.row_step, y += band.columns * lanes()) {
-    for (Index i = 0; i < pieces.count(); ++i) {
-      const Range pixels = pieces[i];
-      kDepthwiseLoops.first[pixels.size() - 1](band, x + pixels.begin * band.column_step, weights,
-                                               y + pixels.begin * lanes());
-    }
-  }
+template <int... Counts>
+constexpr auto correlation_loops(std::integer_sequence<int, Counts...> /*counts*/) {
+  return std::array{correlate_taps<Counts + 1>...};
 }
 
-void depthwise_weight_gradient(const DepthwiseBand& band, const float* x, const float* dy,
+void depthwise(const DepthwiseSweep& sweep, const float* x, const float* weights, float* y) {
+  static constexpr auto kLoops = filter_loops(std::make_integer_sequence<int, kFilteredPixels>());
+  const Index pixels = ceil_div(sweep.columns, ceil_div(sweep.columns, kFilteredPixels));
+  kLoops[pixels - 1][sweep.column_step == lanes() ? 1 : 0](sweep, x, weights, y);
+}
+
+void depthwise_weight_gradient(const DepthwiseSweep& sweep, const float* x, const float* dy,
                                float* totals) {
-  const EvenSplit pieces(band.taps, ceil_div(band.taps, kDepthwiseSums));
+  static constexpr auto kLoops =
+      correlation_loops(std::make_integer_sequence<int, kCorrelatedTaps>());
+  const EvenSplit pieces(sweep.taps, ceil_div(sweep.taps, kCorrelatedTaps));
   for (Index i = 0; i < pieces.count(); ++i)
-    kDepthwiseLoops.second[pieces[i].size() - 1](band, pieces[i].begin, x, dy, totals);
+    kLoops[pieces[i].size() - 1](sweep, pieces[i].begin, x, dy, totals);
 }
 
 void copy_vectors(const float* from, Index from_step, Index count, float* to, Index to_step) {

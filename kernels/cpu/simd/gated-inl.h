@@ -9,24 +9,26 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Lower... lower) {
   return sum;
 }
 
-// This is exp(x) for x <= 0, to a few units in the last place. It is twice as quick as
-// Highway's, and lets a NaN through. Its floor keeps later products clear of the slow denormals.
-HWY_INLINE Vector exp_of_negative(Vector x) {
-  constexpr float kFloor = -40;
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+// Exponents stay within this, which keeps later products clear of the slow denormals.
+constexpr float kExpLimit = 40;
+
+// This is exp(factor * x) within that limit, to a few units in the last place. It is three times as
+// quick as Highway's.
+HWY_INLINE Vector exp_of_multiple(float factor, Vector x) {
+  // Adding this leaves the nearest integer in the low bits, with the exponent's bias.
+  constexpr float kRounder = 0x1.8p23F + 127;
   using Bits = hn::RebindToUnsigned<Floats>;
-  x = hn::IfThenElse(hn::Lt(x, splat(kFloor)), splat(kFloor), x);
-  const Vector rounded = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
-  const Vector power = hn::Sub(rounded, splat(kRounder));
-  const Vector rest = hn::NegMulAdd(power, splat(0.693147181F), x);
-  // Taylor's series is summed in pairs of terms, which halves the wait for each result.
-  const Vector square = hn::Mul(rest, rest);
-  const Vector high =
-      hn::MulAdd(square, splat(1 / 720.0F), polynomial(rest, 1 / 120.0F, 1 / 24.0F));
-  const Vector low = hn::MulAdd(square, polynomial(rest, 1 / 6.0F, 0.5F), hn::Add(rest, splat(1)));
-  const auto exponent = hn::Add(hn::BitCast(Bits(), rounded), hn::Set(Bits(), 127));
-  return hn::Mul(hn::MulAdd(hn::Mul(square, square), high, low),
-                 hn::BitCast(Floats(), hn::ShiftLeft<23>(exponent)));
+  const Vector to_base_2 = splat(factor * 1.44269504F);
+  const Vector rounded = hn::MulAdd(x, to_base_2, splat(kRounder));
+  const Vector rest = hn::MulSub(x, to_base_2, hn::Sub(rounded, splat(kRounder)));
+  return hn::Mul(polynomial(rest, 0.00132647271F, 0.00967151265F, 0.0555073374F, 0.240222421F,
+                            0.693146978F, 1.0F),
+                 hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), rounded))));
+}
+
+// This is exp(x) for x <= 0, and lets a NaN through.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  return exp_of_multiple(1, hn::IfThenElse(hn::Lt(x, splat(-kExpLimit)), splat(-kExpLimit), x));
 }
 
 struct Tangent {
@@ -39,6 +41,14 @@ HWY_INLINE Tangent sigmoid_of(Vector x) {
   const Vector upper = hn::Div(splat(1), hn::Add(small, splat(1)));
   const Vector lower = hn::Mul(small, upper);
   return {hn::IfThenElse(hn::Lt(x, zeros()), lower, upper), hn::Mul(lower, upper)};
+}
+
+// The clamps may lose a NaN, but the product with x restores it.
+HWY_INLINE Tangent silu_of(Vector x) {
+  const Vector bounded = hn::Min(hn::Max(x, splat(-kExpLimit)), splat(kExpLimit));
+  const Vector gate = hn::Div(splat(1), hn::Add(exp_of_multiple(-1, bounded), splat(1)));
+  const Vector value = hn::Mul(x, gate);
+  return {value, hn::NegMulAdd(value, gate, hn::Add(value, gate))};
 }
 
 HWY_INLINE Tangent hard_sigmoid_of(Vector x) {
@@ -69,7 +79,7 @@ HWY_INLINE void with_activation(Activation::Kind kind, const Body& body) {
     case Activation::Kind::gelu:
       return body([](Vector x) HWY_ATTR { return times_x(x, normal_of(x)); });
     case Activation::Kind::silu:
-      return body([](Vector x) HWY_ATTR { return times_x(x, sigmoid_of(x)); });
+      return body([](Vector x) HWY_ATTR { return silu_of(x); });
     case Activation::Kind::sigmoid:
       return body([](Vector x) HWY_ATTR { return sigmoid_of(x); });
     case Activation::Kind::hard_sigmoid:

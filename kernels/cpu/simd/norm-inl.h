@@ -12,85 +12,138 @@ void moments(const float* x, Index pixels, PlaneSums& sums) {
   store(squares, sums.second);
 }
 
-void normalize(const NormBlock& norm, bool relu, const float* x, const float* residual,
-               Index pixels, float* y, LaneMask* mask) {
-  const Vector mean = load(norm.mean);
-  const Vector scale = load(norm.scale);
-  const Vector offset = load(norm.offset);
+// This calls body(the function that gives the activation's Tangent), so that loops inline it.
+template <class Body>
+HWY_INLINE void with_norm_activation(const NormActivation& activation, const Body& body) {
+  if (activation.kind) return with_activation(*activation.kind, body);
+  if (!activation.relu) return body([](Vector x) HWY_ATTR { return Tangent{x, splat(1)}; });
+  const Vector top = splat(activation.ceiling);
+  body([=](Vector x) HWY_ATTR {
+    return Tangent{hn::IfThenElse(hn::Gt(x, top), top, rectified(x)),
+                   hn::IfThenElseZero(hn::And(hn::Gt(x, zeros()), hn::Lt(x, top)), splat(1))};
+  });
+}
+
+// A copy of a NormBlock's vectors stays in registers, which stores cannot alias.
+struct NormVectors {
+  Vector mean;
+  Vector scale;
+  Vector offset;
+
+  HWY_INLINE Vector distance(const float* x, Index i) const { return hn::Sub(load(x, i), mean); }
+  HWY_INLINE Vector normalized(Vector distance) const {
+    return hn::MulAdd(distance, scale, offset);
+  }
+};
+
+HWY_INLINE NormVectors vectors_of(const NormBlock& norm) {
+  return {load(norm.mean), load(norm.scale), load(norm.offset)};
+}
+
+// This writes g = gradient(pixel, x - mean), and adds g and g * (x - mean) to `sums`. Two chains of
+// each hide the latency of an addition.
+template <class Gradient>
+HWY_INLINE void add_backward_sums(NormVectors norm, const float* x, Index pixels, float* g,
+                                  PlaneSums& sums, const Gradient& gradient) {
+  const auto step = [=](Index i, Vector& plain, Vector& weighted) HWY_ATTR {
+    const Vector distance = norm.distance(x, i);
+    const Vector value = gradient(i, distance);
+    store(value, g, i);
+    plain = hn::Add(plain, value);
+    weighted = hn::MulAdd(value, distance, weighted);
+  };
+  Vector plain = zeros();
+  Vector weighted = zeros();
+  Vector other_plain = zeros();
+  Vector other_weighted = zeros();
+  Index i = 0;
+  for (; i + 2 <= pixels; i += 2) {
+    step(i, plain, weighted);
+    step(i + 1, other_plain, other_weighted);
+  }
+  if (i < pixels) step(i, plain, weighted);
+  store(hn::Add(load(sums.first), hn::Add(plain, other_plain)), sums.first);
+  store(hn::Add(load(sums.second), hn::Add(weighted, other_weighted)), sums.second);
+}
+
+HWY_INLINE Vector load_sum(const float* first, const float* second, Index i) {
+  return second != nullptr ? hn::Add(load(first, i), load(second, i)) : load(first, i);
+}
+
+void normalize(const NormBlock& block, const NormActivation& activation, const float* x,
+               const SpacedRows rows, float* y, float* slopes) {
+  const NormVectors norm = vectors_of(block);
+  with_norm_activation(activation, [=](const auto& tangent) HWY_ATTR {
+    for (Index row = 0, i = 0; row < rows.count; ++row) {
+      float* to = y + row * rows.step;
+      if (slopes == nullptr) {
+        for (Index column = 0; column < rows.pixels; ++column, ++i)
+          store(tangent(norm.normalized(norm.distance(x, i))).value, to, column);
+        continue;
+      }
+      for (Index column = 0; column < rows.pixels; ++column, ++i) {
+        const Tangent result = tangent(norm.normalized(norm.distance(x, i)));
+        store(result.value, to, column);
+        store(result.slope, slopes, i);
+      }
+    }
+  });
+}
+
+void normalize_and_add(const NormBlock& block, bool relu, const float* x, const float* residual,
+                       Index pixels, float* y, LaneMask* mask) {
+  const NormVectors norm = vectors_of(block);
   for (Index i = 0; i < pixels; ++i) {
-    Vector value = hn::MulAdd(hn::Sub(load(x, i), mean), scale, offset);
-    if (residual != nullptr) value = hn::Add(value, load(residual, i));
+    const Vector value = hn::Add(norm.normalized(norm.distance(x, i)), load(residual, i));
     store(relu ? rectified(value) : value, y, i);
     if (mask != nullptr) mask[i] = positive_lanes(value);
   }
 }
 
-void normalize_backward_sums(const NormBlock& norm, bool relu, const float* x, const LaneMask* mask,
-                             const float* dy, const float* second, Index pixels, float* g,
+void activated_backward_sums(const NormBlock& block, const NormActivation& activation,
+                             const float* x, const float* second, Index pixels, float* g,
                              PlaneSums& sums) {
-  const Vector mean = load(norm.mean);
-  const Vector scale = load(norm.scale);
-  const Vector offset = load(norm.offset);
-  Vector plain_sum = zeros();
-  Vector weighted_sum = zeros();
-  for (Index i = 0; i < pixels; ++i) {
-    const Vector distance = hn::Sub(load(x, i), mean);
-    Vector gradient = load(dy, i);
-    if (second != nullptr) gradient = hn::Add(gradient, load(second, i));
-    if (mask != nullptr) {
-      gradient = masked(mask[i], gradient);
-    } else if (relu) {
-      gradient = hn::IfThenElseZero(hn::Gt(hn::MulAdd(distance, scale, offset), zeros()), gradient);
-    }
-    store(gradient, g, i);
-    plain_sum = hn::Add(plain_sum, gradient);
-    weighted_sum = hn::MulAdd(gradient, distance, weighted_sum);
+  const NormVectors norm = vectors_of(block);
+  sums = {};
+  with_norm_activation(activation, [=, &sums](const auto& tangent) HWY_ATTR {
+    add_backward_sums(norm, x, pixels, g, sums, [=](Index i, Vector distance) HWY_ATTR {
+      return hn::Mul(load_sum(g, second, i), tangent(norm.normalized(distance)).slope);
+    });
+  });
+}
+
+void masked_backward_sums(const NormBlock& block, const float* x, const LaneMask* mask,
+                          const float* dy, const float* second, Index pixels, float* g,
+                          PlaneSums& sums) {
+  sums = {};
+  add_backward_sums(
+      vectors_of(block), x, pixels, g, sums, [=](Index i, Vector /*distance*/) HWY_ATTR {
+        return mask != nullptr ? masked(mask[i], load_sum(dy, second, i)) : load_sum(dy, second, i);
+      });
+}
+
+void sloped_backward_sums(const NormBlock& block, const float* x, const float* dy,
+                          const SpacedRows rows, float* g, PlaneSums& sums) {
+  const NormVectors norm = vectors_of(block);
+  const Index row_floats = rows.pixels * lanes();
+  PlaneSums own{};
+  for (Index row = 0; row < rows.count; ++row, x += row_floats, g += row_floats, dy += rows.step) {
+    add_backward_sums(norm, x, rows.pixels, g, own, [=](Index i, Vector /*distance*/) HWY_ATTR {
+      return hn::Mul(load(dy, i), load(g, i));
+    });
   }
-  store(plain_sum, sums.first);
-  store(weighted_sum, sums.second);
+  sums = own;
 }
 
-void normalize_and_activate(const NormBlock& norm, Activation::Kind kind, const float* x,
-                            Index pixels, float* y) {
-  const Vector mean = load(norm.mean);
-  const Vector scale = load(norm.scale);
-  const Vector offset = load(norm.offset);
-  with_activation(kind, [=](const auto& tangent) HWY_ATTR {
-    for (Index i = 0; i < pixels; ++i)
-      store(tangent(hn::MulAdd(hn::Sub(load(x, i), mean), scale, offset)).value, y, i);
-  });
-}
-
-void activated_backward_sums(const NormBlock& norm, Activation::Kind kind, const float* x,
-                             const float* second, Index pixels, float* g, PlaneSums& sums) {
-  const Vector mean = load(norm.mean);
-  const Vector scale = load(norm.scale);
-  const Vector offset = load(norm.offset);
-  with_activation(kind, [=, &sums](const auto& tangent) HWY_ATTR {
-    Vector plain_sum = zeros();
-    Vector weighted_sum = zeros();
-    for (Index i = 0; i < pixels; ++i) {
-      const Vector distance = hn::Sub(load(x, i), mean);
-      Vector gradient = load(g, i);
-      if (second != nullptr) gradient = hn::Add(gradient, load(second, i));
-      gradient = hn::Mul(gradient, tangent(hn::MulAdd(distance, scale, offset)).slope);
-      store(gradient, g, i);
-      plain_sum = hn::Add(plain_sum, gradient);
-      weighted_sum = hn::MulAdd(gradient, distance, weighted_sum);
+void normalize_backward(const NormBlock& block, const float* x, const float* g,
+                        const SpacedRows rows, float* dx) {
+  const NormVectors norm = vectors_of(block);
+  const Vector shift = load(block.shift);
+  const Vector slope = load(block.slope);
+  for (Index row = 0, i = 0; row < rows.count; ++row, dx += rows.step) {
+    for (Index column = 0; column < rows.pixels; ++column, ++i) {
+      const Vector centred = hn::NegMulAdd(norm.distance(x, i), slope, hn::Sub(load(g, i), shift));
+      store(hn::Mul(norm.scale, centred), dx, column);
     }
-    store(plain_sum, sums.first);
-    store(weighted_sum, sums.second);
-  });
-}
-
-void normalize_backward(const NormBlock& norm, const float* x, const float* g, Index pixels,
-                        float* dx) {
-  const Vector mean = load(norm.mean);
-  const Vector scale = load(norm.scale);
-  const Vector shift = load(norm.shift);
-  const Vector slope = load(norm.slope);
-  for (Index i = 0; i < pixels; ++i) {
-    const Vector distance = hn::Sub(load(x, i), mean);
-    store(hn::Mul(scale, hn::NegMulAdd(distance, slope, hn::Sub(load(g, i), shift))), dx, i);
   }
 }

@@ -38,10 +38,6 @@ std::unique_ptr<Kernel> make_pooled_norm(const BatchNorm& op, const KernelSpec& 
 std::unique_ptr<Kernel> make_broadcast(const Add& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_broadcast(const Multiply& op, const KernelSpec& spec, Queue queue);
 
-// A depthwise convolution has one filter for each channel.
-inline bool is_depthwise(const Conv& op, Shape input) {
-  return op.groups > 1 && op.groups == input.c && op.groups == op.filters;
-}
 std::unique_ptr<Kernel> make_depthwise(const Conv& op, const KernelSpec& spec, Queue queue);
 
 // The epilogue applies a convolution's or dense layer's bias, which may be null, and its ReLU.
