@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmark import overheads
-from benchmark.cases import BF16_MODELS, CASES
+from benchmark.cases import BF16_CASES, CASES, Case
 from benchmark.compare import HEADER, compare
 from benchmark.cost_model import report_predictions
 from benchmark.gpu_plan import report_gpu_plan
@@ -15,17 +15,18 @@ from benchmark.loading import RECORDS, report_loading
 from benchmark.machine import has_bf16, peak_flops, processor, usable_cores
 from benchmark.measure import RunFailed
 from benchmark.overlap import can_shape_a_link, report_overlap
+from benchmark.powersgd import report_powersgd
 from benchmark.recovery import report_recovery
 from benchmark.servers import report_servers
 from benchmark.start import report_second_start
 from benchmark.wire import report_wire
 
 
-def report_models(models: list[str], precision: str, cores: int, rounds: int) -> bool:
-    if not models:
+def report_models(cases: list[Case], precision: str, cores: int, rounds: int) -> bool:
+    if not cases:
         return True
     peak = peak_flops(cores)
-    comparisons = [compare(CASES[model], precision, cores, rounds) for model in models]
+    comparisons = [compare(case, precision, cores, rounds) for case in cases]
     peak = max(peak, peak_flops(cores))
     print(f"\n{cores} cores of {processor()}, with a peak of {peak / 1e9:.0f} GFLOP/s in fp32.")
     print(f"In {precision}, beside PyTorch {version('torch')}:\n\n{HEADER}")
@@ -36,7 +37,7 @@ def report_models(models: list[str], precision: str, cores: int, rounds: int) ->
 def main() -> int:
     everything = [*CASES, "bf16", "start", "ranks", "deterministic", "checkpoints", "wire"]
     everything += ["overlap", "predictions", "servers", "recovery", "loader", "latency", "scale"]
-    everything += ["second-start", "gpu-plan"]
+    everything += ["second-start", "gpu-plan", "powersgd"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -58,9 +59,10 @@ def main() -> int:
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     cores = usable_cores()
-    all_met = report_models([part for part in parts if part in CASES], "fp32", cores, args.rounds)
+    cases = [CASES[part] for part in parts if part in CASES]
+    all_met = report_models(cases, "fp32", cores, args.rounds)
     if "bf16" in parts and has_bf16():
-        report_models(BF16_MODELS, "bf16", cores, args.rounds)
+        all_met &= report_models(BF16_CASES, "bf16", cores, args.rounds)
     elif "bf16" in parts:
         print("Skipped bf16: this processor does not have it.")
     if "start" in parts:
@@ -73,7 +75,8 @@ def main() -> int:
         all_met &= overheads.report_determinism(cores, args.rounds)
     if "checkpoints" in parts:
         all_met &= overheads.report_checkpoints(cores, args.rounds)
-    for part, report in {"wire": report_wire, "overlap": report_overlap}.items():
+    on_links = {"wire": report_wire, "overlap": report_overlap, "powersgd": report_powersgd}
+    for part, report in on_links.items():
         if part in parts and not can_shape_a_link():
             print(f"Skipped the {part}: it needs network namespaces, `ip` and `tc`.")
         elif part in parts:

@@ -23,36 +23,40 @@ class Case:
 CASES = {
     case.model: case
     for case in [
-        Case("lenet", 128, channels=3, side=28, classes=1001, steps=60, least_speed=1.5),
+        Case("lenet", 128, channels=3, side=28, classes=1001, steps=60, least_speed=2.3),
         Case("small_vgg", 128, channels=1, side=28, classes=10, steps=5, least_speed=2.0),
-        Case("resnet50_v1.5", 8, channels=3, side=224, classes=1001, steps=5, least_speed=1.4),
-        Case(
-            "vgg16",
-            4,
-            channels=3,
-            side=224,
-            classes=1001,
-            steps=5,
-            least_speed=2.0,
-            most_memory=0.8,
+        *(
+            Case(model, batch_size, 3, side, classes=1001, steps=5, least_speed=least_speed)
+            for model, batch_size, side, least_speed in [
+                ("resnet50_v1.5", 8, 224, 1.7),
+                ("vgg16", 4, 224, 3.3),
+                ("inception3", 8, 299, 1.9),
+                ("mobilenet", 16, 224, 2.5),
+                ("efficientnet_b0", 16, 224, 2.5),
+                ("mobilenetv3_small_100", 32, 224, 2.5),
+                ("convnext_tiny", 8, 224, 1.6),
+                ("vit_small_patch16_224", 8, 224, 1.4),
+            ]
         ),
-        Case("inception3", 8, channels=3, side=299, classes=1001, steps=5, least_speed=1.25),
     ]
 }
 
-# These families have to be as fast as PyTorch, in no more memory.
-CASES |= {
-    model: Case(model, batch_size, 3, 224, classes=1001, steps=5, least_speed=1.0, most_memory=1.0)
-    for model, batch_size in [
-        ("vit_small_patch16_224", 8),
-        ("convnext_tiny", 8),
-        ("efficientnet_b0", 16),
-        ("mobilenetv3_small_100", 32),
-    ]
-}
+BF16_CASES = [
+    replace(CASES[model], least_speed=least_speed, most_memory=0.6 if model == "vgg16" else 0.5)
+    for model, least_speed in {
+        "lenet": 1.4,
+        "resnet50_v1.5": 1.35,
+        "vgg16": 2.3,
+        "inception3": 1.35,
+        "mobilenet": 2.5,
+        "efficientnet_b0": 2.5,
+        "mobilenetv3_small_100": 2.5,
+        "convnext_tiny": 1.6,
+        "vit_small_patch16_224": 1.4,
+    }.items()
+]
 
 PEER_MODES = ["nchw", "channels-last", "compile", "ddp-nchw", "ddp-channels-last"]
-BF16_MODELS = ["resnet50_v1.5", "vgg16"]
 
 GPU_CASES = {
     case.model: case

@@ -106,7 +106,7 @@ class Comparison:
             f"{theirs:.0f}",
             f"**{ours / theirs:.2f}x**",
             f"{self.speed('trainerd') * training_flops(self.case.model) / peak_flops:.0%}",
-            targets if self.precision == "fp32" else "None",
+            targets,
         ]
         return f"| {' | '.join(cells)} |"
 

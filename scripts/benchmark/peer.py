@@ -10,6 +10,14 @@ from benchmark import networks
 from benchmark.cases import CASES, LEARNING_RATE, MOMENTUM, PEER_MODES, WARMUP_STEPS, WEIGHT_DECAY
 
 
+def use_powersgd(ddp: nn.parallel.DistributedDataParallel, rank: int) -> None:
+    # The import waits until here, so that it adds nothing to the other modes' memory.
+    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as hooks
+
+    state = hooks.PowerSGDState(None, matrix_approximation_rank=rank, start_powerSGD_iter=2)
+    ddp.register_comm_hook(state, hooks.powerSGD_hook)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=CASES)
@@ -20,6 +28,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--num_warmup_batches", type=int, default=WARMUP_STEPS)
     parser.add_argument("--num_batches", type=int)
+    parser.add_argument("--powersgd_rank", type=int, help="DDP uses its PowerSGD hook")
     args = parser.parse_args()
     case = CASES[args.model]
 
@@ -37,9 +46,15 @@ def main() -> None:
             "gloo", f"file://{args.store}", rank=args.rank, world_size=2
         )
         # The ranks drew the same weights, so the broadcast would only waste time on a slow link.
-        forward = nn.parallel.DistributedDataParallel(
-            net, gradient_as_bucket_view=True, init_sync=False
+        forward = ddp = nn.parallel.DistributedDataParallel(
+            net,
+            gradient_as_bucket_view=True,
+            init_sync=False,
+            # With several buckets, the hook's all-reduces get out of order on Gloo, which aborts.
+            bucket_cap_mb=1024 if args.powersgd_rank else None,
         )
+        if args.powersgd_rank:
+            use_powersgd(ddp, args.powersgd_rank)
         batch_size //= 2
 
     learned = [parameter for parameter in net.parameters() if parameter.requires_grad]
