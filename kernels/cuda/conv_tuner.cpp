@@ -127,7 +127,7 @@ ConvPlan choose_plan(EngineTrials& trials, const ConvProblem& problem, const Pat
   if (cache.empty()) return trials.fastest_plan();
   const Path file = cache / problem.name();
   if (auto plan = plan_from(trials, read_text_if_readable(file).value_or(""))) return *plan;
-  const ConvPlan fastest = trials.fastest_plan();
+  ConvPlan fastest = trials.fastest_plan();
   const std::string text = with_checksum(
       fmt::format("{}\n{}", fastest.engine, problem.is_plain() ? "" : fastest.serialized()));
   try {

@@ -1,6 +1,7 @@
 // The doubles of the CUDA runtime and NCCL must refuse what the real libraries would.
 
 #include <nccl.h>
+#include <filesystem>
 
 #include "comm/nccl/reducer.h"
 #include "kernels/cuda/own/kernels.h"

@@ -10,6 +10,6 @@ namespace trainerd {
 // Candidates are not timed here, so every one that cuDNN offers is kept.
 enum class Fusions { none, plain, candidates };
 
-gpu_double::Tally traffic_of_a_step(const std::string& model, Precision precision, Fusions fusions);
+gpu_double::Tally traffic_of_a_step(const std::string& name, Precision precision, Fusions fusions);
 
 }  // namespace trainerd
