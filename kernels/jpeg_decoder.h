@@ -43,8 +43,8 @@ struct JpegTask {
 // A decoder has its own stream, so its calls wait for its own work but not for a training step.
 class JpegDecoder {
  public:
-  // The scratch holds the images before they are resized. nvJPEG allocates the rest of
-  // kDeviceBytes.
+  // A decoder needs kDeviceBytes of GPU memory. kScratchBytes of that hold the decoded images
+  // before they are resized, and the rest is left for nvJPEG's own allocations.
   static constexpr Index kScratchBytes = Index{256} << 20;
   static constexpr Index kDeviceBytes = 4 * kScratchBytes;
 

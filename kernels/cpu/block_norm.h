@@ -23,7 +23,8 @@ class BlockNorm {
   // In training, `planes` has the Simd::moments of each of the block's planes.
   void prepare_forward(const Operands& io, const SliceContext& slice, Index block,
                        std::span<const PlaneSums> planes) const;
-  // `planes` has each plane's backward sums. This also writes the parameters' gradients.
+  // For each sample, `planes` has the sums of g and of g * (x - mean), where g is the gradient
+  // before the activation. This writes the weight's and bias's gradients, and prepares for dx.
   void prepare_backward(const Operands& io, Index block, std::span<const PlaneSums> planes) const;
 
  private:

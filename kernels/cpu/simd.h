@@ -96,14 +96,14 @@ struct Simd {
 
   // This writes the mean, and the sum of squared distances from it.
   void (*moments)(const float* x, Index pixels, PlaneSums& sums);
-  // `y` has the spaced rows. `slopes` gets the activation's derivative, unless it is null.
+  // `rows` gives the layout of `y`. `slopes` gets the activation's derivative, unless it is null.
   void (*normalize)(const NormBlock& norm, const NormActivation& activation, const float* x,
                     SpacedRows rows, float* y, float* slopes);
   // `mask` may be null.
   void (*normalize_and_add)(const NormBlock& norm, bool relu, const float* x, const float* residual,
                             Index pixels, float* y, LaneMask* mask);
   // The next three write g, the gradient before the activation, and sum g and g * (x - mean).
-  // `second` is added to dy unless it is null. Here g comes as dy.
+  // `second` is added to dy unless it is null. In this one, `g` holds dy on entry.
   void (*activated_backward_sums)(const NormBlock& norm, const NormActivation& activation,
                                   const float* x, const float* second, Index pixels, float* g,
                                   PlaneSums& sums);
@@ -111,10 +111,11 @@ struct Simd {
   void (*masked_backward_sums)(const NormBlock& norm, const float* x, const LaneMask* mask,
                                const float* dy, const float* second, Index pixels, float* g,
                                PlaneSums& sums);
-  // `dy` has the spaced rows, and g comes as the slopes that `normalize` wrote.
+  // `rows` gives the layout of `dy`. On entry, `g` holds the activation's derivatives, which
+  // `normalize` wrote to its `slopes`.
   void (*sloped_backward_sums)(const NormBlock& norm, const float* x, const float* dy,
                                SpacedRows rows, float* g, PlaneSums& sums);
-  // `dx` has the spaced rows.
+  // `rows` gives the layout of `dx`.
   void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, SpacedRows rows,
                              float* dx);
 

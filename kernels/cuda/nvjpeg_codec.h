@@ -19,7 +19,7 @@ class NvjpegCodec {
     std::uint8_t* rgb;  // The first pixel of the region, or of the image, goes to this address.
     Index row_bytes;
   };
-  // nvJPEG can decode the image only as a whole, also as the region that was asked for, or not.
+  // This says what nvJPEG can decode: nothing, only the whole image, or the requested region too.
   enum class Support { none, whole, region };
 
   // This throws BadInput if nvJPEG is missing.

@@ -33,7 +33,7 @@ class NoRoomForTrial : public Failure {
 
 // The two subgraphs must have the same inputs, outputs and parameters.
 Verdict try_form(const TrialSetup& setup, const Subgraph& plain, const Subgraph& candidate);
-// This tries WeightLaunches::one_for_all_layers on the weights of a plan.
+// This compares converting all of a plan's weights in one launch with one launch for each layer.
 Verdict try_weight_launches(const TrialSetup& setup, const Plan& plan);
 
 }  // namespace trainerd::inline models

@@ -44,7 +44,8 @@ class Prefetcher {
     Mirrored<std::uint8_t> bytes;
     Index count = 0;
     InputErrors input_errors{};
-    std::vector<bool> is_on_device{};  // The GPU has decoded these samples into `bytes`.
+    // A sample's entry is true if the GPU decoded it, so that it needs no upload.
+    std::vector<bool> is_on_device{};
 
     std::span<Target> targets() const {
       return {reinterpret_cast<Target*>(bytes.on_host().data()), static_cast<std::size_t>(count)};

@@ -1,5 +1,5 @@
-// Before a GPU's worker allocates its memory, the free card tries the candidates and cuDNN's
-// engines.
+// This chooses a GPU's fused kernels and cuDNN engines. It runs before the worker allocates its
+// memory, so that the trials have room.
 #pragma once
 
 #include "daemon/launch/shares.h"
@@ -8,9 +8,9 @@
 
 namespace trainerd::train {
 
-// The plans for full slices get the candidates that win, which is logged. Shorter slices are rare,
-// and stay plain. Candidates seldom enlarge the arena, and may do so only within `room`.
-// Otherwise none is used, or a deterministic run throws BadInput.
+// This gives the plans for full micro-batches the candidates that win their trials, and logs the
+// counts. Shorter micro-batches are rare, so they keep the plain kernels. If the candidates need
+// more memory than `room` has, none is used, and a deterministic run throws BadInput instead.
 Plans tuned_plans(const Workload& workload, const Device& device, const launch::MemoryBudget& room,
                   Plans plans);
 

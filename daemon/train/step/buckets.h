@@ -13,9 +13,9 @@ struct NetworkSpeed {
   double bytes_per_second;
 };
 
-// This collective times a few all-reduces, of up to all of `scratch`, and gives all workers the
-// same answer. It zeroes `scratch`, which is in the back end's memory. `wait` waits until the back
-// end has finished.
+// This collective measures latency and bandwidth by timing all-reduces of a few values and of all
+// of `scratch`. All workers get the same answer. `scratch` is in the back end's memory, and is
+// zeroed. `wait` waits until the back end has finished.
 NetworkSpeed measure_network(Reducer& reducer, const Backend& backend, std::span<float> scratch,
                              const std::function<void()>& wait);
 

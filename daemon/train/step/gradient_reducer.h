@@ -7,7 +7,7 @@
 // A large dense layer may send its two factors (inputs and output gradients) instead. Each worker
 // fills the rows of its own samples and zeroes the rest, so an integer all-reduce gathers them.
 //
-// With PowerSGD, each filled bucket goes to that instead, and no layer sends factors.
+// With PowerSGD, each filled bucket is compressed instead, and no layer sends factors.
 #pragma once
 
 #include <map>
@@ -29,8 +29,8 @@ class GradientReducer {
     double flops = 0;  // A worker multiplies factors at about this speed.
     // The optimizer takes the factors as they are, so their range of `values` is never written.
     bool keeps_factors = false;
-    // If the backward pass's speed is given, the choice of factors counts the overlap that it
-    // loses.
+    // This is the backward pass's speed in FLOP/s. Above 0, a layer sends factors only if that
+    // beats an all-reduce of its whole gradient that overlaps the backward pass.
     double backward_flops = 0;
     Index slice_samples = 0;  // A full slice has this many samples.
   };

@@ -12,8 +12,7 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Lower... lower) {
 // Exponents stay within this, which keeps later products clear of the slow denormals.
 constexpr float kExpLimit = 40;
 
-// This is exp(factor * x) within that limit, to a few units in the last place. It is three times as
-// quick as Highway's.
+// This computes exp(factor * x) to a few units in the last place, if |x| is at most kExpLimit.
 HWY_INLINE Vector exp_of_multiple(float factor, Vector x) {
   // Adding this leaves the nearest integer in the low bits, with the exponent's bias.
   constexpr float kRounder = 0x1.8p23F + 127;

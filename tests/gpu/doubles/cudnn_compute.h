@@ -54,7 +54,7 @@ struct ConvolutionSettings {
 
 // This is an operation graph, as far as the double knows any.
 struct Convolution : ConvolutionSettings {
-  // These are the ways in which an engine strays from the exact result.
+  // These settings make the double round as a real engine may, or plant a fault in its result.
   struct Errors {
     float result = 1;  // These two multiply the result, and the sums over the batch.
     float sums = 1;
