@@ -50,9 +50,12 @@ class ParameterStore;
 
 // An Ending says why a job ends.
 struct Ending {
+  // This says which process has printed the reason so far.
+  enum class Printer { nobody, this_process, another_process };
+
   ExitStatus status;
   std::string reason{};
-  bool was_reported = false;  // Another process has already printed the reason.
+  Printer printed_by = Printer::nobody;
 };
 
 // This is thrown when the job continues in a new generation. It is not an Error, so that handlers

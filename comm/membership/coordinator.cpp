@@ -73,7 +73,15 @@ void Membership::check_stalls() {
   }
   const auto stall = stall_detector_.check(workers, options_.timeout, options_.stall_timeout);
   if (!stall) return;
-  stall->is_fatal ? end({ExitStatus::failed, stall->text}) : io_.warn(stall->text);
+  stall->is_fatal ? fail_job(stall->text) : io_.warn(stall->text);
+}
+
+// The reason is printed before any peer hears of it, because a launcher may kill this process as
+// soon as a peer has exited.
+void Membership::fail_job(const std::string& reason) {
+  if (ending_) return;
+  io_.print_error(reason);
+  end({ExitStatus::failed, reason, Ending::Printer::this_process});
 }
 
 void Membership::open_election() {
@@ -125,7 +133,7 @@ void Membership::advance_election() {
   if (!options_.is_elastic) {
     // A process that broke the exchange because it is failing will soon send its own error.
     const bool may_hear_more = change.gone().empty() && now_ - attempt_->began < options_.timeout;
-    return may_hear_more ? void() : end({ExitStatus::failed, change.reason()});
+    return may_hear_more ? void() : fail_job(change.reason());
   }
   if (!election.earlier() && should_wait(change)) return;
   if (folder_decides) {

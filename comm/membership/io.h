@@ -26,6 +26,8 @@ class MembershipIo {
   // Returns true only if the death is certain, which takes a process on the same machine.
   virtual bool has_died(const wire::Hello& process) = 0;
   virtual void warn(const std::string& text) = 0;
+  // Prints the error that ends the job. This call alone may wait briefly, until the text is out.
+  virtual void print_error(const std::string& text) = 0;
 };
 
 }  // namespace trainerd::inline comm

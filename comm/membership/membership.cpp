@@ -237,7 +237,7 @@ void Membership::on_end(const Note& note) {
   if (!roster_ || note.job() != roster_->job()) return;
   if (note.generation() <= roster_->number() && !roster_->has(note.sender())) return;
   const Ending ending{static_cast<ExitStatus>(note.ending().status()), note.ending().reason(),
-                      true};
+                      Ending::Printer::another_process};
   if (coordinates()) return end(ending);
   ending_ = ending;
 }

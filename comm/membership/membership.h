@@ -115,6 +115,7 @@ class Membership {
   bool needs_change();
   void send_heartbeats();
   void check_stalls();
+  void fail_job(const std::string& reason);
   void open_election();
   void request_votes();
   void on_vote(const Note& vote);

@@ -180,7 +180,7 @@ void MembershipRuntime::on_note(const Note& note) {
   if (note.kind() != Note::REFUSAL) {
     participant_->membership.receive(note);
   } else if (note.is_finished() && !last_generation_) {
-    was_finished_ = {ExitStatus::done, "this run has finished", true};
+    was_finished_ = {ExitStatus::done, "this run has finished", Ending::Printer::another_process};
   } else if (!note.refusal().empty() && !last_generation_) {
     refusal_ = "refused by the job: " + note.refusal();
   }
@@ -274,5 +274,7 @@ bool MembershipRuntime::has_died(const Hello& process) {
 void MembershipRuntime::warn(const std::string& text) {
   logs_only_errors() ? log_warning_from_any_rank(text) : log_warning(text);
 }
+
+void MembershipRuntime::print_error(const std::string& text) { log_error(text); }
 
 }  // namespace trainerd::inline comm

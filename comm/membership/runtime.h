@@ -50,6 +50,7 @@ class MembershipRuntime final : MembershipIo {
   void offer(JobId job, Index number, const wire::Change& change) override;
   bool has_died(const wire::Hello& process) override;
   void warn(const std::string& text) override;
+  void print_error(const std::string& text) override;
 
   void start();
   void tick();

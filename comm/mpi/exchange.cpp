@@ -162,10 +162,17 @@ class MpiExchange final : public Exchange {
   }
 
   void poll_heartbeats() {
-    const std::optional<Ending> ending = heartbeats_.poll(peer_timeout_, timeout_);
+    std::optional<Ending> ending = heartbeats_.poll(peer_timeout_, timeout_);
     if (!ending) return;
+    // The reason is printed before any peer hears of it, because mpirun kills this rank as soon as
+    // a peer has exited.
+    const bool is_own_finding = ending->printed_by == Ending::Printer::nobody;
+    if (is_own_finding) {
+      log_error(ending->reason);
+      ending->printed_by = Ending::Printer::this_process;
+    }
     // Not every launcher ends the other ranks.
-    if (!ending->was_reported || rank() == 0) heartbeats_.close(ending->reason);
+    if (is_own_finding || rank() == 0) heartbeats_.close(ending->reason);
     const std::lock_guard lock(mutex_);
     fail(*ending);
   }

@@ -39,7 +39,8 @@ std::optional<Ending> MpiHeartbeats::poll(double timeout, double stall_timeout) 
     Peer& peer = peers_.at(std::max(heartbeat.rank - 1, 0));
     peer.heard = heartbeat;
     peer.silence = 0;
-    if (heartbeat.reason[0] != 0) return Ending{ExitStatus::failed, heartbeat.reason.data(), true};
+    if (heartbeat.reason[0] != 0)
+      return Ending{ExitStatus::failed, heartbeat.reason.data(), Ending::Printer::another_process};
   }
   const Activity::Snapshot activity = activity_.read(seconds);
   fill(own_.doing, activity.doing);

@@ -46,7 +46,11 @@ ExitStatus report_error(const std::exception& exception, const Launcher& launche
 
   if (const auto* failure = dynamic_cast<const PeerFailure*>(&exception)) {
     if (is_error) {
-      if (is_by_hand || !failure->ending.was_reported) log_error(message);
+      // A process that was started by hand has a terminal of its own, so it repeats a peer's error.
+      const Ending::Printer printer = failure->ending.printed_by;
+      if (printer == Ending::Printer::nobody ||
+          (is_by_hand && printer == Ending::Printer::another_process))
+        log_error(message);
     } else if (group != nullptr && group->generation().job == 0) {
       log_info("this run has finished");
     } else if (group != nullptr && identity->is_ps) {

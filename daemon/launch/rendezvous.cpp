@@ -240,8 +240,10 @@ void Rendezvous::poll_until_entered(Group& group, const std::function<void(bool)
     }
     // The message that the job has ended may never have reached this process.
     if (std::min(waited, since_check.seconds()) > kFolderCheckSeconds) {
-      if (has_finished(config_))
-        throw PeerFailure({ExitStatus::done, "this run has finished", true});
+      if (has_finished(config_)) {
+        throw PeerFailure(
+            {ExitStatus::done, "this run has finished", Ending::Printer::another_process});
+      }
       since_check.lap();
     }
     const bool stops = stop_was_requested() && is_cut_off;

@@ -79,6 +79,9 @@ class FaultPlan {
   void strike(const std::string& action) const {
     if (action == "full") {
       create("full");
+    } else if (action == "hang") {
+      // Only this thread stops, so the process still sends heartbeats.
+      while (true) pause();
     } else {
       kill(getpid(), action == "kill" ? SIGKILL : action == "freeze" ? SIGSTOP : SIGTERM);
     }

@@ -336,6 +336,21 @@ def test_under_mpi_a_frozen_rank_is_named_and_the_same_command_resumes(
     check()
 
 
+@pytest.mark.parametrize("flags", [{}, {"num_ps": 1}])
+def test_under_mpi_the_error_is_printed_although_the_chief_cannot_exit(job, tmp_path, flags):
+    # mpirun kills the chief as soon as the third rank has heard the news and exited.
+    (tmp_path / "plan").write_text("any:hang:8:after logging step\n")
+    options = {
+        "program": ROOT / "build/tests/faulty_trainerd",
+        "env": ONE_HOST | {"FAULT_FOLDER": str(tmp_path)},
+    }
+    with started(job | flags, mpirun(3), **options) as run:
+        wait_until((tmp_path / "fired-0").exists)
+        with frozen(run.worker_pids()[1]):
+            assert run.wait() == 1
+        assert "silent" in only_error(run.log)
+
+
 def test_under_mpi_a_killed_rank_is_named(job):
     with started(job, mpirun(2)) as run:
         run.wait_for_step(2)

@@ -27,6 +27,7 @@ class Process final : public Endpoint, MembershipIo {
   void offer(JobId job, Index number, const wire::Change& change) override;
   bool has_died(const wire::Hello& process) override;
   void warn(const std::string& text) override { cluster_.trace(text); }
+  void print_error(const std::string& text) override { cluster_.trace(text); }
 
   void tick();
   void deliver(wire::Note note);
