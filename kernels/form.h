@@ -18,12 +18,18 @@ struct Form {
   // A convolution applies this batch norm and its activation to what it reads.
   std::optional<BatchNorm> input_norm{};
   std::optional<float> input_ceiling{};  // It is that norm's `ceiling`.
-  // A convolution applies this batch norm, with its activation and `ceiling`, to what it writes.
+  // A convolution applies this batch norm, with its addend, activation and `ceiling`, to what it
+  // writes. The addend is its second input.
   std::optional<BatchNorm> output_norm{};
   // The convolution's input gradient also computes the gradients of that batch norm's parameters.
   bool differentiates_input_norm = false;
   // A token dense layer applies this function as it adds its bias.
   std::optional<Activation> activation{};
+  // A 1x1 convolution or a token dense layer applies this function to what it reads.
+  std::optional<Activation> input_activation{};
+  // A convolution reads the images as plain NCHW floats, since few channels would be mostly
+  // padding.
+  bool reads_plain_input = false;
 
   // A batch norm applies this one to its addend.
   std::optional<BatchNorm> addend_norm{};

@@ -18,7 +18,7 @@ class HostBackend : public Backend {
   void finish() const final {}
   // Rows are unblocked, because the CPUs of one job may differ in their layouts.
   Index factor_row_bytes(Shape sample) const final { return sample.sample_size() * kFloatBytes; }
-  void add_tensor(std::span<const float> tensor, std::span<float> total) const final {
+  void add_tensor(std::span<const float> tensor, std::span<float> total) const override {
     accumulate(tensor, total);
   }
   void add_as_fixed_point(std::span<const float> values, float limit,

@@ -1,4 +1,5 @@
 highway = dependency('libhwy', include_type: 'system')
+onednn = compiler.find_library('dnnl', has_headers: 'dnnl.hpp')
 
 checks = static_library(
   'checks',
@@ -10,7 +11,12 @@ checks = static_library(
   kwargs: warm_code,
 )
 
-simd = static_library('simd', 'cpu/simd.cpp', dependencies: [base, highway], kwargs: vector_code)
+simd = static_library(
+  'simd',
+  'cpu/simd.cpp',
+  dependencies: [base, highway, onednn],
+  kwargs: vector_code,
+)
 
 kernels = declare_dependency(
   link_with: static_library(
@@ -29,8 +35,10 @@ kernels = declare_dependency(
     'cpu/conv/filters.cpp',
     'cpu/conv/first_layer.cpp',
     'cpu/conv/onednn.cpp',
+    'cpu/conv/pixel_tiles.cpp',
     'cpu/conv/pointwise.cpp',
     'cpu/conv/tiles.cpp',
+    'cpu/conv/weight_panels.cpp',
     'cpu/conv/winograd.cpp',
     'cpu/copies.cpp',
     'cpu/decorator.cpp',
@@ -49,7 +57,7 @@ kernels = declare_dependency(
     'reference/pools.cpp',
     'reference/products.cpp',
     link_with: [checks, simd],
-    dependencies: [base, highway, compiler.find_library('dnnl', has_headers: 'dnnl.hpp')],
+    dependencies: [base, highway, onednn],
     kwargs: arithmetic_code,
   ),
   dependencies: base,

@@ -1,5 +1,7 @@
 // A thread computes the attention of one head of one sample at a time. It holds the scores of only
 // a tile of queries, and the backward pass computes them again, so the score matrix is never whole.
+// The softmax is in fp32. The products are in the tensors' precision, so each operand is packed
+// first.
 
 #include <algorithm>
 
@@ -8,7 +10,7 @@
 namespace trainerd::inline kernels::cpu {
 namespace {
 
-constexpr Index kTileQueries = 36;
+constexpr Index kTileQueries = 72;
 constexpr std::size_t kQueries = 0;
 constexpr std::size_t kKeys = 1;
 constexpr std::size_t kValues = 2;
@@ -28,6 +30,13 @@ struct Head {
   Blocked tensor;
   Index n;
   Index first_channel;
+
+  Index value_at(Index channel, Index token) const {
+    return tensor.channel_at(n, first_channel + channel) + token * tensor.lanes;
+  }
+  Index vector_at(Index channel, Index token) const {
+    return tensor.plane_at(n, (first_channel + channel) / tensor.lanes) + token * tensor.pitch;
+  }
 };
 
 class AttentionKernel final : public Kernel {
@@ -47,6 +56,7 @@ class AttentionKernel final : public Kernel {
     for (Index& offset : query_sized_)
       offset = each.add(kTileQueries * padded_width_ * kFloatBytes);
     for (Index& offset : score_sized_) offset = each.add(kTileQueries * padded_keys_ * kFloatBytes);
+    narrowed_offset_ = each.add(kTileQueries * std::max(padded_keys_, padded_width_) * kFloatBytes);
     scratch_ = ThreadScratch(setup.options.threads, setup.spec.output.n * heads_, each, workspace_);
   }
 
@@ -60,10 +70,12 @@ class AttentionKernel final : public Kernel {
     scratch_.for_each_item(io.workspace, [&](Index item, std::byte* own) {
       const Scratch s = matrices_in(own);
       load_keys(io, item, s);
+      pack(s.values, keys_);
       for (Index tile = 0; tile < tiles_.count(); ++tile) {
         const Range queries = tiles_[tile];
         compute_probabilities(io, item, queries, s);
-        multiply(queries.size(), keys_, s.probabilities.scalars(), s.values, s.result);
+        multiply(queries.size(), keys_, narrowed(s.probabilities, queries.size(), s), s.values,
+                 s.result);
         scatter(s.result, queries, output_head(item), io.output);
       }
     });
@@ -78,22 +90,27 @@ class AttentionKernel final : public Kernel {
       };
       load_keys(io, item, s);
       transpose(s.values, s.transposed_values);
+      pack(s.transposed_values, width_);
+      pack(s.keys, keys_);
       for (Index tile = 0; tile < tiles_.count(); ++tile) {
         const Range queries = tiles_[tile];
         const Index count = queries.size();
         compute_probabilities(io, item, queries, s);
         gather(io.output_gradient, output_head(item), queries, s.given);
-        multiply(count, width_, s.given.scalars(), s.transposed_values, s.score_gradients);
+        multiply(count, width_, narrowed(s.given, count, s), s.transposed_values,
+                 s.score_gradients);
         for (Index i = 0; i < count; ++i) {
           simd_.softmax_backward(s.probabilities.from_row(i).data, keys_, scale_,
                                  s.score_gradients.from_row(i).data);
         }
+        multiply(count, keys_, narrowed(s.score_gradients, count, s), s.keys, s.result);
+        write_gradient(kQueries, s.result, queries);
+        for (const Matrix operand : {s.probabilities, s.given, s.score_gradients, s.queries})
+          pack(operand, count);
         multiply(keys_, count, s.probabilities.transposed_scalars(), s.given, s.value_gradients,
                  tile > 0);
         multiply(keys_, count, s.score_gradients.transposed_scalars(), s.queries, s.key_gradients,
                  tile > 0);
-        multiply(count, keys_, s.score_gradients.scalars(), s.keys, s.result);
-        write_gradient(kQueries, s.result, queries);
       }
       write_gradient(kKeys, s.key_gradients, {0, keys_});
       write_gradient(kValues, s.value_gradients, {0, keys_});
@@ -109,6 +126,7 @@ class AttentionKernel final : public Kernel {
     // The rest have a row for each query of a tile.
     Matrix queries, given, result;
     Matrix probabilities, score_gradients;
+    float* narrowed;
   };
 
   Scratch matrices_in(std::byte* own) const {
@@ -117,7 +135,7 @@ class AttentionKernel final : public Kernel {
     return {narrow(key_sized_[0]),   narrow(key_sized_[1]),   narrow(key_sized_[2]),
             narrow(key_sized_[3]),   wide(key_sized_[4]),     wide(key_sized_[5]),
             narrow(query_sized_[0]), narrow(query_sized_[1]), narrow(query_sized_[2]),
-            wide(score_sized_[0]),   wide(score_sized_[1])};
+            wide(score_sized_[0]),   wide(score_sized_[1]),   floats_at(own, narrowed_offset_)};
   }
 
   std::size_t input_of(std::size_t which) const {
@@ -137,21 +155,43 @@ class AttentionKernel final : public Kernel {
       std::fill(to.from_row(keys_).data, to.from_row(padded_keys_).data, 0.0F);
     }
     transpose(s.keys, s.transposed_keys);
+    pack(s.transposed_keys, width_);
   }
 
   void compute_probabilities(const Operands& io, Index item, Range queries,
                              const Scratch& s) const {
     gather(io.inputs[0], input_head(kQueries, item), queries, s.queries);
-    multiply(queries.size(), width_, s.queries.scalars(), s.transposed_keys, s.probabilities);
+    multiply(queries.size(), width_, narrowed(s.queries, queries.size(), s), s.transposed_keys,
+             s.probabilities);
     for (Index i = 0; i < queries.size(); ++i)
       simd_.softmax(s.probabilities.from_row(i).data, keys_, scale_);
+  }
+
+  // This prepares a product's left operand, whose steps run along its rows.
+  Gemm::Scalars narrowed(Matrix matrix, Index rows, const Scratch& s) const {
+    if (simd_.values_per_float() == 1) return matrix.scalars();
+    simd_.narrow(matrix.data, simd_.lanes, rows * matrix.row / simd_.lanes, s.narrowed,
+                 simd_.pitch);
+    return Matrix{s.narrowed, matrix.row / simd_.values_per_float()}.scalars();
+  }
+  // This prepares, in place, an operand whose steps run down its columns.
+  void pack(Matrix matrix, Index rows) const {
+    if (simd_.values_per_float() == 1) return;
+    simd_.pack_rows(matrix.data, matrix.row, rows, matrix.row / simd_.lanes, matrix.data,
+                    matrix.row);
   }
 
   void multiply(Index rows, Index depth, Gemm::Scalars a, Matrix b, Matrix c,
                 bool adds = false) const {
     const Index lanes = simd_.lanes;
-    simd_.multiply(
-        {rows, c.row / lanes, 1, depth, a, {b.data, lanes, b.row}, {c.data, c.row, lanes}, adds});
+    simd_.multiply_stored({rows,
+                           c.row / lanes,
+                           1,
+                           ceil_div(depth, simd_.values_per_float()),
+                           a,
+                           {b.data, lanes, b.row},
+                           {c.data, c.row, lanes},
+                           adds});
   }
 
   void transpose(Matrix from, Matrix to) const {
@@ -163,28 +203,36 @@ class AttentionKernel final : public Kernel {
 
   // Heads of whole blocks are copied by the vector, and others channel by channel.
   void gather(const float* tensor, const Head& head, Range tokens, Matrix to) const {
-    const Index lanes = simd_.lanes;
-    const bool is_whole = width_ == padded_width_;
-    if (!is_whole) std::fill_n(to.data, tokens.size() * to.row, 0.0F);
-    for (Index d = 0; d < width_; d += is_whole ? lanes : 1) {
-      const float* from =
-          tensor + head.tensor.channel_at(head.n, head.first_channel + d) + tokens.begin * lanes;
-      if (is_whole) simd_.copy_vectors(from, lanes, tokens.size(), to.data + d, to.row);
-      for (Index i = 0; !is_whole && i < tokens.size(); ++i)
-        to.data[i * to.row + d] = from[i * lanes];
+    if (width_ == padded_width_) {
+      for (Index d = 0; d < width_; d += simd_.lanes)
+        simd_.widen(tensor + head.vector_at(d, tokens.begin), simd_.pitch, tokens.size(),
+                    to.data + d, to.row);
+      return;
     }
+    std::fill_n(to.data, tokens.size() * to.row, 0.0F);
+    with_stored_type(head.tensor, [&]<class Value>(Value /*zero*/) {
+      for (Index d = 0; d < width_; ++d) {
+        const Value* from = values_at<Value>(tensor) + head.value_at(d, tokens.begin);
+        for (Index i = 0; i < tokens.size(); ++i)
+          to.data[i * to.row + d] = widened(from[i * simd_.lanes]);
+      }
+    });
   }
 
   void scatter(Matrix from, Range tokens, const Head& head, float* tensor) const {
-    const Index lanes = simd_.lanes;
-    const bool is_whole = width_ == padded_width_;
-    for (Index d = 0; d < width_; d += is_whole ? lanes : 1) {
-      float* to =
-          tensor + head.tensor.channel_at(head.n, head.first_channel + d) + tokens.begin * lanes;
-      if (is_whole) simd_.copy_vectors(from.data + d, from.row, tokens.size(), to, lanes);
-      for (Index i = 0; !is_whole && i < tokens.size(); ++i)
-        to[i * lanes] = from.data[i * from.row + d];
+    if (width_ == padded_width_) {
+      for (Index d = 0; d < width_; d += simd_.lanes)
+        simd_.narrow(from.data + d, from.row, tokens.size(),
+                     tensor + head.vector_at(d, tokens.begin), simd_.pitch);
+      return;
     }
+    with_stored_type(head.tensor, [&]<class Value>(Value /*zero*/) {
+      for (Index d = 0; d < width_; ++d) {
+        Value* to = values_at<Value>(tensor) + head.value_at(d, tokens.begin);
+        for (Index i = 0; i < tokens.size(); ++i)
+          store_value(from.data[i * from.row + d], to[i * simd_.lanes]);
+      }
+    });
   }
 
   Setup setup_;
@@ -200,6 +248,7 @@ class AttentionKernel final : public Kernel {
   std::array<Index, 6> key_sized_{};
   std::array<Index, 3> query_sized_{};
   std::array<Index, 2> score_sized_{};
+  Index narrowed_offset_ = 0;
   WorkspaceLayout workspace_;
   ThreadScratch scratch_;
 };

@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "kernels/cpu/decorator.h"
 #include "kernels/cpu/kernels.h"
@@ -20,7 +21,7 @@ std::string onednn_version() {
 
 class CpuBackend final : public HostBackend {
  public:
-  explicit CpuBackend(const CpuOptions& options) : options_(options) {
+  CpuBackend(const cpu::Simd& simd, const CpuOptions& options) : simd_(simd), options_(options) {
     omp_set_dynamic(0);
     omp_set_num_threads(options.threads);
   }
@@ -48,8 +49,10 @@ class CpuBackend final : public HostBackend {
   }
 
   bool fuses(const KernelSpec& spec) const override {
-    if (const auto* conv = std::get_if<Conv>(&spec.op))
-      return conv->is_depthwise(spec.inputs[0]) && !conv->bias && !conv->relu;
+    const cpu::Setup setup{spec, simd_, options_};
+    if (const auto* conv = std::get_if<Conv>(&spec.op)) return cpu::has_form(*conv, setup);
+    if (const auto* dense = std::get_if<TokenDense>(&spec.op))
+      return cpu::has_form(dense->as_conv(), setup);
     return std::holds_alternative<BatchNorm>(spec.op);
   }
 
@@ -58,6 +61,12 @@ class CpuBackend final : public HostBackend {
   }
   void export_tensor(Shape shape, const float* tensor, float* plain) const override {
     blocked(shape).to_plain(tensor, plain);
+  }
+
+  void add_tensor(std::span<const float> tensor, std::span<float> total) const override {
+    parallel_pieces(std::ssize(tensor), [&](Range r) {
+      simd_.add_planes(&total[r.begin], &tensor[r.begin], r.size() / simd_.pitch, &total[r.begin]);
+    });
   }
 
   void accumulate(std::span<const float> values, std::span<float> totals) const override {
@@ -86,24 +95,23 @@ class CpuBackend final : public HostBackend {
   }
 
  private:
-  cpu::Blocked blocked(Shape shape) const { return {shape, simd_.lanes}; }
+  cpu::Blocked blocked(Shape shape) const { return simd_.blocked(shape); }
   std::string_view precision_suffix() const {
     return options_.precision == Precision::bf16 ? kInBf16 : "";
   }
 
-  const cpu::Simd& simd_ = cpu::best_simd();
+  const cpu::Simd& simd_;
   CpuOptions options_;
 };
 
 }  // namespace
 
-bool cpu_has(Precision precision) {
-  return precision == Precision::fp32 ||
-         (precision == Precision::bf16 && cpu::has_isa(dnnl_cpu_isa_avx512_core_bf16));
-}
+bool cpu_has(Precision precision) { return cpu::best_simd(precision) != nullptr; }
 
 std::unique_ptr<HostBackend> make_cpu_backend(const CpuOptions& options) {
-  return decorate_cpu_backend(std::make_unique<CpuBackend>(options));
+  ensure(cpu_has(options.precision), "the CPU has the precision");
+  return decorate_cpu_backend(
+      std::make_unique<CpuBackend>(*cpu::best_simd(options.precision), options));
 }
 
 }  // namespace trainerd::inline kernels

@@ -10,7 +10,7 @@ namespace trainerd::inline kernels {
 struct CpuOptions {
   int threads = 1;
   bool deterministic = false;             // Results must not depend on `threads`.
-  Precision precision = Precision::fp32;  // It applies to the operands of direct convolutions.
+  Precision precision = Precision::fp32;  // Tensors are stored in it, and most products use it.
 };
 
 // The description and the fingerprint of a back end in bf16 end with this.

@@ -12,7 +12,6 @@ class BatchNormKernel final : public Kernel {
         setup_(setup),
         tensor_(setup.output()),
         pixels_(tensor_.shape.pixels()),
-        whole_plane_{1, pixels_, 0},
         norm_(op, setup.spec.form.ceiling, tensor_, setup.spec.training, 0, saved_),
         mask_offset_(saved_.add(keeps_mask() ? mask_bytes(tensor_) : 0)) {}
 
@@ -65,7 +64,7 @@ class BatchNormKernel final : public Kernel {
         },
         [&](Index block, Index plane) {
           setup_.simd.normalize_backward(norm_.at(io, block), io.inputs[0] + plane, masked + plane,
-                                         whole_plane_, io.input_gradients[0] + plane);
+                                         pixels_, io.input_gradients[0] + plane);
         });
   }
 
@@ -74,7 +73,7 @@ class BatchNormKernel final : public Kernel {
   bool keeps_mask() const { return op_.add && op_.relu && setup_.spec.training; }
   LaneMask* mask_at(const Operands& io, Index plane) const {
     if (!keeps_mask()) return nullptr;
-    return reinterpret_cast<LaneMask*>(io.saved + mask_offset_) + plane / tensor_.lanes;
+    return reinterpret_cast<LaneMask*>(io.saved + mask_offset_) + plane / tensor_.pitch;
   }
 
   void normalize(const Operands& io, Index block, Index plane) const {
@@ -83,8 +82,8 @@ class BatchNormKernel final : public Kernel {
                                     io.inputs[1] + plane, pixels_, io.output + plane,
                                     mask_at(io, plane));
     } else {
-      setup_.simd.normalize(norm_.at(io, block), norm_.activation(), io.inputs[0] + plane,
-                            whole_plane_, io.output + plane, nullptr);
+      setup_.simd.normalize(norm_.at(io, block), norm_.activation(), io.inputs[0] + plane, pixels_,
+                            io.output + plane);
     }
   }
 
@@ -92,7 +91,6 @@ class BatchNormKernel final : public Kernel {
   Setup setup_;
   Blocked tensor_;
   Index pixels_;
-  SpacedRows whole_plane_;
   WorkspaceLayout saved_;
   BlockNorm norm_;
   Index mask_offset_;

@@ -21,7 +21,16 @@ class PlaneKernel : public Kernel {
   template <class Visit>
   void for_each_plane(const Visit& visit) const {
     parallel_for(tensor_.planes(),
-                 [&](Index i) { visit(i * tensor_.plane_size(), i * tensor_.lanes); });
+                 [&](Index i) { visit(i * tensor_.plane_size(), i * tensor_.pitch); });
+  }
+
+  LaneValues read_vector(const float* stored) const {
+    LaneValues values{};
+    simd_.widen(stored, 0, 1, values.data(), 0);
+    return values;
+  }
+  void write_vector(const LaneValues& values, float* stored, float factor = 1) const {
+    simd_.fill_plane(values, factor, 1, stored);
   }
 
   const Simd& simd_;
@@ -37,7 +46,8 @@ class AddKernel final : public PlaneKernel {
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     parallel_pieces(tensor_.size(), [&](Range r) {
-      simd_.add(io.inputs[0] + r.begin, io.inputs[1] + r.begin, r.size(), io.output + r.begin);
+      simd_.add_planes(io.inputs[0] + r.begin, io.inputs[1] + r.begin, r.size() / simd_.pitch,
+                       io.output + r.begin);
     });
   }
 
@@ -59,7 +69,7 @@ class AddVectorKernel final : public PlaneKernel {
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     const LaneValues ones = in_all_lanes(1);
     for_each_plane([&](Index plane, Index vector) {
-      simd_.scale_and_shift(ones.data(), io.inputs[1] + vector, io.inputs[0] + plane, pixels_,
+      simd_.scale_and_shift(ones, read_vector(io.inputs[1] + vector), io.inputs[0] + plane, pixels_,
                             io.output + plane);
     });
   }
@@ -67,7 +77,8 @@ class AddVectorKernel final : public PlaneKernel {
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     for_each_plane([&](Index plane, Index vector) {
       std::copy_n(io.output_gradient + plane, tensor_.plane_size(), io.input_gradients[0] + plane);
-      simd_.sum_plane(io.output_gradient + plane, pixels_, 1, io.input_gradients[1] + vector);
+      write_vector(simd_.sum_plane(io.output_gradient + plane, pixels_),
+                   io.input_gradients[1] + vector);
     });
   }
 };
@@ -90,7 +101,7 @@ class MultiplyKernel final : public PlaneKernel {
  private:
   void multiply(const float* a, const float* b, float* product) const {
     parallel_pieces(tensor_.size(), [&](Range r) {
-      simd_.multiply_planes(a + r.begin, b + r.begin, r.size() / simd_.lanes, product + r.begin);
+      simd_.multiply_planes(a + r.begin, b + r.begin, r.size() / simd_.pitch, product + r.begin);
     });
   }
 };
@@ -103,16 +114,17 @@ class MultiplyByVectorKernel final : public PlaneKernel {
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     for_each_plane([&](Index plane, Index vector) {
-      simd_.scale_and_shift(io.inputs[1] + vector, kZeros.data(), io.inputs[0] + plane, pixels_,
-                            io.output + plane);
+      simd_.scale_and_shift(read_vector(io.inputs[1] + vector), kZeros, io.inputs[0] + plane,
+                            pixels_, io.output + plane);
     });
   }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     for_each_plane([&](Index plane, Index vector) {
       const float* given = io.output_gradient + plane;
-      simd_.dot_planes(given, io.inputs[0] + plane, pixels_, io.input_gradients[1] + vector);
-      simd_.scale_and_shift(io.inputs[1] + vector, kZeros.data(), given, pixels_,
+      write_vector(simd_.dot_planes(given, io.inputs[0] + plane, pixels_),
+                   io.input_gradients[1] + vector);
+      simd_.scale_and_shift(read_vector(io.inputs[1] + vector), kZeros, given, pixels_,
                             io.input_gradients[0] + plane);
     });
   }
@@ -124,13 +136,13 @@ class MeanKernel final : public PlaneKernel {
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     for_each_plane([&](Index plane, Index vector) {
-      simd_.sum_plane(io.inputs[0] + plane, pixels_, share(), io.output + vector);
+      write_vector(simd_.sum_plane(io.inputs[0] + plane, pixels_), io.output + vector, share());
     });
   }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     for_each_plane([&](Index plane, Index vector) {
-      simd_.fill_plane(io.output_gradient + vector, share(), pixels_,
+      simd_.fill_plane(read_vector(io.output_gradient + vector), share(), pixels_,
                        io.input_gradients[0] + plane);
     });
   }

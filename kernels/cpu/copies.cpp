@@ -10,6 +10,7 @@
 namespace trainerd::inline kernels::cpu {
 namespace {
 
+template <class Value>
 class ConcatKernel final : public Kernel {
  public:
   explicit ConcatKernel(Setup setup) : setup_(std::move(setup)) {}
@@ -53,7 +54,10 @@ class ConcatKernel final : public Kernel {
     });
   }
 
-  static void copy(Place from, const float* source, Place to, float* target, Index channels) {
+  static void copy(Place from, const float* from_tensor, Place to, float* to_tensor,
+                   Index channels) {
+    const Value* source = values_at<Value>(from_tensor);
+    Value* target = values_at<Value>(to_tensor);
     const Index lanes = to.tensor.lanes;
     const Index pixels = to.tensor.shape.pixels();
     const Index whole = from.starts_block() && to.starts_block() ? channels / lanes * lanes : 0;
@@ -106,32 +110,36 @@ class ConcatRowsKernel final : public Kernel {
   Setup setup_;
 };
 
+template <class Value>
 class LearnedKernel final : public Kernel {
  public:
   LearnedKernel(const Learned& op, const Setup& setup)
-      : op_(op), simd_(setup.simd), tensor_(setup.output()) {}
+      : op_(op), tensor_(setup.output().in_values()) {}
 
   Needs needs() const override { return {.recomputes = true}; }
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     parallel_for(tensor_.blocks(), [&](Index block) {
-      float* first = io.output + tensor_.plane_at(0, block);
-      std::fill_n(first, tensor_.plane_size(), 0.0F);
-      for_each_element(block,
-                       [&](Index canonical, Index own) { first[own] = io.weight()[canonical]; });
+      Value* first = values_at<Value>(io.output) + tensor_.plane_at(0, block);
+      std::fill_n(first, tensor_.plane_size(), Value());
+      for_each_element(block, [&](Index canonical, Index own) {
+        store_value(io.weight()[canonical], first[own]);
+      });
       for (Index n = 1; n < tensor_.shape.n; ++n)
-        std::copy_n(first, tensor_.plane_size(), io.output + tensor_.plane_at(n, block));
+        std::copy_n(first, tensor_.plane_size(),
+                    values_at<Value>(io.output) + tensor_.plane_at(n, block));
     });
   }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     parallel_for(tensor_.blocks(), [&](Index block) {
-      float* total = io.output_gradient + tensor_.plane_at(0, block);
-      for (Index n = 1; n < tensor_.shape.n; ++n)
-        simd_.add(total, io.output_gradient + tensor_.plane_at(n, block), tensor_.plane_size(),
-                  total);
-      for_each_element(
-          block, [&](Index canonical, Index own) { io.weight_gradient()[canonical] = total[own]; });
+      for (Index n = 0; n < tensor_.shape.n; ++n) {
+        const Value* given = values_at<Value>(io.output_gradient) + tensor_.plane_at(n, block);
+        for_each_element(block, [&](Index canonical, Index own) {
+          float& total = io.weight_gradient()[canonical];
+          total = (n == 0 ? 0 : total) + widened(given[own]);
+        });
+      }
     });
   }
 
@@ -147,16 +155,16 @@ class LearnedKernel final : public Kernel {
   }
 
   Learned op_;
-  const Simd& simd_;
   Blocked tensor_;
 };
 
 // The view becomes a list of the runs that are contiguous in both layouts. Where channels keep
 // their lanes, as when an image becomes tokens, the runs are long.
+template <class Value>
 class ViewKernel final : public Kernel {
  public:
   ViewKernel(const StridedView& view, const Setup& setup)
-      : view_(view), input_(setup.input()), output_(setup.output()) {}
+      : view_(view), input_(setup.input().in_values()), output_(setup.output().in_values()) {}
 
   Needs needs() const override { return {.recomputes = true}; }
 
@@ -196,9 +204,9 @@ class ViewKernel final : public Kernel {
             float* target, Index Run::*to_start) const {
     const bool leaves_gaps = output_.shape.sample_size() < to.plane_at(1, 0);
     parallel_for(to.shape.n, [&](Index n) {
-      const float* sample = source + from.plane_at(n, 0);
-      float* result = target + to.plane_at(n, 0);
-      if (leaves_gaps) std::fill_n(result, to.plane_at(1, 0), 0.0F);
+      const Value* sample = values_at<Value>(source) + from.plane_at(n, 0);
+      Value* result = values_at<Value>(target) + to.plane_at(n, 0);
+      if (leaves_gaps) std::fill_n(result, to.plane_at(1, 0), Value());
       for (const Run& run : runs_)
         std::copy_n(sample + run.*from_start, run.count, result + run.*to_start);
     });
@@ -214,13 +222,22 @@ class ViewKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_kernel(const Concat& op, const Setup& setup) {
   if (op.axis == SampleAxis::rows) return std::make_unique<ConcatRowsKernel>(setup);
-  return std::make_unique<ConcatKernel>(setup);
+  return with_stored_type(setup.output(),
+                          [&]<class Value>(Value /*zero*/) -> std::unique_ptr<Kernel> {
+                            return std::make_unique<ConcatKernel<Value>>(setup);
+                          });
 }
 std::unique_ptr<Kernel> make_kernel(const Learned& op, const Setup& setup) {
-  return std::make_unique<LearnedKernel>(op, setup);
+  return with_stored_type(setup.output(),
+                          [&]<class Value>(Value /*zero*/) -> std::unique_ptr<Kernel> {
+                            return std::make_unique<LearnedKernel<Value>>(op, setup);
+                          });
 }
 std::unique_ptr<Kernel> make_kernel(const StridedView& view, const Setup& setup) {
-  return std::make_unique<ViewKernel>(view, setup);
+  return with_stored_type(setup.output(),
+                          [&]<class Value>(Value /*zero*/) -> std::unique_ptr<Kernel> {
+                            return std::make_unique<ViewKernel<Value>>(view, setup);
+                          });
 }
 
 }  // namespace trainerd::inline kernels::cpu

@@ -15,14 +15,14 @@ class ReluKernel final : public Kernel {
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     parallel_pieces(size_, [&](Range r) {
-      simd_.relu(ceiling_, io.inputs[0] + r.begin, r.size() / simd_.lanes, io.output + r.begin);
+      simd_.relu(ceiling_, io.inputs[0] + r.begin, r.size() / simd_.pitch, io.output + r.begin);
     });
   }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     parallel_pieces(size_, [&](Range r) {
       simd_.relu_backward(ceiling_, io.output + r.begin, io.output_gradient + r.begin,
-                          r.size() / simd_.lanes, io.input_gradients[0] + r.begin);
+                          r.size() / simd_.pitch, io.input_gradients[0] + r.begin);
     });
   }
 
@@ -43,7 +43,7 @@ class ActivationKernel final : public Kernel {
 
   void forward(const Operands& io, const SliceContext& /*slice*/) override {
     parallel_pieces(tensor_.size(), [&](Range r) {
-      simd_.activate(kind_, io.inputs[0] + r.begin, r.size() / simd_.lanes, io.output + r.begin);
+      simd_.activate(kind_, io.inputs[0] + r.begin, r.size() / simd_.pitch, io.output + r.begin);
     });
     if (kind_ == Activation::Kind::sigmoid || kind_ == Activation::Kind::hard_sigmoid)
       tensor_.clear_padding(io.output);
@@ -52,7 +52,7 @@ class ActivationKernel final : public Kernel {
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
     parallel_pieces(tensor_.size(), [&](Range r) {
       simd_.activate_backward(kind_, io.inputs[0] + r.begin, io.output_gradient + r.begin,
-                              r.size() / simd_.lanes, io.input_gradients[0] + r.begin);
+                              r.size() / simd_.pitch, io.input_gradients[0] + r.begin);
     });
   }
 
@@ -80,8 +80,8 @@ class ScaleKernel final : public Kernel {
  private:
   void apply(float offset, const float* from, float* to) const {
     parallel_pieces(tensor_.size(), [&](Range r) {
-      simd_.scale_and_shift(in_all_lanes(op_.factor).data(), in_all_lanes(offset).data(),
-                            from + r.begin, r.size() / simd_.lanes, to + r.begin);
+      simd_.scale_and_shift(in_all_lanes(op_.factor), in_all_lanes(offset), from + r.begin,
+                            r.size() / simd_.pitch, to + r.begin);
     });
   }
 
@@ -138,8 +138,8 @@ class DropPathKernel final : public Kernel {
       const float factor = drop_path_factor(op_, setup_.spec.training, setup_.spec.layer, slice,
                                             plane / tensor.blocks());
       const Index offset = plane * tensor.plane_size();
-      setup_.simd.scale_and_shift(in_all_lanes(factor).data(), in_all_lanes(0).data(),
-                                  from + offset, tensor.shape.pixels(), to + offset);
+      setup_.simd.scale_and_shift(in_all_lanes(factor), in_all_lanes(0), from + offset,
+                                  tensor.shape.pixels(), to + offset);
     });
   }
 

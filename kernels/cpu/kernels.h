@@ -13,8 +13,8 @@ struct Setup {
   const Simd& simd;
   CpuOptions options;
 
-  Blocked input(std::size_t which = 0) const { return {spec.inputs[which], simd.lanes}; }
-  Blocked output() const { return {spec.output, simd.lanes}; }
+  Blocked input(std::size_t which = 0) const { return simd.blocked(spec.inputs[which]); }
+  Blocked output() const { return simd.blocked(spec.output); }
 };
 
 std::unique_ptr<Kernel> make_kernel(const Conv& op, const Setup& setup);
@@ -42,6 +42,9 @@ template <Rearrangement AnOp>
 std::unique_ptr<Kernel> make_kernel(const AnOp& op, const Setup& setup) {
   return make_kernel(op.view(setup.spec.inputs[0]), setup);
 }
+
+// This says whether the op's kernel has the spec's form.
+bool has_form(const Conv& op, const Setup& setup);
 
 // These implement the HostBackend methods of the same names.
 void multiply_factors(const Simd& simd, const Factors& factors, float* gradient);

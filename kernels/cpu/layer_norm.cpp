@@ -70,7 +70,7 @@ class LayerNormKernel final : public Kernel {
     const Index n = item / tiles_.count();
     const Range tokens = tiles_[item % tiles_.count()];
     return {{tokens.size(), tensor_.shape.c, tensor_.plane_size()},
-            tensor_.plane_at(n, 0) + tokens.begin * tensor_.lanes,
+            tensor_.plane_at(n, 0) + tokens.begin * tensor_.pitch,
             reinterpret_cast<TokenMoments*>(io.saved) + n * tensor_.shape.pixels() + tokens.begin};
   }
 

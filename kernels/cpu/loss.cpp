@@ -13,15 +13,22 @@ class LossKernel final : public Kernel {
  public:
   explicit LossKernel(const Setup& setup)
       : simd_(setup.simd),
+        input_(setup.input()),
         samples_(setup.spec.output.n),
         classes_(setup.spec.inputs[0].c),
-        row_(setup.input().padded_channels()) {}
+        row_(input_.padded_channels()) {}
 
-  Needs needs() const override { return {.saved_bytes = samples_ * row_ * kFloatBytes}; }
+  Needs needs() const override {
+    const Index bytes = samples_ * row_ * kFloatBytes;
+    return {
+        .saved_bytes = bytes, .forward_workspace_bytes = bytes, .backward_workspace_bytes = bytes};
+  }
 
   void forward(const Operands& io, const SliceContext& slice) override {
     parallel_for(samples_, [&](Index n) {
-      const float* logits = io.inputs[0] + n * row_;
+      float* logits = floats_at(io.workspace) + n * row_;
+      simd_.widen(io.inputs[0] + input_.plane_at(n, 0), simd_.pitch, input_.blocks(), logits,
+                  simd_.lanes);
       float* probabilities = floats_at(io.saved) + n * row_;
       const float largest = *std::max_element(logits, logits + classes_);
       simd_.exponentiate(logits, largest, row_, probabilities);
@@ -29,7 +36,7 @@ class LossKernel final : public Kernel {
       for (Index c = 0; c < classes_; ++c) probabilities[c] /= sum;
 
       const Target& target = slice.targets[n];
-      const float* own = logits + target.label;
+      float* own = logits + target.label;
       float loss = target.total() * std::log(sum) + target.amount * (largest - *own) +
                    target.other_amount * (largest - logits[target.other_label]);
       if (target.spread > 0) {
@@ -48,17 +55,20 @@ class LossKernel final : public Kernel {
     parallel_for(samples_, [&](Index n) {
       const float* probabilities = floats_at(io.saved) + n * row_;
       const float weight = io.output_gradient[n];
-      float* gradient = io.input_gradients[0] + n * row_;
+      float* gradient = floats_at(io.workspace) + n * row_;
       const Target target = slice.targets[n];
       for (Index c = 0; c < classes_; ++c) {
         gradient[c] = (target.total() * probabilities[c] - target.amount_of(c, classes_)) * weight;
       }
       std::fill(gradient + classes_, gradient + row_, 0.0F);
+      simd_.narrow(gradient, simd_.lanes, input_.blocks(),
+                   io.input_gradients[0] + input_.plane_at(n, 0), simd_.pitch);
     });
   }
 
  private:
   const Simd& simd_;
+  Blocked input_;
   Index samples_;
   Index classes_;
   Index row_;

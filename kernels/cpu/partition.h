@@ -48,6 +48,15 @@ class ThreadScratch {
     }
   }
 
+  // Here each thread takes one range of the items, which suits small items that read in sequence.
+  template <class Body>
+  void for_each_item_in_order(std::byte* workspace, const Body& body) const {
+#pragma omp parallel for schedule(static) num_threads(threads_)
+    for (Index item = 0; item < items_; ++item) {
+      body(item, workspace + offset_ + omp_get_thread_num() * bytes_);
+    }
+  }
+
  private:
   int threads_ = 1;
   Index items_ = 0;

@@ -16,7 +16,7 @@ class PoolKernel final : public Kernel {
 
   // A pool that shrinks its input is cheaper to keep than to recompute.
   Needs needs() const override {
-    return {.saved_bytes = keeps_argmax_ ? output_.size() : 0,
+    return {.saved_bytes = keeps_argmax_ ? output_.in_values().size() : 0,
             .recomputes = output_.size() >= input_.size()};
   }
 
@@ -47,7 +47,7 @@ class PoolKernel final : public Kernel {
  private:
   std::uint8_t* argmax(const Operands& io, Index plane) const {
     if (!keeps_argmax_) return nullptr;
-    return reinterpret_cast<std::uint8_t*>(io.saved) + plane * output_.plane_size();
+    return reinterpret_cast<std::uint8_t*>(io.saved) + plane * output_.in_values().plane_size();
   }
 
   const Simd& simd_;

@@ -30,6 +30,8 @@ class ResizeKernel final : public Kernel {
     WorkspaceLayout each;
     const Index pixels = std::max(op.rows * input_.shape.w, input_.shape.h * op.columns);
     each.add(pixels * simd_.lanes * kFloatBytes);
+    wide_offset_ = each.add(std::max(input_.shape.pixels(), output_.shape.pixels()) * simd_.lanes *
+                            kFloatBytes);
     scratch_ = ThreadScratch(setup.options.threads, input_.planes(), each, workspace_);
   }
 
@@ -55,12 +57,15 @@ class ResizeKernel final : public Kernel {
     const Index from_row = from.shape.w * lanes;
     scratch_.for_each_item(workspace, [&](Index plane, std::byte* own) {
       float* middle = floats_at(own);
+      float* wide = floats_at(own, wide_offset_);
+      simd_.widen(source + plane * from.plane_size(), simd_.pitch, from.shape.pixels(), wide,
+                  lanes);
       simd_.multiply({to.shape.h,
                       from.shape.w,
                       1,
                       from.shape.h,
                       down,
-                      {source + plane * from.plane_size(), lanes, from_row},
+                      {wide, lanes, from_row},
                       {middle, from_row, lanes}});
       simd_.multiply({to.shape.w,
                       to.shape.h,
@@ -68,7 +73,8 @@ class ResizeKernel final : public Kernel {
                       from.shape.w,
                       across,
                       {middle, from_row, lanes},
-                      {target + plane * to.plane_size(), lanes, to.shape.w * lanes}});
+                      {wide, lanes, to.shape.w * lanes}});
+      simd_.narrow(wide, lanes, to.shape.pixels(), target + plane * to.plane_size(), simd_.pitch);
     });
   }
 
@@ -77,6 +83,7 @@ class ResizeKernel final : public Kernel {
   Blocked output_;
   std::vector<float> down_;
   std::vector<float> across_;
+  Index wide_offset_ = 0;  // A plane passes through here in fp32, on its way in and out.
   WorkspaceLayout workspace_;
   ThreadScratch scratch_;
 };

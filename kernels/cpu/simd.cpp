@@ -7,7 +7,10 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <mutex>
 #include <utility>
+
+#include "kernels/cpu/onednn.h"
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -25,18 +28,19 @@ namespace trainerd::inline kernels::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, kMaxLanes>;
+using Words = hn::RebindToUnsigned<Floats>;
 using Vector = hn::Vec<Floats>;
+constexpr Index kLanes = hn::MaxLanes(Floats());
 
-HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
 HWY_INLINE Vector zeros() { return hn::Zero(Floats()); }
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const LaneValues& values) { return hn::LoadU(Floats(), values.data()); }
 HWY_INLINE void store(Vector v, LaneValues& values) { hn::StoreU(v, Floats(), values.data()); }
 HWY_INLINE Vector load(const float* plane, Index pixel) {
-  return hn::LoadU(Floats(), plane + pixel * lanes());
+  return hn::LoadU(Floats(), plane + pixel * kLanes);
 }
 HWY_INLINE void store(Vector v, float* plane, Index pixel) {
-  hn::StoreU(v, Floats(), plane + pixel * lanes());
+  hn::StoreU(v, Floats(), plane + pixel * kLanes);
 }
 
 // Unlike Max(v, 0), this lets a NaN through, so that a diverged run is noticed.
@@ -74,6 +78,8 @@ HWY_INLINE Vector sum_over(Index pixels, const Term& term) {
   return hn::Add(hn::Add(a, b), hn::Add(c, d));
 }
 
+#include "kernels/cpu/simd/stored-inl.h"
+// The other loops build on those.
 #include "kernels/cpu/simd/activation-inl.h"
 #include "kernels/cpu/simd/broadcast-inl.h"
 #include "kernels/cpu/simd/depthwise-inl.h"
@@ -84,54 +90,80 @@ HWY_INLINE Vector sum_over(Index pixels, const Term& term) {
 #include "kernels/cpu/simd/norm-inl.h"
 #include "kernels/cpu/simd/pool-inl.h"
 #include "kernels/cpu/simd/sweep-inl.h"
+#include "kernels/cpu/simd/tile-inl.h"
 
-const Simd* table() {
-  static const Simd simd{
+template <class Stored>
+Simd make_table(const Simd* fp32) {
+  constexpr auto kAllSweeps = std::make_index_sequence<std::tuple_size_v<Sweeps>>();
+  return {
       .name = hwy::TargetName(HWY_TARGET),
-      .lanes = lanes(),
+      .lanes = kLanes,
+      .pitch = Stored::kPitch,
       .panel_vectors = kBlockVectors,
-      .multiply = multiply<true>,
-      .multiply_unfused = multiply<false>,
+      .tile_rows = kTileRows,
+      .fp32 = fp32,
+      .copy_vectors = copy_vectors<Stored>,
+      .widen = convert_vectors<Stored, StoredFp32>,
+      .narrow = convert_vectors<StoredFp32, Stored>,
+      .multiply = multiply<StoredFp32>,
+      .multiply_stored = multiply<Stored>,
+      .pack_rows = pack_rows<Stored>,
+      .pack_pixels = pack_pixels<Stored>,
+      .multiply_tile = multiply_tile<Stored>,
+      .correlate_tiles = correlate_tiles<Stored>,
+      .multiply_unfused = multiply<Unfused>,
       .dot_rows = dot_rows,
       .transpose = transpose,
-      .sweeps = sweep_table(std::make_index_sequence<std::tuple_size_v<Sweeps>>()),
-      .moments = moments,
-      .normalize = normalize,
-      .normalize_and_add = normalize_and_add,
-      .activated_backward_sums = activated_backward_sums,
-      .masked_backward_sums = masked_backward_sums,
-      .sloped_backward_sums = sloped_backward_sums,
-      .normalize_backward = normalize_backward,
-      .bias_relu = bias_relu,
-      .bias_relu_backward = bias_relu_backward,
-      .relu = relu,
-      .relu_backward = relu_backward,
-      .activate = activate,
-      .activate_backward = activate_backward,
+      .sweeps = sweep_table<StoredFp32>(kAllSweeps),
+      .tensor_sweeps = sweep_table<Stored>(kAllSweeps),
+      .moments = moments<Stored>,
+      .normalize = normalize<Stored>,
+      .normalize_into_rows = normalize_rows<Stored, StoredFp32>,
+      .normalize_and_add = normalize_and_add<Stored>,
+      .activated_backward_sums = activated_backward_sums<Stored>,
+      .masked_backward_sums = masked_backward_sums<Stored>,
+      .sloped_backward_sums = sloped_backward_sums<Stored>,
+      .normalize_backward = normalize_backward<Stored>,
+      .normalize_backward_into_rows = normalize_rows_backward<Stored, StoredFp32>,
+      .bias_relu = bias_relu<Stored>,
+      .bias_relu_backward = bias_relu_backward<Stored>,
+      .relu = relu<Stored>,
+      .relu_backward = relu_backward<Stored>,
+      .activate = activate<Stored>,
+      .activate_backward = activate_backward<Stored>,
+      .activate_with_slopes = activate_with_slopes<Stored>,
       .softmax = softmax,
       .softmax_backward = softmax_backward,
-      .token_moments = token_moments,
-      .normalize_tokens = normalize_tokens,
-      .normalize_tokens_backward = normalize_tokens_backward,
-      .scale_and_shift = scale_and_shift,
-      .fill_plane = fill_plane,
-      .multiply_planes = multiply_planes,
-      .sum_plane = sum_plane,
-      .dot_planes = dot_planes,
-      .depthwise = depthwise,
+      .token_moments = token_moments<Stored>,
+      .normalize_tokens = normalize_tokens<Stored>,
+      .normalize_tokens_backward = normalize_tokens_backward<Stored>,
+      .scale_and_shift = scale_and_shift<Stored>,
+      .fill_plane = fill_plane<Stored>,
+      .add_planes = add_planes<Stored>,
+      .multiply_planes = multiply_planes<Stored>,
+      .sum_plane = sum_plane<Stored>,
+      .dot_planes = dot_planes<Stored>,
+      .depthwise = depthwise<Stored>,
       .depthwise_weight_gradient = depthwise_weight_gradient,
-      .copy_vectors = copy_vectors,
-      .max_pool = max_pool,
-      .max_pool_backward = max_pool_backward,
-      .average_pool = average_pool,
-      .average_pool_backward = average_pool_backward,
-      .dropout = dropout,
+      .max_pool = max_pool<Stored>,
+      .max_pool_backward = max_pool_backward<Stored>,
+      .average_pool = average_pool<Stored>,
+      .average_pool_backward = average_pool_backward<Stored>,
+      .dropout = dropout<Stored>,
       .exponentiate = exponentiate,
       .add = add,
       .all_finite = all_finite,
       .update = update,
   };
-  return &simd;
+}
+
+const Simd* table(Precision precision) {
+  static const Simd fp32 = make_table<StoredFp32>(&fp32);
+#if HWY_TARGET <= HWY_AVX3
+  static const Simd bf16 = make_table<StoredBf16>(&fp32);
+  if (precision == Precision::bf16 && has_isa(dnnl_cpu_isa_avx512_core_bf16)) return &bf16;
+#endif
+  return precision == Precision::fp32 ? &fp32 : nullptr;
 }
 
 }  // namespace trainerd::inline kernels::cpu::HWY_NAMESPACE
@@ -141,7 +173,15 @@ HWY_AFTER_NAMESPACE();
 namespace trainerd::inline kernels::cpu {
 
 HWY_EXPORT(table);
-const Simd& best_simd() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+const Simd* best_simd(Precision precision) {
+  static std::once_flag limited;
+  std::call_once(limited, [] {
+    // The targets that are better than AVX2 have the bits below its own.
+    if (!has_isa(dnnl_cpu_isa_avx512_core)) hwy::DisableTargets(HWY_AVX2 - 1);
+  });
+  return HWY_DYNAMIC_DISPATCH(table)(precision);
+}
 
 }  // namespace trainerd::inline kernels::cpu
 #endif

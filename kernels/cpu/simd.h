@@ -1,5 +1,7 @@
-// Simd is the table of our vector loops, compiled for one instruction set. Each loop runs on one
-// thread, over one plane of `pixels` vectors or over `count` floats.
+// Simd is the table of our vector loops, compiled for one instruction set and one precision. Each
+// loop runs on one thread, over one plane of `pixels` vectors or over `count` floats. Planes are
+// stored in the table's precision, unless a comment says that they are fp32. All arithmetic is in
+// fp32, except that a table for bf16 multiplies matrices in bf16 where it says so.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +10,9 @@
 #include "kernels/cpu/conv/schemes.h"
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/partition.h"
+#include "kernels/cpu/tile_product.h"
 #include "kernels/kernel.h"
+#include "kernels/precision.h"
 #include "kernels/update.h"
 
 namespace trainerd::inline kernels::cpu {
@@ -82,9 +86,32 @@ struct DepthwiseSweep {
 struct Simd {
   const char* name;
   Index lanes;
-  Index panel_vectors;  // A product is fastest when it is this many vectors wide.
+  Index pitch;          // See Blocked.
+  Index panel_vectors;  // A Gemm is fastest when it is this many vectors wide.
+  Index tile_rows;      // A TileProduct takes its rows in groups of this many.
+  const Simd* fp32;     // This table has the same loops for planes in fp32.
 
+  Blocked blocked(Shape shape) const { return {shape, lanes, pitch}; }
+  // A float holds this many stored values, so a product in this precision has fewer steps.
+  Index values_per_float() const { return lanes / pitch; }
+
+  // These three move vectors that lie the given steps apart. `widen` writes fp32, and `narrow`
+  // reads it.
+  void (*copy_vectors)(const float* from, Index from_step, Index count, float* to, Index to_step);
+  void (*widen)(const float* from, Index from_step, Index count, float* to, Index to_step);
+  void (*narrow)(const float* from, Index from_step, Index count, float* to, Index to_step);
+
+  // The operands of this product are fp32.
   void (*multiply)(const Gemm& product);
+  // In bf16, each float of A and B holds the values of two successive steps. C is fp32.
+  void (*multiply_stored)(const Gemm& product);
+  // This makes such a B from `rows` rows of fp32. It may work in place.
+  void (*pack_rows)(const float* from, Index from_row, Index rows, Index vectors, float* to,
+                    Index to_row);
+  // This makes such an operand, whose steps are pixels, from a stored plane. It may work in place.
+  void (*pack_pixels)(const float* from, Index pixels, float* to);
+  void (*multiply_tile)(const TileProduct& product);
+  void (*correlate_tiles)(const TileCorrelation& correlation);
   // This one has no fused multiply-add, so that every instruction set gives the same bits.
   void (*multiply_unfused)(const Gemm& product);
   // products[i * row + j] is the dot product of a's row i and b's row j. Rows are whole vectors.
@@ -92,13 +119,16 @@ struct Simd {
                    float* products, Index row);
   // This transposes a square that is as wide as a vector.
   void (*transpose)(const float* from, Index from_row, float* to, Index to_row);
-  Sweeps sweeps;
+  Sweeps sweeps;         // These read and write fp32.
+  Sweeps tensor_sweeps;  // These read or write a stored tensor, whichever their stage does.
 
   // This writes the mean, and the sum of squared distances from it.
   void (*moments)(const float* x, Index pixels, PlaneSums& sums);
-  // `rows` gives the layout of `y`. `slopes` gets the activation's derivative, unless it is null.
   void (*normalize)(const NormBlock& norm, const NormActivation& activation, const float* x,
-                    SpacedRows rows, float* y, float* slopes);
+                    Index pixels, float* y);
+  // `y` is fp32, laid out as `rows`. `slopes` gets the activation's derivative, unless it is null.
+  void (*normalize_into_rows)(const NormBlock& norm, const NormActivation& activation,
+                              const float* x, SpacedRows rows, float* y, float* slopes);
   // `mask` may be null.
   void (*normalize_and_add)(const NormBlock& norm, bool relu, const float* x, const float* residual,
                             Index pixels, float* y, LaneMask* mask);
@@ -111,13 +141,15 @@ struct Simd {
   void (*masked_backward_sums)(const NormBlock& norm, const float* x, const LaneMask* mask,
                                const float* dy, const float* second, Index pixels, float* g,
                                PlaneSums& sums);
-  // `rows` gives the layout of `dy`. On entry, `g` holds the activation's derivatives, which
-  // `normalize` wrote to its `slopes`.
+  // `dy` is fp32, laid out as `rows`. On entry, `g` holds the activation's derivatives, which
+  // `normalize_into_rows` wrote to its `slopes`.
   void (*sloped_backward_sums)(const NormBlock& norm, const float* x, const float* dy,
                                SpacedRows rows, float* g, PlaneSums& sums);
-  // `rows` gives the layout of `dx`.
-  void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, SpacedRows rows,
+  void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, Index pixels,
                              float* dx);
+  // `dx` is fp32, laid out as `rows`.
+  void (*normalize_backward_into_rows)(const NormBlock& norm, const float* x, const float* g,
+                                       SpacedRows rows, float* dx);
 
   // These two work in place, and `mask` may be null. The second also sums dy.
   void (*bias_relu)(const LaneValues& bias, bool relu, float* y, Index pixels, LaneMask* mask);
@@ -128,8 +160,11 @@ struct Simd {
   void (*activate)(Activation::Kind kind, const float* x, Index pixels, float* y);
   void (*activate_backward)(Activation::Kind kind, const float* x, const float* dy, Index pixels,
                             float* dx);
+  // This works in place, and writes the activation's derivatives in fp32.
+  void (*activate_with_slopes)(Activation::Kind kind, float* x, Index pixels, float* slopes);
 
-  // A row of `count` scores becomes softmax(scale * scores), with zeros up to a whole vector.
+  // A row of `count` scores in fp32 becomes softmax(scale * scores), with zeros up to a whole
+  // vector.
   void (*softmax)(float* row, Index count, float scale);
   // The row comes as the probabilities' gradient, and leaves as the scores'.
   void (*softmax_backward)(const float* probabilities, Index count, float scale, float* row);
@@ -142,19 +177,18 @@ struct Simd {
                                     const float* weight, const float* x, const float* dy, float* dx,
                                     PlaneSums* block_sums);
 
-  // In these five, `scale`, `shift`, `vector` and `sum` are one vector each.
-  void (*scale_and_shift)(const float* scale, const float* shift, const float* x, Index pixels,
-                          float* y);
-  void (*fill_plane)(const float* vector, float factor, Index pixels, float* y);
+  void (*scale_and_shift)(const LaneValues& scale, const LaneValues& shift, const float* x,
+                          Index pixels, float* y);
+  void (*fill_plane)(const LaneValues& values, float factor, Index pixels, float* y);
+  void (*add_planes)(const float* a, const float* b, Index pixels, float* y);
   void (*multiply_planes)(const float* a, const float* b, Index pixels, float* y);
-  void (*sum_plane)(const float* x, Index pixels, float factor, float* sum);
-  void (*dot_planes)(const float* a, const float* b, Index pixels, float* sum);
+  LaneValues (*sum_plane)(const float* x, Index pixels);
+  LaneValues (*dot_planes)(const float* a, const float* b, Index pixels);
 
-  // `weights` and `totals` have a vector for each tap. The result is `y`, or `dy`.
+  // `weights` and `totals` have a vector for each tap. Only the first one's `y` is not fp32.
   void (*depthwise)(const DepthwiseSweep& sweep, const float* x, const float* weights, float* y);
   void (*depthwise_weight_gradient)(const DepthwiseSweep& sweep, const float* x, const float* dy,
                                     float* totals);
-  void (*copy_vectors)(const float* from, Index from_step, Index count, float* to, Index to_step);
 
   // `argmax` holds each maximum's position in its window. The forward pass accepts null.
   void (*max_pool)(const PoolPlane& pool, const float* x, float* y, std::uint8_t* argmax);
@@ -166,13 +200,15 @@ struct Simd {
   void (*dropout)(const DropoutMask& mask, Shape shape, Index first_channel, const float* x,
                   float* y);
 
-  // This computes y = exp(x - shift).
+  // The rest work on fp32. This one computes y = exp(x - shift).
   void (*exponentiate)(const float* x, float shift, Index count, float* y);
   void (*add)(const float* a, const float* b, Index count, float* sum);
   bool (*all_finite)(const float* x, Index count);
   void (*update)(const Update& update);
 };
 
-const Simd& best_simd();
+// This returns the table of the widest instruction set that may be used, or null if that one has no
+// table for the precision. oneDNN's limit, $ONEDNN_MAX_CPU_ISA, also keeps us from AVX-512.
+const Simd* best_simd(Precision precision);
 
 }  // namespace trainerd::inline kernels::cpu

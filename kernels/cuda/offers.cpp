@@ -17,11 +17,13 @@ bool can_fold(const Conv& op, const KernelSpec& spec) {
          stride > 1 && stride == op.window.columns.stride && !spec.input_gradient;
 }
 
-// cuDNN has these patterns only in fp16. It reads the norm's parameters without padding, and must
-// pad the image itself, because the norm would not keep our zeros.
+// cuDNN has these patterns only in fp16 and with a plain ReLU. It reads the norm's parameters
+// without padding, and must pad the image itself, because the norm would not keep our zeros.
 bool can_normalize_input(const Conv& op, const KernelSpec& spec, Precision precision) {
   const Shape input = spec.inputs[0];
-  return precision == Precision::fp16 && op.groups == 1 && !op.bias && has_many_rows(input) &&
+  const bool has_plain_relu = spec.form.input_norm->relu && !spec.form.input_ceiling;
+  return precision == Precision::fp16 && has_plain_relu && op.groups == 1 && !op.bias &&
+         has_many_rows(input) &&
          ConvProblem::of(op, input, {}, Direction::forward, precision, false).input == input;
 }
 

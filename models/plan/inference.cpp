@@ -25,17 +25,18 @@ std::span<const float> Inference::logits(const float* images, Index count,
                                          const ForwardHook& hook) {
   const Node& loss = model_.nodes.back();
   std::vector<float> seen;
-  program_.observer = [&](const char* /*pass*/, const Node& node, const float* output) {
-    const bool is_answer = node.output == model_.outputs.at("logits");
+  program_.observer = [&](const char* /*pass*/, const FusedNode& fused, const float* output) {
+    const Node& node = model_.nodes[fused.node];
+    const bool is_answer = fused.output == model_.outputs.at("logits");
     if (!is_answer && (!hook || &node == &loss)) return;
-    const Shape shape = model_.shapes[node.output].with_samples(program_.input().n);
+    const Shape shape = model_.shapes[fused.output].with_samples(program_.input().n);
     std::vector<float>& plain = is_answer ? output_ : seen;
     plain.resize(shape.size());
     backend_.export_tensor(shape, output, plain.data());
     plain.resize(count * shape.sample_size());
     if (hook) hook(node, plain);
   };
-  backend_.import_tensor(program_.input(), images, program_.images());
+  program_.import_images(images);
   program_.forward({.targets = targets_.data(), .label_ranks = label_ranks_.data()}, losses_);
   return output_;
 }

@@ -18,6 +18,7 @@ struct Site {
   const AnOp* as() const {
     return std::get_if<AnOp>(&model.nodes[node().node].op);
   }
+  bool is_product() const { return as<Conv>() != nullptr || as<TokenDense>() != nullptr; }
 
   // These two return nothing if only one of the two nodes is frozen.
   std::optional<Site> writer_of(std::size_t input) const {
@@ -55,11 +56,11 @@ struct Site {
     rewrite.fused.output = reader.node().output;
     return rewrite;
   }
-  // The node takes on the work and the parameters of the norm that writes one of its inputs.
-  Rewrite absorbing_norm(const Site& norm, std::size_t input) const {
-    Rewrite rewrite{node(), position, norm.position};
-    rewrite.fused.inputs[input] = norm.node().inputs[0];
-    for (const Index tensor : norm.node().parameters) rewrite.fused.parameters.push_back(tensor);
+  // The node takes on the work and the parameters of the node that writes one of its inputs.
+  Rewrite absorbing_writer(const Site& writer, std::size_t input) const {
+    Rewrite rewrite{node(), position, writer.position};
+    rewrite.fused.inputs[input] = writer.node().inputs[0];
+    for (const Index tensor : writer.node().parameters) rewrite.fused.parameters.push_back(tensor);
     return rewrite;
   }
 
@@ -87,9 +88,8 @@ Match bias_with_activation(const Site& site) {
 }
 
 Match bias_in_the_product(const Site& site) {
-  const bool is_product = site.as<Conv>() != nullptr || site.as<TokenDense>() != nullptr;
-  return is_product && !site.form().activation ? Match(site.with(&Form::library_adds_bias))
-                                               : std::nullopt;
+  return site.is_product() && !site.form().activation ? Match(site.with(&Form::library_adds_bias))
+                                                      : std::nullopt;
 }
 
 Match moments_in_the_conv(const Site& site) {
@@ -126,25 +126,16 @@ Match norm_with_shortcut_norm(const Site& site) {
   const auto writer = norm != nullptr && norm->add ? site.writer_of(1) : std::nullopt;
   const BatchNorm* shortcut = writer && writer->only_reader() ? writer->as_simple_norm() : nullptr;
   if (!writer || shortcut == nullptr || shortcut->relu) return std::nullopt;
-  Rewrite rewrite = site.absorbing_norm(*writer, 1);
+  Rewrite rewrite = site.absorbing_writer(*writer, 1);
   rewrite.fused.form.addend_norm = *shortcut;
   return rewrite;
 }
 
 Match norm_in_the_next_conv(const Site& site) {
   const auto writer = site.as<Conv>() != nullptr ? site.writer_of(0) : std::nullopt;
-  const BatchNorm* norm = writer && writer->only_reader() ? writer->as_simple_norm() : nullptr;
-  if (!writer || norm == nullptr || !norm->relu) return std::nullopt;
-  Rewrite rewrite = site.absorbing_norm(*writer, 0);
-  rewrite.fused.form.input_norm = *norm;
-  return rewrite;
-}
-
-Match any_norm_in_the_next_conv(const Site& site) {
-  const auto writer = site.as<Conv>() != nullptr ? site.writer_of(0) : std::nullopt;
   const auto* norm = writer && writer->only_reader() ? writer->as<BatchNorm>() : nullptr;
-  if (!writer || norm == nullptr || norm->add) return std::nullopt;
-  Rewrite rewrite = site.absorbing_norm(*writer, 0);
+  if (!writer || norm == nullptr || norm->add || writer->form().pool) return std::nullopt;
+  Rewrite rewrite = site.absorbing_writer(*writer, 0);
   rewrite.fused.form.input_norm = *norm;
   rewrite.fused.form.input_ceiling = writer->form().ceiling;
   return rewrite;
@@ -153,12 +144,33 @@ Match any_norm_in_the_next_conv(const Site& site) {
 Match norm_in_the_conv_before(const Site& site) {
   const auto reader = site.as<Conv>() != nullptr ? site.only_reader() : std::nullopt;
   const auto* norm = reader ? reader->as<BatchNorm>() : nullptr;
-  if (!reader || norm == nullptr || norm->add) return std::nullopt;
+  if (!reader || norm == nullptr || reader->node().inputs[0] != site.node().output)
+    return std::nullopt;
   Rewrite rewrite = site.absorbing_reader(*reader);
+  if (norm->add) rewrite.fused.inputs.push_back(reader->node().inputs[1]);
   for (const Index tensor : reader->node().parameters) rewrite.fused.parameters.push_back(tensor);
   rewrite.fused.form.output_norm = *norm;
   rewrite.fused.form.ceiling = reader->form().ceiling;
   return rewrite;
+}
+
+Match activation_in_the_next_product(const Site& site) {
+  const auto writer = site.is_product() ? site.writer_of(0) : std::nullopt;
+  const auto* activation = writer && writer->only_reader() ? writer->as<Activation>() : nullptr;
+  if (!writer || activation == nullptr || !activation->keeps_zeros()) return std::nullopt;
+  Rewrite rewrite = site.absorbing_writer(*writer, 0);
+  rewrite.fused.form.input_activation = *activation;
+  return rewrite;
+}
+
+Match plain_images(const Site& site) {
+  const auto reads_images = [](const FusedNode& node) {
+    return std::ranges::count(node.inputs, kImages) > 0;
+  };
+  const bool is_only_reader = site.as<Conv>() != nullptr &&
+                              site.node().inputs == std::vector{kImages} &&
+                              std::ranges::count_if(site.graph.nodes, reads_images) == 1;
+  return is_only_reader ? Match(site.with(&Form::reads_plain_input)) : std::nullopt;
 }
 
 Match norm_gradients_in_the_conv(const Site& site) {
@@ -209,7 +221,9 @@ constexpr std::array kPatterns{
 
 constexpr std::array kFixedPatterns{
     pattern<norm_with_capped_relu>("batch norm with ReLU6"),
-    pattern<any_norm_in_the_next_conv>("batch norm in the next convolution"),
+    pattern<norm_in_the_next_conv>("batch norm in the next convolution"),
+    pattern<activation_in_the_next_product>("activation in the next product"),
+    pattern<plain_images>("plain images"),
     pattern<norm_in_the_conv_before>("batch norm in the convolution before"),
 };
 

@@ -22,6 +22,7 @@ class Planner {
     plan_.samples = samples;
     plan_.graph = std::move(graph);
     for (const Node& node : model.nodes) values_[node.output].type = model.info(node).element_type;
+    if (plan_.graph.has_plain_images()) values_[kImages].type = ElementType::fp32;
   }
 
   Plan run(Ports ports) && {

@@ -69,6 +69,11 @@ Operands Program::bind(const Task& task, const ProgramMemory& memory) const {
   return io;
 }
 
+void Program::import_images(const float* plain) const {
+  if (!plan_.graph.has_plain_images()) return backend_.import_tensor(input_, plain, images());
+  backend_.copy({plain, static_cast<std::size_t>(input_.size())}, floats(plan_.inputs[0].buffer));
+}
+
 void Program::forward(const SliceContext& slice, std::span<float> losses) {
   run_forward(slice);
   backend_.copy(floats(plan_.outputs[0].buffer), losses);
@@ -83,12 +88,12 @@ void Program::run_forward(const SliceContext& slice) {
   slice_ = slice;
   if (converter_) {
     converter_->make_working_copies();
-    if (observer) observer("weights", node_of(plan_.forward[0]), nullptr);
+    if (observer) observer("weights", plan_.graph.nodes[0], nullptr);
   }
   for (std::size_t i = 0; i < forward_.size(); ++i) {
     const Task& task = plan_.forward[i];
     plan_.kernels[task.kernel]->forward(forward_[i], slice_);
-    if (observer) observer("forward", node_of(task), forward_[i].output);
+    if (observer) observer("forward", plan_.graph.nodes[task.kernel], forward_[i].output);
   }
 }
 
@@ -100,13 +105,13 @@ void Program::run_backward(const BackwardHooks& hooks) {
     const Task& task = plan_.backward[i];
     if (task.recomputes) {
       plan_.kernels[task.kernel]->recompute(backward_[i], slice_);
-      if (observer) observer("recompute", node_of(task), nullptr);
+      if (observer) observer("recompute", plan_.graph.nodes[task.kernel], nullptr);
       continue;
     }
     backward_[i].factors = hooks.factor_rows(node_of(task));
     plan_.kernels[task.kernel]->backward(backward_[i], slice_);
     add_up(task.merges);
-    if (observer) observer("backward", node_of(task), nullptr);
+    if (observer) observer("backward", plan_.graph.nodes[task.kernel], nullptr);
     if (converter_) {
       unconverted.begin = task.weights.value_or(unconverted.begin);
       if (task.complete_from > hooks.awaited_offset() && i + 1 < backward_.size()) continue;

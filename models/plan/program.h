@@ -51,12 +51,15 @@ class Program {
   const Plan& plan() const { return plan_; }
   std::span<float> floats(BufferId buffer) const;
   Shape input() const { return input_; }
-  // The forward pass reads its input from here, in the back end's layout.
+  // The forward pass reads its input from here. A GPU's plan has it in the GPU's layout.
   float* images() const { return floats(plan_.inputs[0].buffer).data(); }
+  // This fills the input from NCHW floats on the host.
+  void import_images(const float* plain) const;
 
   // The observer is called after each kernel, and after a GPU has made its working copies.
-  // `output` is set only in the forward pass.
-  using Observer = std::function<void(const char* pass, const Node& node, const float* output)>;
+  // `output` is set only in the forward pass. It is the fused node's, which may be a later layer's.
+  using Observer =
+      std::function<void(const char* pass, const FusedNode& node, const float* output)>;
   Observer observer;
 
   // This copies each sample's loss to `losses`.

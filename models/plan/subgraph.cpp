@@ -50,6 +50,8 @@ std::string kernel_name(const Model& model, const FusedNode& fused) {
         std::pair(form.differentiates_input_norm, "its gradients"),
         std::pair(form.writes_moments, "moments"),
         std::pair(form.activation.has_value(), "activation"),
+        std::pair(form.input_activation.has_value(), "input activation"),
+        std::pair(form.reads_plain_input, "plain input"),
         std::pair(form.addend_norm.has_value(), "shortcut norm"),
         std::pair(form.pool.has_value(), "pool"), std::pair(form.ceiling.has_value(), "ceiling"),
         std::pair(form.adds_inputs, "add"), std::pair(form.walks_backwards, "backwards"),

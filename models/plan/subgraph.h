@@ -25,6 +25,11 @@ struct Subgraph {
   std::vector<Value> outputs;  // A value that gets a gradient from two readers is listed twice.
   WeightLaunches weight_launches = WeightLaunches::one_for_each_layer;
 
+  bool has_plain_images() const {
+    return std::ranges::any_of(nodes,
+                               [](const FusedNode& node) { return node.form.reads_plain_input; });
+  }
+
   // This has a plain kernel for each node, from the images to the loss.
   static Subgraph whole(const Model& model);
 };

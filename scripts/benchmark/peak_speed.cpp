@@ -13,7 +13,7 @@ int main(int argc, char** argv) {
   constexpr Index kRows = 12;
   constexpr Index kDepth = 1 << 19;
   const int threads = argc == 2 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 1;
-  const cpu::Simd& simd = cpu::best_simd();
+  const cpu::Simd& simd = *cpu::best_simd(Precision::fp32);
   double seconds = HUGE_VAL;
   for (int attempt = 0; attempt < 100; ++attempt) {
     const Stopwatch stopwatch;

@@ -36,6 +36,9 @@ std::vector<OpCase> conv_cases() {
       {"1x1 with a stride and padding", Conv{12, {{1, 2, 1, 0}, {1, 2}}}, {{2, 10, 7, 8}}},
       {"1x1 of many pixels", Conv{80, {}}, {{3, 16, 15, 15}}},
       {"1x1 of many weights", Conv{528, {}}, {{3, 272, 2, 2}}},
+      {"1x1 of many tiles that span samples", Conv{53, {}, 1, true}, {{41, 70, 5, 5}}},
+      {"1x1 with a stride, in many tiles", Conv{20, {{1, 2}, {1, 3}}}, {{3, 24, 21, 40}}},
+      {"1x1 of a long sum", Conv{600, {}, 1, true, true}, {{1, 590, 3, 3}}},
       {"a first layer of several bands",
        Conv{20, {kFive, {3, 2, 1, 0}}, 1, true, true},
        {{2, 3, 30, 37}}},
@@ -55,7 +58,8 @@ TEST_CASE("every method of convolution agrees with the reference") {
     for (const int threads : {1, 5}) {
       for (const auto& backend : cpu_backends(threads, false)) {
         const Tensors got = run_op(*backend, op, operands, Passes::both);
-        for (const char* name : {"output", "input0'", "weight'"}) {
+        for (const char* name : {"output", "input0'", "weight'", "bias'"}) {
+          if (!expected.contains(name)) continue;
           INFO(op.name << ", " << name << ", " << threads << " threads of "
                        << backend->description());
           CHECK(relative_error(got, expected, name) < 1e-5);
@@ -73,11 +77,19 @@ TEST_CASE("in bf16 every op agrees with its reference to that precision") {
   if (!cpu_has(Precision::bf16)) SKIP_TEST("this processor has no bf16");
   const auto backend = make_cpu_backend({2, false, Precision::bf16});
   CHECK_NONE(suite_mismatches(*backend, Precision::bf16));
+  for (const OpCase& op : conv_cases())
+    CHECK_NONE(op_mismatches(*backend, op, coarse_operands(op), tolerance_of(Precision::bf16)));
   const OpCase op{"", Conv{32, {}}, {{2, 32, 5, 5}}};
   const double error = relative_error(
       run_op(*backend, op, random_operands(op), Passes::both),
       run_op(*make_reference_backend(), op, random_operands(op), Passes::both), "weight'");
   CHECK((error > 1e-4 && error < 1e-2));
+}
+
+TEST_CASE("in bf16 every op is deterministic on any number of threads") {
+  if (!cpu_has(Precision::bf16)) SKIP_TEST("this processor has no bf16");
+  check_same_bits_on_any_threads(op_cases(), Precision::bf16);
+  check_same_bits_on_any_threads(conv_cases(), Precision::bf16);
 }
 
 // It prints the table in docs/performance.md.

@@ -22,14 +22,16 @@ inline std::vector<std::unique_ptr<HostBackend>> cpu_backends(int threads, bool 
   return backends;
 }
 
-inline void check_same_bits_on_any_threads(const std::vector<OpCase>& cases) {
+inline void check_same_bits_on_any_threads(const std::vector<OpCase>& cases,
+                                           Precision precision = Precision::fp32) {
   for (const OpCase& op : cases) {
     const Tensors operands = random_operands(op);
-    const Tensors alone = run_op(*make_cpu_backend({1, true}), op, operands, Passes::both);
+    const Tensors alone =
+        run_op(*make_cpu_backend({1, true, precision}), op, operands, Passes::both);
     for (const int threads : {2, 7}) {
       INFO(op.name << " on " << threads);
-      const bool same =
-          alone == run_op(*make_cpu_backend({threads, true}), op, operands, Passes::both);
+      const bool same = alone == run_op(*make_cpu_backend({threads, true, precision}), op, operands,
+                                        Passes::both);
       CHECK(same);
     }
   }

@@ -4,6 +4,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/reference/backend.h"
 #include "models/graph/model.h"
+#include "models/plan/inference.h"
 #include "models/plan/program.h"
 #include "models/zoo/zoo.h"
 #include "tests/support/catch.h"
@@ -35,7 +36,7 @@ Step run_step(const Model& model, const Backend& backend, const std::vector<floa
   const std::vector<float> images = noise(kSamples * model.input().size(), 0);
   std::vector<std::int32_t> ranks(kSamples);
   std::vector<float> losses(kSamples);
-  backend.import_tensor(program.input(), images.data(), program.images());
+  program.import_images(images.data());
   program.forward({.targets = targets.data(), .label_ranks = ranks.data()}, losses);
 
   // What is declared complete is taken at once, as the exchange would take it.
@@ -116,6 +117,53 @@ TEST_CASE("a depthwise convolution with its norms gives the sum of the separate 
         if (first_sum.empty()) first_sum = got.sum;
         CHECK(got.sum == first_sum);
       }
+    }
+  }
+}
+
+TEST_CASE("an activation inside the next product gives the sum of the separate layers") {
+  ModelBuilder net("tokens", {{1, 24, 67, 1}, 3});
+  Value x = net.apply(Activation{}, {net.apply("fc1", TokenDense{70}, {kImages})});
+  x = net.apply(Activation{Activation::Kind::hard_swish}, {net.apply("fc2", TokenDense{19}, {x})});
+  const Model model =
+      net.finish(net.dense("head", net.conv("conv", x, {9, {{1, 2}, {}}}, {}), 3, {}));
+  const Step expected = run_step(model, *make_reference_backend(), start_of(model));
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    if (!cpu_has(precision)) continue;
+    const auto cpu = make_cpu_backend({2, false, precision});
+    const Model fused = fuse(model, *cpu);
+    if (precision == Precision::fp32)
+      CHECK(make_plan(fused, *cpu, kSamples, Mode::training).forward.size() == 5);
+    CHECK(distance(run_step(fused, *cpu, start_of(model)).sum, expected.sum) <
+          (precision == Precision::fp32 ? 1e-5 : 2e-2) * norm(expected.sum));
+  }
+}
+
+TEST_CASE("a model that only runs forward has no separate batch norms and the same logits") {
+  for (const char* name : {"resnet50_v1.5", "mobilenet", "efficientnet_b0"}) {
+    const Model model = zoo_entry(name).build({{1, 3, 32, 32}, 5});
+    std::vector<float> state = start_of(model);
+    for (const Parameter& tensor : model.tensors) {
+      if (tensor.dims.size() > 1) continue;
+      const std::vector<float> changes = noise(tensor.size(), tensor.offset);
+      for (Index i = 0; i < tensor.size(); ++i) state[tensor.offset + i] += 0.3F * changes[i];
+    }
+    const std::vector<float> images = noise(2 * model.input().size(), 0);
+    const auto logits_of = [&](const Model& network, const HostBackend& backend) {
+      Inference inference(network, backend, state, 2);
+      const std::span<const float> logits = inference.logits(images.data(), 2);
+      return std::vector(logits.begin(), logits.end());
+    };
+    const auto cpu = make_cpu_backend({2});
+    const Model fused = fuse(model, *cpu);
+    INFO(name);
+    const std::vector<float> expected = logits_of(model, *cpu);
+    CHECK(distance(logits_of(fused, *cpu), expected) < 1e-5 * norm(expected));
+    // At this size the last layers see one pixel, and run as dense layers.
+    const Plan plan = make_plan(fused, *cpu, 2, Mode::inference);
+    for (const FusedNode& node : plan.graph.nodes) {
+      if (fused.shapes[node.output].pixels() > 1)
+        CHECK(!std::holds_alternative<BatchNorm>(fused.nodes[node.node].op));
     }
   }
 }

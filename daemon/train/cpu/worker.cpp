@@ -29,8 +29,8 @@ class CpuWorker final : public Worker {
         label_ranks_(losses_.size()) {
     if (!config_.output.trace_file) return;
     for (auto& [key, program] : programs_) {
-      program.observer = [this](const char* pass, const Node& node, const float* /*output*/) {
-        trace.mark(pass, node.name);
+      program.observer = [this](const char* pass, const FusedNode& fused, const float* /*output*/) {
+        trace.mark(pass, workload_.model.nodes[fused.node].name);
       };
     }
   }
@@ -77,7 +77,7 @@ class CpuWorker final : public Worker {
     const float* images =
         input_transform_.apply(pixels_.as<std::uint8_t>().data(), std::ssize(targets_));
     result_.time.input += loading.seconds();
-    backend_.import_tensor(program.input(), images, program.images());
+    program.import_images(images);
     trace.mark("input", "load");
   }
 

@@ -123,9 +123,8 @@ void time_ops(const Model& model, const Device& device, Plan plan, std::vector<O
   for (int pass = 0; pass < 2; ++pass) {
     device.fill_with_noise(program.input(), ElementType::activation, {-1, 1}, 0, program.images());
     const std::vector<float> laps = device.time_laps([&](const Device::Lap& lap) {
-      program.observer = [&](const char* /*pass*/, const Node& /*node*/, const float* /*output*/) {
-        lap();
-      };
+      program.observer = [&](const char* /*pass*/, const FusedNode& /*node*/,
+                             const float* /*output*/) { lap(); };
       program.run_forward(slice);
       if (!program.plan().backward.empty()) program.backward(weights.as<float>());
       lap();

@@ -9,10 +9,15 @@ namespace {
 
 // The choice follows from the shapes alone, never from a timing.
 ConvPassPtr make_pass(const Conv& op, Direction direction, const Setup& setup) {
-  for (const auto make : {make_first_layer_pass, make_pointwise_pass, make_winograd_pass}) {
+  for (const auto make : {make_first_layer_pass, make_winograd_pass}) {
     if (ConvPassPtr pass = make(op, direction, setup)) return pass;
   }
   return make_onednn_pass(op, direction, setup);
+}
+
+// On vectors, as in squeeze-excitation, the weights cost more to rearrange than to multiply.
+bool is_dense(const Conv& op, const Setup& setup) {
+  return setup.spec.inputs[0].pixels() == 1 && op.window.is_pointwise() && op.groups == 1;
 }
 
 class ConvKernel final : public Kernel {
@@ -20,7 +25,13 @@ class ConvKernel final : public Kernel {
   ConvKernel(const Conv& op, const Setup& setup)
       : epilogue_(setup, op.relu),
         copy_bytes_(first_layer_saved_bytes(op, setup)),
-        forward_(make_pass(op, Direction::forward, setup)) {
+        runs_epilogue_backward_(op.relu || !is_pointwise(op, setup)) {
+    if (is_pointwise(op, setup)) {
+      forward_ = make_pointwise_forward(op, setup);
+      if (setup.spec.training) backward_.push_back(make_pointwise_backward(op, setup));
+      return;
+    }
+    forward_ = make_pass(op, Direction::forward, setup);
     if (!setup.spec.training) return;
     backward_.push_back(make_pass(op, Direction::backward_weights, setup));
     if (setup.spec.input_gradient)
@@ -37,16 +48,20 @@ class ConvKernel final : public Kernel {
             .backward_reads_inputs = copy_bytes_ == 0 ? kFirstInput : kNoInput};
   }
 
-  void forward(const Operands& io, const SliceContext& /*slice*/) override { forward_->run(io); }
+  void forward(const Operands& io, const SliceContext& /*slice*/) override {
+    epilogue_.prepare(io);
+    forward_->run(io);
+  }
 
   void backward(const Operands& io, const SliceContext& /*slice*/) override {
-    epilogue_.backward(io);
+    if (runs_epilogue_backward_) epilogue_.backward(io);
     for (const ConvPassPtr& pass : backward_) pass->run(io);
   }
 
  private:
   Epilogue epilogue_;
   Index copy_bytes_;
+  bool runs_epilogue_backward_;
   ConvPassPtr forward_;
   std::vector<ConvPassPtr> backward_;
 };
@@ -54,8 +69,7 @@ class ConvKernel final : public Kernel {
 }  // namespace
 
 Index PartialSums::chunks_for(const CpuOptions& options, Index other_items, Index most) {
-  constexpr Index kOrdinaryThreads = 16;
-  const Index threads = options.deterministic ? kOrdinaryThreads : options.threads;
+  const Index threads = planned_threads(options);
   const Index even = threads / std::gcd(threads, other_items);
   const Index chunks = std::min(even, 2 * ceil_div(threads, other_items));
   return chunks <= most ? chunks
@@ -73,10 +87,19 @@ void PartialSums::add_up(const Simd& simd, float* total, std::byte* workspace) c
   });
 }
 
+bool has_form(const Conv& op, const Setup& setup) {
+  const KernelSpec& spec = setup.spec;
+  const Form& form = spec.form;
+  if (is_dense(op, setup) || (form.input_activation && !is_pointwise(op, setup))) return false;
+  if (form.reads_plain_input && !is_first_layer(op, setup)) return false;
+  if (!form.input_norm && !form.output_norm) return true;
+  if (op.bias || op.relu) return false;
+  if (op.is_depthwise(spec.inputs[0])) return !form.output_norm || !form.output_norm->add;
+  return !form.input_norm && !spec.training;
+}
+
 std::unique_ptr<Kernel> make_kernel(const Conv& op, const Setup& setup) {
-  // On vectors, as in squeeze-excitation, the weights cost more to rearrange than to multiply.
-  if (setup.spec.inputs[0].pixels() == 1 && op.window.is_pointwise() && op.groups == 1)
-    return make_kernel(Dense{op.filters, op.relu, op.bias}, setup);
+  if (is_dense(op, setup)) return make_kernel(Dense{op.filters, op.relu, op.bias}, setup);
   if (op.is_depthwise(setup.spec.inputs[0])) return make_depthwise(op, setup);
   return std::make_unique<ConvKernel>(op, setup);
 }

@@ -150,8 +150,7 @@ class DepthwiseKernel final : public Kernel {
     for (Index n = work.samples.begin; n < work.samples.end; ++n) {
       const Index plane = output_.plane_at(n, work.block);
       simd_.normalize(output_norm_->at(io, work.block), output_norm_->activation(),
-                      filtered(io) + plane, {1, output_.shape.pixels(), 0}, io.output + plane,
-                      nullptr);
+                      filtered(io) + plane, output_.shape.pixels(), io.output + plane);
     }
   }
 
@@ -183,12 +182,13 @@ class DepthwiseKernel final : public Kernel {
       pad_input(io, n, work.block, padded, result);
       planes_.weight_gradient(padded, gradient, partial_filters(io, n, work.block));
       if (input_norm_) {
-        planes_.input_gradient(gradient, filters, input.rows.step, padded + input.interior);
+        planes_.input_gradient(gradient, filters, *simd_.fp32, input.rows.step,
+                               padded + input.interior);
         simd_.sloped_backward_sums(input_norm_->at(io, work.block), io.inputs[0] + plane,
                                    padded + input.interior, input.rows, result,
                                    sums_of(io, work.block)[n]);
       } else if (result != nullptr) {
-        planes_.input_gradient(gradient, filters, input_.shape.w * simd_.lanes, result);
+        planes_.input_gradient(gradient, filters, simd_, input_.shape.w * simd_.pitch, result);
       }
     }
   }
@@ -199,7 +199,7 @@ class DepthwiseKernel final : public Kernel {
       const Index plane = input_.plane_at(n, work.block);
       float* gradient = io.input_gradients[0] + plane;
       simd_.normalize_backward(input_norm_->at(io, work.block), io.inputs[0] + plane, gradient,
-                               {1, input_.shape.pixels(), 0}, gradient);
+                               input_.shape.pixels(), gradient);
     }
   }
 
@@ -207,16 +207,17 @@ class DepthwiseKernel final : public Kernel {
     const PaddedPlane& input = planes_.input();
     const float* plane = io.inputs[0] + input_.plane_at(n, block);
     if (!input_norm_) return input.fill(simd_, plane, padded);
-    simd_.normalize(input_norm_->at(io, block), input_norm_->activation(), plane, input.rows,
-                    padded + input.interior, slopes);
+    simd_.normalize_into_rows(input_norm_->at(io, block), input_norm_->activation(), plane,
+                              input.rows, padded + input.interior, slopes);
   }
 
   void pad_gradient(const Operands& io, Index n, Index block, float* padded) const {
     const PaddedPlane& gradient = planes_.gradient();
     const Index plane = output_.plane_at(n, block);
     if (!output_norm_) return gradient.fill(simd_, io.output_gradient + plane, padded);
-    simd_.normalize_backward(output_norm_->at(io, block), filtered(io) + plane,
-                             io.output_gradient + plane, gradient.rows, padded + gradient.interior);
+    simd_.normalize_backward_into_rows(output_norm_->at(io, block), filtered(io) + plane,
+                                       io.output_gradient + plane, gradient.rows,
+                                       padded + gradient.interior);
   }
 
   void add_up_filters(const Operands& io, Index block) const {

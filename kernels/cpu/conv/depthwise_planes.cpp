@@ -45,8 +45,8 @@ void PaddedPlane::clear_margins(Index lanes, float* padded) const {
 
 void PaddedPlane::fill(const Simd& simd, const float* plane, float* padded) const {
   for (Index row = 0; row < rows.count; ++row) {
-    simd.copy_vectors(plane + row * rows.pixels * simd.lanes, simd.lanes, rows.pixels,
-                      padded + interior + row * rows.step, simd.lanes);
+    simd.widen(plane + row * rows.pixels * simd.pitch, simd.pitch, rows.pixels,
+               padded + interior + row * rows.step, simd.lanes);
   }
 }
 
@@ -113,14 +113,14 @@ DepthwiseSweep DepthwisePlanes::forward_sweep(Index result_row_step) const {
           .row_step = window_.rows.stride * input_.rows.step,
           .column_step = window_.columns.stride * simd_.lanes,
           .result_row_step = result_row_step,
-          .result_column_step = simd_.lanes,
+          .result_column_step = simd_.pitch,
           .taps = std::ssize(offsets_),
           .offsets = offsets_.data()};
 }
 
 void DepthwisePlanes::forward(const float* padded_input, const float* filters,
                               float* output) const {
-  simd_.depthwise(forward_sweep(output_shape_.w * simd_.lanes), padded_input, filters, output);
+  simd_.depthwise(forward_sweep(output_shape_.w * simd_.pitch), padded_input, filters, output);
 }
 
 void DepthwisePlanes::weight_gradient(const float* padded_input, const float* padded_gradient,
@@ -130,19 +130,19 @@ void DepthwisePlanes::weight_gradient(const float* padded_input, const float* pa
 }
 
 void DepthwisePlanes::input_gradient(const float* padded_gradient, const float* filters,
-                                     Index row_step, float* result) const {
+                                     const Simd& writer, Index row_step, float* result) const {
   const Index lanes = simd_.lanes;
   for (const Phase& phase : phases_) {
-    simd_.depthwise({.rows = ceil_div(input_shape_.h - phase.row, window_.rows.stride),
-                     .columns = ceil_div(input_shape_.w - phase.column, window_.columns.stride),
-                     .row_step = gradient_.rows.step,
-                     .column_step = lanes,
-                     .result_row_step = window_.rows.stride * row_step,
-                     .result_column_step = window_.columns.stride * lanes,
-                     .taps = phase.taps.size(),
-                     .offsets = phase_offsets_.data() + phase.taps.begin},
-                    padded_gradient + gradient_.interior, filters + phase.taps.begin * lanes,
-                    result + phase.row * row_step + phase.column * lanes);
+    writer.depthwise({.rows = ceil_div(input_shape_.h - phase.row, window_.rows.stride),
+                      .columns = ceil_div(input_shape_.w - phase.column, window_.columns.stride),
+                      .row_step = gradient_.rows.step,
+                      .column_step = lanes,
+                      .result_row_step = window_.rows.stride * row_step,
+                      .result_column_step = window_.columns.stride * writer.pitch,
+                      .taps = phase.taps.size(),
+                      .offsets = phase_offsets_.data() + phase.taps.begin},
+                     padded_gradient + gradient_.interior, filters + phase.taps.begin * lanes,
+                     result + phase.row * row_step + phase.column * writer.pitch);
   }
 }
 

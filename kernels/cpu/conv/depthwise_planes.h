@@ -9,7 +9,7 @@
 
 namespace trainerd::inline kernels::cpu {
 
-// A padded plane lies in a thread's scratch, with margins of zeros around its interior.
+// A padded plane lies in a thread's scratch, in fp32, with margins of zeros around its interior.
 struct PaddedPlane {
   SpacedRows rows;
   Index interior;  // These two count floats.
@@ -32,9 +32,9 @@ class DepthwisePlanes {
   void forward(const float* padded_input, const float* filters, float* output) const;
 
   void load_backward_filters(const float* canonical, Range channels, float* filters) const;
-  // The result's rows start `row_step` floats apart.
-  void input_gradient(const float* padded_gradient, const float* filters, Index row_step,
-                      float* result) const;
+  // The result has the precision of `writer`, and its rows start `row_step` floats apart.
+  void input_gradient(const float* padded_gradient, const float* filters, const Simd& writer,
+                      Index row_step, float* result) const;
   void weight_gradient(const float* padded_input, const float* padded_gradient,
                        float* filters) const;
   void store_filters(const float* filters, Range channels, float* canonical) const;

@@ -22,15 +22,28 @@ using ConvPassPtr = std::unique_ptr<ConvPass>;
 
 // Each of these is null for a layer that its method does not suit.
 ConvPassPtr make_first_layer_pass(const Conv& op, Direction direction, const Setup& setup);
-ConvPassPtr make_pointwise_pass(const Conv& op, Direction direction, const Setup& setup);
 ConvPassPtr make_winograd_pass(const Conv& op, Direction direction, const Setup& setup);
 // oneDNN takes any layer.
 ConvPassPtr make_onednn_pass(const Conv& op, Direction direction, const Setup& setup);
+
+bool is_first_layer(const Conv& op, const Setup& setup);
+
+// A pointwise layer has one backward pass for all of its gradients. Unless the layer has a ReLU,
+// that includes the bias's.
+bool is_pointwise(const Conv& op, const Setup& setup);
+ConvPassPtr make_pointwise_forward(const Conv& op, const Setup& setup);
+ConvPassPtr make_pointwise_backward(const Conv& op, const Setup& setup);
 
 std::unique_ptr<Kernel> make_depthwise(const Conv& op, const Setup& setup);
 
 // The first layer's method saves this much for its backward pass, instead of the input.
 Index first_layer_saved_bytes(const Conv& op, const Setup& setup);
+
+// Sums are divided for this many threads. A deterministic run uses a fixed number.
+inline Index planned_threads(const CpuOptions& options) {
+  constexpr Index kOrdinaryThreads = 16;
+  return options.deterministic ? kOrdinaryThreads : options.threads;
+}
 
 // Threads sum a weight gradient in chunks of samples or pixels. The first chunk writes the gradient
 // itself. The others write partial sums, which are then added in order.

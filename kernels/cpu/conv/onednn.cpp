@@ -32,8 +32,12 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-Desc activations(Shape shape, Tag tag, dnnl::memory::data_type type = kFloat) {
+Desc activations(Shape shape, Tag tag, dnnl::memory::data_type type) {
   return {{shape.n, shape.c, shape.h, shape.w}, type, tag};
+}
+
+dnnl::memory::data_type type_of(const Blocked& tensor) {
+  return tensor.is_bf16() ? dnnl::memory::data_type::bf16 : kFloat;
 }
 
 Tag blocked_tag(Index lanes) {
@@ -110,36 +114,33 @@ std::optional<ConvDescriptor> try_layouts(const Conv& op, Direction direction, c
 }
 
 Desc our_layout(const Blocked& tensor) {
-  return activations(tensor.shape, blocked_tag(tensor.lanes));
+  return activations(tensor.shape, blocked_tag(tensor.lanes), type_of(tensor));
 }
 
 Desc canonical_weights(const Conv& op, Shape input) {
   return {weight_dims(op, input), kFloat, op.groups > 1 ? Tag::goihw : Tag::oihw};
 }
 
-// The kernel reads in `precision` and writes in fp32. One that works in our layout is preferred.
-// `weights` fixes the layout of the weights, unless it is null.
-ConvDescriptor describe_conv(const Conv& op, Direction direction, Precision precision,
-                             const Blocked& input, const Blocked& output, const Desc* weights) {
-  const auto type_unless = [&](Direction writes) {
-    return direction == writes || precision == Precision::fp32 ? kFloat
-                                                               : dnnl::memory::data_type::bf16;
-  };
-  const Desc any_weights(weight_dims(op, input.shape), type_unless(Direction::backward_weights),
+// A kernel that works in our layout is preferred. The weights have the tensors' precision, but
+// their gradient is always fp32. `weights` fixes their layout, unless it is null.
+ConvDescriptor describe_conv(const Conv& op, Direction direction, const Blocked& input,
+                             const Blocked& output, const Desc* weights) {
+  const Desc any_weights(weight_dims(op, input.shape),
+                         direction == Direction::backward_weights ? kFloat : type_of(input),
                          Tag::any);
   const Tag native = blocked_tag(input.lanes);
   std::vector<std::pair<Tag, Tag>> candidates{{native, native}, {Tag::any, Tag::any}};
   // A first layer's few channels would be mostly padding, so oneDNN reads those plain.
   if (input.shape.c <= 3) candidates.insert(candidates.begin(), {Tag::nchw, native});
   // AMX's kernels want the channels last.
-  if (precision == Precision::bf16 && has_amx()) std::ranges::reverse(candidates);
+  if (input.is_bf16() && has_amx()) std::ranges::reverse(candidates);
 
   std::optional<ConvDescriptor> slow;
   for (const auto& [input_tag, output_tag] : candidates) {
-    const auto found = try_layouts(
-        op, direction, activations(input.shape, input_tag, type_unless(Direction::backward_data)),
-        weights != nullptr ? *weights : any_weights,
-        activations(output.shape, output_tag, type_unless(Direction::forward)));
+    const auto found =
+        try_layouts(op, direction, activations(input.shape, input_tag, type_of(input)),
+                    weights != nullptr ? *weights : any_weights,
+                    activations(output.shape, output_tag, type_of(output)));
     if (!found) continue;
     if (!std::string_view(found->primitive.impl_info_str()).starts_with("ref")) return *found;
     slow = found;
@@ -258,12 +259,11 @@ class OneDnnPass final : public ConvPass {
   };
 
   void add_chunk(const Conv& op, Range samples) {
-    const Blocked input{setup_.spec.inputs[0].with_samples(samples.size()), setup_.simd.lanes};
-    const Blocked output{setup_.spec.output.with_samples(samples.size()), setup_.simd.lanes};
+    const Blocked input = setup_.simd.blocked(setup_.spec.inputs[0].with_samples(samples.size()));
+    const Blocked output = setup_.simd.blocked(setup_.spec.output.with_samples(samples.size()));
     // All chunks share the first one's layout of the weights.
     const auto shared = weights_ ? weights_->memory().get_desc() : Desc();
-    const auto conv = describe_conv(op, direction_, setup_.options.precision, input, output,
-                                    weights_ ? &shared : nullptr);
+    const auto conv = describe_conv(op, direction_, input, output, weights_ ? &shared : nullptr);
     if (!weights_) weights_.emplace(canonical_weights(op, input.shape), conv.weights, workspace_);
 
     const auto scratch = conv.primitive.scratchpad_desc();

@@ -135,6 +135,14 @@ enum class Stage {
 };
 constexpr int kStages = 8;
 
+// These stages begin or end at an activation tensor or its gradient.
+constexpr bool reads_tensor(Stage stage) {
+  return stage == Stage::input || stage == Stage::backward_input || stage == Stage::output_gradient;
+}
+constexpr bool writes_tensor(Stage stage) {
+  return stage == Stage::output || stage == Stage::backward_output;
+}
+
 constexpr SmallMatrix matrix_of(Scheme scheme, Stage stage) {
   const Algorithm forward = algorithm_of(scheme, Direction::forward);
   const Algorithm backward = algorithm_of(scheme, Direction::backward_data);

@@ -44,7 +44,7 @@ Tiles::Strip Tiles::strip_at(Index tile, Index end, Index span) const {
 // Prefetching looks ahead to a strip's next block, or after its last to the next strip's first.
 Index Tiles::distance_after(const Strip& strip, Index block, Range blocks) const {
   if (block + 1 < blocks.end) return tensor_.plane_size();
-  return strip.tiles * across_.step * tensor_.lanes - (blocks.size() - 1) * tensor_.plane_size();
+  return strip.tiles * across_.step * tensor_.pitch - (blocks.size() - 1) * tensor_.plane_size();
 }
 
 void Tiles::to_points(const float* tensor, Range tiles, Range blocks, const Points& points) const {
@@ -62,7 +62,7 @@ void Tiles::to_points(const float* tensor, Range tiles, Range blocks, const Poin
     Sweep columns{{},
                   terms_at(half_done + strip.inside.begin * lanes, kStripRowLength),
                   strip.inside.size(),
-                  lanes,
+                  tensor_.pitch,
                   lanes};
     Sweep rows{terms_at<const float>(half_done, lanes),
                {},
@@ -78,7 +78,7 @@ void Tiles::to_points(const float* tensor, Range tiles, Range blocks, const Poin
         columns.from[i] =
             y < 0 || y >= tensor_.shape.h
                 ? kPadding.data()
-                : plane + (y * tensor_.shape.w + strip.left + strip.inside.begin) * lanes;
+                : plane + (y * tensor_.shape.w + strip.left + strip.inside.begin) * tensor_.pitch;
       }
       columns.next_from = distance_after(strip, block, blocks);
       down_.transform.run(columns);
@@ -110,7 +110,7 @@ void Tiles::from_points(const Points& points, Range tiles, Range blocks, float* 
                   {},
                   strip.inside.size(),
                   lanes,
-                  lanes};
+                  tensor_.pitch};
     for (Index block = blocks.begin; block < blocks.end; ++block) {
       rows.from = terms_at<const float>(points.at(0, block - blocks.begin, tile - tiles.begin),
                                         points.point_stride());
@@ -120,7 +120,7 @@ void Tiles::from_points(const Points& points, Range tiles, Range blocks, float* 
         columns.to[i] =
             y < 0 || y >= tensor_.shape.h
                 ? spare.data()
-                : plane + (y * tensor_.shape.w + strip.left + strip.inside.begin) * lanes;
+                : plane + (y * tensor_.shape.w + strip.left + strip.inside.begin) * tensor_.pitch;
       }
       columns.next_to = distance_after(strip, block, blocks);
       down_.transform.run(columns);

@@ -27,8 +27,8 @@ struct Axis {
   Index points() const { return algorithm_of(kSchemes[scheme], Direction::forward).input.rows; }
   Index tiles() const { return ceil_div(outputs, tile_outputs()); }
 
-  TileAxis tile_axis(const Simd& simd, Stage stage) const {
-    const Transform transform(simd.sweeps, scheme, stage);
+  TileAxis tile_axis(const Sweeps& sweeps, Stage stage) const {
+    const Transform transform(sweeps, scheme, stage);
     if (stage == Stage::input) return {transform, tiles(), tile_inputs(), -axis.pad_before};
     if (stage == Stage::output || stage == Stage::output_gradient)
       return {transform, tiles(), tile_outputs(), 0};
@@ -48,7 +48,8 @@ struct Layer {
 
   Index points() const { return down.points() * across.points(); }
   Tiles tiles(const Blocked& tensor, Stage stage) const {
-    return {tensor, down.tile_axis(setup.simd, stage), across.tile_axis(setup.simd, stage)};
+    return {tensor, down.tile_axis(setup.simd.tensor_sweeps, stage),
+            across.tile_axis(setup.simd.sweeps, stage)};
   }
   Filters filters(Stage stage) const {
     return {setup.simd,

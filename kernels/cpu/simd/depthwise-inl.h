@@ -7,10 +7,10 @@ constexpr int kCorrelatedTaps = 9;
 
 // A stride of 0 stands for any. A row's last pixels may overlap those before, and are written
 // twice.
-template <int Pixels, int Stride>
+template <class Stored, int Pixels, int Stride>
 void filter_plane(const DepthwiseSweep& given, const float* x, const float* weights, float* y) {
   const DepthwiseSweep sweep = given;  // Stores cannot alias a copy.
-  const Index step = Stride > 0 ? Stride * lanes() : sweep.column_step;
+  const Index step = Stride > 0 ? Stride * kLanes : sweep.column_step;
   for (Index row = 0; row < sweep.rows; ++row, x += sweep.row_step, y += sweep.result_row_step) {
     for (Index next = 0; next < sweep.columns; next += Pixels) {
       const Index column = std::min(next, sweep.columns - Pixels);
@@ -24,7 +24,7 @@ void filter_plane(const DepthwiseSweep& given, const float* x, const float* weig
       }
       float* to = y + column * sweep.result_column_step;
       UNROLLED for (int i = 0; i < Pixels; ++i)
-          store(sums[i], to + i * sweep.result_column_step, 0);
+          Stored::store(sums[i], to + i * sweep.result_column_step, 0);
     }
   }
 }
@@ -46,19 +46,22 @@ void correlate_taps(const DepthwiseSweep& given, Index first_tap, const float* x
   UNROLLED for (int i = 0; i < Taps; ++i) store(sums[i], totals, first_tap + i);
 }
 
-template <int... Counts>
+template <class Stored, int... Counts>
 constexpr auto filter_loops(std::integer_sequence<int, Counts...> /*counts*/) {
-  return std::array{std::array{filter_plane<Counts + 1, 0>, filter_plane<Counts + 1, 1>}...};
+  return std::array{
+      std::array{filter_plane<Stored, Counts + 1, 0>, filter_plane<Stored, Counts + 1, 1>}...};
 }
 template <int... Counts>
 constexpr auto correlation_loops(std::integer_sequence<int, Counts...> /*counts*/) {
   return std::array{correlate_taps<Counts + 1>...};
 }
 
+template <class Stored>
 void depthwise(const DepthwiseSweep& sweep, const float* x, const float* weights, float* y) {
-  static constexpr auto kLoops = filter_loops(std::make_integer_sequence<int, kFilteredPixels>());
+  static constexpr auto kLoops =
+      filter_loops<Stored>(std::make_integer_sequence<int, kFilteredPixels>());
   const Index pixels = ceil_div(sweep.columns, ceil_div(sweep.columns, kFilteredPixels));
-  kLoops[pixels - 1][sweep.column_step == lanes() ? 1 : 0](sweep, x, weights, y);
+  kLoops[pixels - 1][sweep.column_step == kLanes ? 1 : 0](sweep, x, weights, y);
 }
 
 void depthwise_weight_gradient(const DepthwiseSweep& sweep, const float* x, const float* dy,
@@ -68,8 +71,4 @@ void depthwise_weight_gradient(const DepthwiseSweep& sweep, const float* x, cons
   const EvenSplit pieces(sweep.taps, ceil_div(sweep.taps, kCorrelatedTaps));
   for (Index i = 0; i < pieces.count(); ++i)
     kLoops[pieces[i].size() - 1](sweep, pieces[i].begin, x, dy, totals);
-}
-
-void copy_vectors(const float* from, Index from_step, Index count, float* to, Index to_step) {
-  for (Index i = 0; i < count; ++i) store(load(from + i * from_step, 0), to + i * to_step, 0);
 }

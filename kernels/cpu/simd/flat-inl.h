@@ -4,7 +4,7 @@
 template <class Body>
 HWY_INLINE void for_each_vector(Index count, const Body& body) {
   Index i = 0;
-  for (; i + lanes() <= count; i += lanes()) body(Floats(), i);
+  for (; i + kLanes <= count; i += kLanes) body(Floats(), i);
   for (; i < count; ++i) body(hn::CappedTag<float, 1>(), i);
 }
 

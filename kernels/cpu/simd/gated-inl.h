@@ -16,13 +16,12 @@ constexpr float kExpLimit = 40;
 HWY_INLINE Vector exp_of_multiple(float factor, Vector x) {
   // Adding this leaves the nearest integer in the low bits, with the exponent's bias.
   constexpr float kRounder = 0x1.8p23F + 127;
-  using Bits = hn::RebindToUnsigned<Floats>;
   const Vector to_base_2 = splat(factor * 1.44269504F);
   const Vector rounded = hn::MulAdd(x, to_base_2, splat(kRounder));
   const Vector rest = hn::MulSub(x, to_base_2, hn::Sub(rounded, splat(kRounder)));
   return hn::Mul(polynomial(rest, 0.00132647271F, 0.00967151265F, 0.0555073374F, 0.240222421F,
                             0.693146978F, 1.0F),
-                 hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), rounded))));
+                 hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), rounded))));
 }
 
 // This is exp(x) for x <= 0, and lets a NaN through.
@@ -88,23 +87,36 @@ HWY_INLINE void with_activation(Activation::Kind kind, const Body& body) {
   }
 }
 
+template <class Stored>
 void activate(Activation::Kind kind, const float* x, Index pixels, float* y) {
   with_activation(kind, [=](const auto& tangent) HWY_ATTR {
-    for (Index i = 0; i < pixels; ++i) store(tangent(load(x, i)).value, y, i);
+    for (Index i = 0; i < pixels; ++i) Stored::store(tangent(Stored::load(x, i)).value, y, i);
   });
 }
 
+template <class Stored>
 void activate_backward(Activation::Kind kind, const float* x, const float* dy, Index pixels,
                        float* dx) {
   with_activation(kind, [=](const auto& tangent) HWY_ATTR {
     for (Index i = 0; i < pixels; ++i)
-      store(hn::Mul(tangent(load(x, i)).slope, load(dy, i)), dx, i);
+      Stored::store(hn::Mul(tangent(Stored::load(x, i)).slope, Stored::load(dy, i)), dx, i);
+  });
+}
+
+template <class Stored>
+void activate_with_slopes(Activation::Kind kind, float* x, Index pixels, float* slopes) {
+  with_activation(kind, [=](const auto& tangent) HWY_ATTR {
+    for (Index i = 0; i < pixels; ++i) {
+      const Tangent result = tangent(Stored::load(x, i));
+      Stored::store(result.value, x, i);
+      store(result.slope, slopes, i);
+    }
   });
 }
 
 void softmax(float* row, Index count, float scale) {
-  const Index vectors = ceil_div(count, lanes());
-  const auto in_last = hn::FirstN(Floats(), count - (vectors - 1) * lanes());
+  const Index vectors = ceil_div(count, kLanes);
+  const auto in_last = hn::FirstN(Floats(), count - (vectors - 1) * kLanes);
   const auto scaled = [=](Index i) HWY_ATTR { return hn::Mul(load(row, i), splat(scale)); };
   Vector largest = hn::IfThenElse(in_last, scaled(vectors - 1), splat(-INFINITY));
   for (Index i = 0; i + 1 < vectors; ++i) largest = hn::Max(largest, scaled(i));
@@ -121,7 +133,7 @@ void softmax(float* row, Index count, float scale) {
 }
 
 void softmax_backward(const float* probabilities, Index count, float scale, float* row) {
-  const Index vectors = ceil_div(count, lanes());
+  const Index vectors = ceil_div(count, kLanes);
   Vector expected = zeros();
   for (Index i = 0; i < vectors; ++i)
     expected = hn::MulAdd(load(probabilities, i), load(row, i), expected);

@@ -11,7 +11,14 @@ struct Prefetch {
   Index second;
 };
 
-template <bool Fused, int Rows, int Vectors>
+// This arithmetic rounds each product before it adds it.
+struct Unfused {
+  static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return hn::Add(hn::Mul(a, b), sum);
+  }
+};
+
+template <class Arithmetic, int Rows, int Vectors>
 void multiply_block(const Gemm& p, const float* a, const float* b, float* c,
                     const Prefetch& given) {
   const Prefetch ahead = given;
@@ -38,8 +45,7 @@ void multiply_block(const Gemm& p, const float* a, const float* b, float* c,
       UNROLLED for (int i = 0; i < Rows; ++i) {
         const Vector factor = hn::Set(Floats(), scalars[i * a_row]);
         UNROLLED for (int v = 0; v < Vectors; ++v) {
-          sums[i][v] = Fused ? hn::MulAdd(factor, row[v], sums[i][v])
-                             : hn::Add(hn::Mul(factor, row[v]), sums[i][v]);
+          sums[i][v] = Arithmetic::multiply_add(factor, row[v], sums[i][v]);
         }
       }
     }
@@ -54,17 +60,17 @@ void multiply_block(const Gemm& p, const float* a, const float* b, float* c,
   }
 }
 
-template <bool Fused, std::size_t... Shapes>
+template <class Arithmetic, std::size_t... Shapes>
 constexpr auto block_table(std::index_sequence<Shapes...> /*shapes*/) {
   return std::array{
-      multiply_block<Fused, Shapes / kBlockVectors + 1, Shapes % kBlockVectors + 1>...};
+      multiply_block<Arithmetic, Shapes / kBlockVectors + 1, Shapes % kBlockVectors + 1>...};
 }
 
 // Blocks are cut evenly, since a thin last one could not keep the multipliers busy.
-template <bool Fused>
+template <class Arithmetic>
 void multiply(const Gemm& p) {
   static constexpr auto kBlocks =
-      block_table<Fused>(std::make_index_sequence<std::size_t{kBlockRows} * kBlockVectors>());
+      block_table<Arithmetic>(std::make_index_sequence<std::size_t{kBlockRows} * kBlockVectors>());
   const EvenSplit down(p.rows, ceil_div(p.rows, kBlockRows));
   const EvenSplit across(p.vectors, ceil_div(p.vectors, kBlockVectors));
   for (Index j = 0; j < across.count(); ++j) {
@@ -99,7 +105,7 @@ void dot_rows(const float* a, Index a_rows, const float* b, Index b_rows, Index 
       const auto of_b = [&](Index j) { return std::min(first_b + j, b_rows - 1); };
       Vector sums[kSide * kSide];  // NOLINT(modernize-avoid-c-arrays)
       UNROLLED for (Vector& sum : sums) sum = zeros();
-      for (Index k = 0; k < length; k += lanes()) {
+      for (Index k = 0; k < length; k += kLanes) {
         UNROLLED for (Index j = 0; j < kSide; ++j)
             __builtin_prefetch(b + of_b(j) * length + k + 512, 0, 2);
         UNROLLED for (Index i = 0; i < kSide * kSide; ++i) {
@@ -117,10 +123,9 @@ void dot_rows(const float* a, Index a_rows, const float* b, Index b_rows, Index 
 
 // Each round moves the even lanes to the first half of the vectors, and the odd ones to the second.
 void transpose(const float* from, Index from_row, float* to, Index to_row) {
-  constexpr int kLanes = hn::MaxLanes(Floats());
   Vector rows[2][kLanes];  // NOLINT(modernize-avoid-c-arrays)
   UNROLLED for (int i = 0; i < kLanes; ++i) rows[0][i] = load(from + i * from_row, 0);
-  constexpr int kRounds = std::countr_zero(unsigned{kLanes});
+  constexpr int kRounds = std::countr_zero(std::size_t{kLanes});
 #if HWY_TARGET != HWY_SCALAR
   UNROLLED for (int round = 0; round < kRounds; ++round) {
     const Vector* old = rows[round % 2];

@@ -70,19 +70,20 @@ HWY_INLINE void for_each_quad(const Shape output, const Visit& visit) {
   }
 }
 
+template <class Stored>
 void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* argmax) {
   const auto take = [=](Index output, const auto& patch, Index first, Index first_cell) HWY_ATTR {
-    Vector best = load(x, first);
+    Vector best = Stored::load(x, first);
     auto winner = hn::Set(Cells(), static_cast<std::int32_t>(first_cell));
     patch.for_each_cell([&](Index input, std::int32_t cell) HWY_ATTR {
-      const Vector value = load(x, input);
+      const Vector value = Stored::load(x, input);
       const auto wins = hn::Gt(value, best);
       best = hn::IfThenElse(wins, value, best);
       winner = hn::IfThenElse(hn::RebindMask(Cells(), wins), hn::Set(Cells(), cell), winner);
     });
-    store(best, y, output);
+    Stored::store(best, y, output);
     if (argmax != nullptr) {
-      hn::StoreU(hn::DemoteTo(CellBytes(), winner), CellBytes(), argmax + output * lanes());
+      hn::StoreU(hn::DemoteTo(CellBytes(), winner), CellBytes(), argmax + output * kLanes);
     }
   };
   if (is_2x2_stride_2(pool)) {
@@ -95,40 +96,44 @@ void max_pool(const PoolPlane& pool, const float* x, float* y, std::uint8_t* arg
   });
 }
 
+template <class Stored>
 void max_pool_backward(const PoolPlane& pool, const float* dy, const std::uint8_t* argmax,
                        float* dx) {
   const auto give = [=](Index output, const auto& patch, bool adds) HWY_ATTR {
-    const Vector gradient = load(dy, output);
-    const auto winner = hn::PromoteTo(Cells(), hn::LoadU(CellBytes(), argmax + output * lanes()));
+    const Vector gradient = Stored::load(dy, output);
+    const auto winner = hn::PromoteTo(Cells(), hn::LoadU(CellBytes(), argmax + output * kLanes));
     patch.for_each_cell([&](Index input, std::int32_t cell) HWY_ATTR {
       const auto won = hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(Cells(), cell)));
       const Vector share = hn::IfThenElseZero(won, gradient);
-      store(adds ? hn::Add(load(dx, input), share) : share, dx, input);
+      Stored::store(adds ? hn::Add(Stored::load(dx, input), share) : share, dx, input);
     });
   };
   if (is_2x2_stride_2(pool)) {
     return for_each_quad(pool.output,
                          [=](Index output, Quad quad) HWY_ATTR { give(output, quad, false); });
   }
-  std::fill_n(dx, pool.input.pixels() * lanes(), 0.0F);
+  std::fill_n(dx, pool.input.pixels() * Stored::kPitch, 0.0F);
   for_each_patch(pool,
                  [=](Index output, const Patch& patch) HWY_ATTR { give(output, patch, true); });
 }
 
+template <class Stored>
 void average_pool(const PoolPlane& pool, const float* x, float* y) {
   for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
     Vector sum = zeros();
     patch.for_each_cell([&](Index input, std::int32_t /*cell*/)
-                            HWY_ATTR { sum = hn::Add(sum, load(x, input)); });
-    store(hn::Mul(sum, patch.weight()), y, output);
+                            HWY_ATTR { sum = hn::Add(sum, Stored::load(x, input)); });
+    Stored::store(hn::Mul(sum, patch.weight()), y, output);
   });
 }
 
+template <class Stored>
 void average_pool_backward(const PoolPlane& pool, const float* dy, float* dx) {
-  std::fill_n(dx, pool.input.pixels() * lanes(), 0.0F);
+  std::fill_n(dx, pool.input.pixels() * Stored::kPitch, 0.0F);
   for_each_patch(pool, [=](Index output, const Patch& patch) HWY_ATTR {
-    const Vector share = hn::Mul(load(dy, output), patch.weight());
-    patch.for_each_cell([&](Index input, std::int32_t /*cell*/)
-                            HWY_ATTR { store(hn::Add(load(dx, input), share), dx, input); });
+    const Vector share = hn::Mul(Stored::load(dy, output), patch.weight());
+    patch.for_each_cell([&](Index input, std::int32_t /*cell*/) HWY_ATTR {
+      Stored::store(hn::Add(Stored::load(dx, input), share), dx, input);
+    });
   });
 }

@@ -22,7 +22,7 @@ constexpr std::array<Terms, kMaxTerms> terms_of(const SmallMatrix& matrix) {
   return rows;
 }
 
-template <std::size_t Number>
+template <std::size_t Number, class From, class To>
 void sweep(const Sweep& given) {
   static constexpr SmallMatrix kMatrix =
       matrix_of(kSchemes[Number / kStages], Stage(Number % kStages));
@@ -41,7 +41,8 @@ void sweep(const Sweep& given) {
             __builtin_prefetch(s.to[i] + to + s.next_to, 1, 2);
       }
       Vector values[kMatrix.columns];  // NOLINT(modernize-avoid-c-arrays): these are registers.
-      UNROLLED for (int j = 0; j < kMatrix.columns; ++j) values[j] = load(s.from[j] + from, 0);
+      UNROLLED for (int j = 0; j < kMatrix.columns; ++j) values[j] =
+          From::load(s.from[j] + from, 0);
       UNROLLED for (int i = 0; i < kMatrix.rows; ++i) {
         Vector sum = zeros();
         UNROLLED for (int t = 0; t < kMatrix.columns; ++t) {
@@ -55,13 +56,15 @@ void sweep(const Sweep& given) {
                          : hn::MulAdd(hn::Set(Floats(), factor), value, sum);
           }
         }
-        store(sum, s.to[i] + to, 0);
+        To::store(sum, s.to[i] + to, 0);
       }
     }
   }
 }
 
-template <std::size_t... Numbers>
+template <class Stored, std::size_t... Numbers>
 constexpr Sweeps sweep_table(std::index_sequence<Numbers...> /*numbers*/) {
-  return {sweep<Numbers>...};
+  return {
+      sweep<Numbers, std::conditional_t<reads_tensor(Stage(Numbers % kStages)), Stored, StoredFp32>,
+            std::conditional_t<writes_tensor(Stage(Numbers % kStages)), Stored, StoredFp32>>...};
 }
