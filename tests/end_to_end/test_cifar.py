@@ -1,5 +1,6 @@
-"""ResNet-20 on CIFAR-10, beside PyTorch with the same recipe."""
+"""ResNet-20 on CIFAR-10: beside PyTorch with the same recipe, with PowerSGD, and in bf16."""
 
+import functools
 import math
 
 import pytest
@@ -8,8 +9,9 @@ from torch import nn
 from torchvision import datasets, transforms
 
 from benchmark import networks
+from benchmark.machine import has_bf16
 from benchmark.shards import write_webdataset
-from jobs import metrics, train
+from jobs import DEADLINE_SECONDS, metrics, mpirun, started, train
 
 EPOCHS, BATCH_SIZE, RATE, DECAY = 3, 128, 0.1, 1e-4
 RECIPE = {
@@ -73,3 +75,32 @@ def test_resnet20_learns_as_pytorch_does_from_folders_and_from_sorted_shards(cif
     print(ours, "PyTorch:", theirs)
     assert min(ours.values()) >= theirs - 0.02
     assert ours["shards"] >= ours["folders"] - 0.02
+
+
+@pytest.fixture(scope="module")
+def ten_epochs(cifar, tmp_path_factory):
+    """Gives the final accuracy of two workers, with these flags added to the recipe."""
+
+    @functools.cache
+    def top1(**flags):
+        folder = tmp_path_factory.mktemp("run")
+        job = {"recipe": "cifar10", "num_epochs": 10, "data_dir": cifar, "train_dir": folder}
+        with started(job | flags, mpirun(2)) as run:
+            assert run.process.wait(6 * DEADLINE_SECONDS) == 0, run.log
+        print(flags, metrics(folder, "eval")[-1])
+        return metrics(folder, "eval")[-1]["top1"]
+
+    return top1
+
+
+@pytest.mark.long
+def test_powersgd_costs_resnet20_little_accuracy(ten_epochs):
+    assert ten_epochs() >= 0.8
+    assert ten_epochs(powersgd_rank=4) >= ten_epochs() - 0.015
+
+
+@pytest.mark.long
+def test_bf16_costs_resnet20_little_accuracy(ten_epochs):
+    if not has_bf16():
+        pytest.skip("this processor has no bf16")
+    assert ten_epochs(precision="bf16") >= ten_epochs() - 0.005

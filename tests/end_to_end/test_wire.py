@@ -106,7 +106,8 @@ def test_the_cpu_trains_in_bf16_where_it_has_it_and_a_resumed_run_keeps_to_it(tm
 def test_deterministic_workers_must_share_one_instruction_set():
     """The two workers describe their CPUs alike, so only the fingerprint tells them apart."""
     job = LENET | {"deterministic": True}
-    mixed = [*mpirun(1), *command(job), ":", "-np", "1", "env", "DNNL_MAX_CPU_ISA=SSE41"]
+    first = command(job, ["env", "DNNL_MAX_CPU_ISA=AVX2"])
+    mixed = [*mpirun(1), *first, ":", "-np", "1", "env", "DNNL_MAX_CPU_ISA=SSE41"]
     error = refusal(job, mixed)
     assert "--deterministic" in error
     assert len(set(re.findall(r"at level 0x[0-9a-f]+", error))) == 2
