@@ -15,6 +15,20 @@ alignas(64) constexpr StripRow kPadding{};
 
 }  // namespace
 
+void Points::narrow(const Simd& simd, Index used_blocks, Index used_rows) const {
+  for (Index point = 0; simd.values_per_float() > 1 && point < points; ++point) {
+    for (Index block = 0; block < used_blocks; ++block)
+      simd.narrow(at(point, block), lanes, used_rows, at(point, block), simd.pitch);
+  }
+}
+
+void Points::pack_rows(const Simd& simd, Index used_blocks, Index used_rows) const {
+  for (Index point = 0; simd.values_per_float() > 1 && point < points; ++point) {
+    for (Index block = 0; block < used_blocks; ++block)
+      simd.pack_rows(at(point, block), lanes, used_rows, 1, at(point, block), lanes);
+  }
+}
+
 // A strip is some tiles side by side.
 struct Tiles::Strip {
   Index n;

@@ -24,6 +24,11 @@ struct Points {
   Points placed(std::byte* memory) const {
     return {points, blocks, rows, lanes, floats_at(memory)};
   }
+
+  // These two prepare the first blocks and rows, in place, for a product in `simd`'s precision. The
+  // first suits one that sums over the lanes, and the second one that sums over the rows.
+  void narrow(const Simd& simd, Index used_blocks, Index used_rows) const;
+  void pack_rows(const Simd& simd, Index used_blocks, Index used_rows) const;
 };
 
 // Along one axis of a tensor, tiles may overlap and may overhang the edges.

@@ -45,6 +45,7 @@ struct Layer {
   Setup setup;
   Axis down;
   Axis across;
+  const Simd& products;  // The points are multiplied in this table's precision.
 
   Index points() const { return down.points() * across.points(); }
   Tiles tiles(const Blocked& tensor, Stage stage) const {
@@ -65,7 +66,7 @@ struct Layer {
 class WinogradPass final : public ConvPass {
  public:
   WinogradPass(const Layer& layer, Direction direction, bool relu)
-      : simd_(layer.setup.simd),
+      : simd_(layer.products),
         direction_(direction),
         epilogue_(layer.setup, relu),
         from_(is_forward() ? layer.tiles(layer.setup.input(), Stage::input)
@@ -112,10 +113,12 @@ class WinogradPass final : public ConvPass {
     };
     parallel_for(panels_.count(), [&](Index panel) {
       filters_.to_points(io.weight(), direction_, panels_[panel], filters_of(panel));
+      filters_of(panel).pack_rows(simd_, panels_[panel].size(), filter_points_.rows);
     });
     scratch_.for_each_item(io.workspace, [&](Index group, std::byte* own) {
       const Points tiles = tile_points_.placed(own);
       from_.to_points(source(io), groups_[group], {0, from_.blocks()}, tiles);
+      tiles.narrow(simd_, from_.blocks(), groups_[group].size());
       for (Index panel = 0; panel < panels_.count(); ++panel) {
         finish(io, tiles, groups_[group], filters_of(panel), panels_[panel], own);
       }
@@ -125,17 +128,19 @@ class WinogradPass final : public ConvPass {
   void stream_filters(const Operands& io) const {
     const auto tiles_from = [&](Index block, Index tile) {
       Points tiles = tile_points_.placed(io.workspace);
-      tiles.data = tiles.at(0, block, tile);
+      tiles.data = tiles.at(0, block) + tile * simd_.pitch;
       return tiles;
     };
     parallel_for(from_.blocks(), [&](Index block) {
       from_.to_points(source(io), {0, from_.count()}, {block, block + 1}, tiles_from(block, 0));
+      tiles_from(block, 0).narrow(simd_, 1, from_.count());
     });
     scratch_.for_each_item(io.workspace, [&](Index item, std::byte* own) {
       const Range blocks = panels_[item / parts_.count()];
       const Range part = parts_[item % parts_.count()];
       const Points filters = filter_points_.placed(own);
       filters_.to_points(io.weight(), direction_, blocks, filters);
+      filters.pack_rows(simd_, blocks.size(), filters.rows);
       for (Index group = part.begin; group < part.end; ++group) {
         finish(io, tiles_from(0, groups_[group].begin), groups_[group], filters, blocks, own);
       }
@@ -147,16 +152,17 @@ class WinogradPass final : public ConvPass {
     const Index lanes = simd_.lanes;
     const Points products = products_.placed(own + products_offset_);
     for (Index point = 0; point < products.points; ++point) {
-      simd_.multiply({group.size(),
-                      blocks.size(),
-                      from_.blocks(),
-                      lanes,
-                      {tiles.at(point, 0), lanes, 1, tiles.block_stride()},
-                      {filters.at(point, 0), filters.block_stride(), lanes, lanes * lanes},
-                      {products.at(point, 0), lanes, products.block_stride()},
-                      false,
-                      tiles.point_stride(),
-                      filters.point_stride()});
+      simd_.multiply_stored(
+          {group.size(),
+           blocks.size(),
+           from_.blocks(),
+           simd_.pitch,
+           {tiles.at(point, 0), simd_.pitch, 1, tiles.block_stride()},
+           {filters.at(point, 0), filters.block_stride(), lanes, simd_.pitch * lanes},
+           {products.at(point, 0), lanes, products.block_stride()},
+           false,
+           tiles.point_stride(),
+           filters.point_stride()});
     }
     to_.from_points(products, group, blocks, is_forward() ? io.output : io.input_gradients[0],
                     is_forward() ? &epilogue_ : nullptr, io);
@@ -185,7 +191,7 @@ class WinogradPass final : public ConvPass {
 class WeightGradient final : public ConvPass {
  public:
   WeightGradient(const Conv& op, const Layer& layer)
-      : simd_(layer.setup.simd),
+      : simd_(layer.products),
         inputs_(layer.tiles(layer.setup.input(), Stage::input)),
         outputs_(layer.tiles(layer.setup.output(), Stage::output_gradient)),
         filters_(layer.filters(Stage::filter_gradient)),
@@ -228,22 +234,24 @@ class WeightGradient final : public ConvPass {
     for (Index wave = 0; wave < waves.count(); ++wave) {
       const Range tiles{chunk.begin + waves[wave].begin, chunk.begin + waves[wave].end};
       inputs_.to_points(io.inputs[0], tiles, share, inputs);
+      inputs.pack_rows(simd_, share.size(), tiles.size());
       for (Index panel = 0; panel < panels_.count(); ++panel) {
         outputs_.to_points(io.output_gradient, tiles, panels_[panel], outputs);
+        outputs.pack_rows(simd_, panels_[panel].size(), tiles.size());
         for (Index block = 0; block < share.size(); ++block) {
           const Index place = waves_ > 1 ? panel * share.size() + block : 0;
           const Points sums = sums_.placed(own + sums_offset_ + place * sums_.bytes());
           for (Index point = 0; point < sums.points; ++point) {
-            simd_.multiply({lanes,
-                            panels_[panel].size(),
-                            1,
-                            tiles.size(),
-                            {inputs.at(point, block), 1, lanes},
-                            {outputs.at(point, 0), outputs.block_stride(), lanes},
-                            {sums.at(point, 0), lanes, sums.block_stride()},
-                            wave > 0,
-                            inputs.point_stride(),
-                            outputs.point_stride()});
+            simd_.multiply_stored({lanes,
+                                   panels_[panel].size(),
+                                   1,
+                                   ceil_div(tiles.size(), simd_.values_per_float()),
+                                   {inputs.at(point, block), 1, lanes},
+                                   {outputs.at(point, 0), outputs.block_stride(), lanes},
+                                   {sums.at(point, 0), lanes, sums.block_stride()},
+                                   wave > 0,
+                                   inputs.point_stride(),
+                                   outputs.point_stride()});
           }
           if (wave + 1 == waves.count())
             filters_.from_points(sums, share.begin + block, panels_[panel], gradient);
@@ -269,15 +277,17 @@ class WeightGradient final : public ConvPass {
   ThreadScratch scratch_;
 };
 
-// The cost counts vector multiply-adds. Transforming or copying a vector counts as six.
-double cost_of(const Setup& setup, Index points, Index tiles) {
-  constexpr double kTransformCost = 6;
+// The cost counts vector multiply-adds. Transforming or copying a vector counts as six, and packing
+// it for a product in bf16 as two more.
+double cost_of(const Setup& setup, const Simd& products, Index points, Index tiles) {
+  const auto speed = static_cast<double>(products.values_per_float());
+  const double transform = speed > 1 ? 8 : 6;
   const auto in = static_cast<double>(setup.input().blocks());
   const auto out = static_cast<double>(setup.output().blocks());
   const double weights = in * out * static_cast<double>(setup.simd.lanes);
   return static_cast<double>(points) *
-         (static_cast<double>(tiles) * (weights + kTransformCost * (in + out)) +
-          kTransformCost * weights);
+         (static_cast<double>(tiles) * (weights / speed + transform * (in + out)) +
+          transform * weights);
 }
 
 std::vector<Axis> axes_for(WindowAxis axis, Index inputs, Index outputs) {
@@ -289,26 +299,31 @@ std::vector<Axis> axes_for(WindowAxis axis, Index inputs, Index outputs) {
   return axes;
 }
 
-// This is a direct convolution's speed relative to fp32. Winograd always runs in fp32, because its
-// transforms would round too much in bf16.
+// This is a direct convolution's speed relative to fp32.
 double direct_speed(Precision precision) {
   return precision == Precision::fp32 ? 0.99 : has_amx() ? 8 : 1.5;
 }
+
+// The output's transform magnifies the rounding of the points. With tiles of two outputs and three
+// taps it about doubles it, so only those are multiplied in bf16.
+bool tolerates_bf16(const Axis& axis) { return axis.tile_outputs() <= 2 && axis.axis.size <= 3; }
 
 // This returns the cheapest tiles, or nothing if a direct convolution is cheaper still.
 std::optional<Layer> choose_schemes(const Conv& op, const Setup& setup) {
   const Shape input = setup.spec.inputs[0];
   const Shape output = setup.spec.output;
-  double least = cost_of(setup, op.window.cells(), output.n * output.pixels()) /
+  double least = cost_of(setup, *setup.simd.fp32, op.window.cells(), output.n * output.pixels()) /
                  direct_speed(setup.options.precision);
   std::optional<Layer> best;
   for (const Axis& down : axes_for(op.window.rows, input.h, output.h)) {
     for (const Axis& across : axes_for(op.window.columns, input.w, output.w)) {
-      const double cost =
-          cost_of(setup, down.points() * across.points(), output.n * down.tiles() * across.tiles());
+      const Simd& products =
+          tolerates_bf16(down) && tolerates_bf16(across) ? setup.simd : *setup.simd.fp32;
+      const double cost = cost_of(setup, products, down.points() * across.points(),
+                                  output.n * down.tiles() * across.tiles());
       if (cost >= least) continue;
       least = cost;
-      best.emplace(Layer{setup, down, across});
+      best.emplace(Layer{setup, down, across, products});
     }
   }
   return best;
