@@ -2,22 +2,25 @@
 
 The backward pass reaches each layer in proportion to its arithmetic. Its gradient, or its factors,
 then queue for the link. A sum over H hosts sends 2 (H - 1) / H of its bytes from each.
+
+test_cost_model.py checks that the rules for what a layer sends are the product's.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from benchmark.layers import layers_of
+from benchmark.cases import RESNET
+from benchmark.layers import Layer, layers_of
 
 PAYLOAD_SHARE = 1448 / 1514  # TCP's payload is this share of an Ethernet frame.
 LATENCY_SECONDS = 50e-6
 FEWEST_BUCKET_BYTES, MOST_BUCKET_BYTES = 256 << 10, 16 << 20
 FORWARD_SHARE = 1 / 3
+FACTOR_FLOPS = 50e9
 FLOPS_PER_BYTE_OF_A_FAST_LINK = 128
 
-# These are published speeds of one A100 in half precision, in images/s.
-GPU_SPEEDS = {"resnet50_v1.5": 2470, "inception3": 1222, "vgg16": 1190}
-GPU_BATCH_SIZE, GPUS_ON_A_HOST, GPU_FACTOR_FLOPS = 64, 4, 5e12
+GPU_SPEED = 2470  # This is the published images/s of ResNet-50 on one A100, in half precision.
+GPU_BATCH_SIZE, GPUS_ON_A_HOST = 64, 4
 
 
 @dataclass(frozen=True)
@@ -28,63 +31,88 @@ class Job:
     wire_is_bf16: bool = False
     exchanges_factors: bool = True
     overlaps: bool = True
-    factor_flops: float = 50e9
-    factor_bytes: int = 4
+    powersgd_rank: int = 0
+
+    @property
+    def value_bytes(self) -> int:
+        return 2 if self.wire_is_bf16 else 4
 
 
 @dataclass(frozen=True)
-class Cluster:
-    hosts: int
-    workers_on_each: int
-    bits_per_second: float
+class Network:
+    """These describe a sum over all workers, as a run's log does."""
+
+    workers: int
+    latency_seconds: float
+    bytes_per_second: float
+
+    @staticmethod
+    def of_hosts(hosts: int, workers_on_each: int, bits_per_second: float) -> "Network":
+        return Network(
+            hosts * workers_on_each,
+            2 * math.ceil(math.log2(hosts)) * LATENCY_SECONDS,
+            bits_per_second / 8 * PAYLOAD_SHARE * hosts / (2 * (hosts - 1)),
+        )
+
+    def bucket_bytes(self) -> float:
+        wanted = 8 * self.latency_seconds * self.bytes_per_second
+        return min(max(wanted, FEWEST_BUCKET_BYTES), MOST_BUCKET_BYTES)
 
     def sum_seconds(self, size: float) -> float:
-        rate = self.bits_per_second / 8 * PAYLOAD_SHARE * self.hosts / (2 * (self.hosts - 1))
-        latency = 2 * math.ceil(math.log2(self.hosts)) * LATENCY_SECONDS
-        bucket = min(max(8 * latency * rate, FEWEST_BUCKET_BYTES), MOST_BUCKET_BYTES)
-        return size / rate + size / bucket * latency
+        return size / self.bytes_per_second + size / self.bucket_bytes() * self.latency_seconds
 
 
-def step_seconds(job: Job, cluster: Cluster) -> float:
+def factor_flops(job: Job, network: Network, layer: Layer) -> int:
+    """Returns the arithmetic that the other workers' factors add."""
+    return 2 * layer.weights * job.batch_size * (network.workers - 1)
+
+
+def sends_factors(job: Job, network: Network, layer: Layer) -> bool:
+    """This is the CPU's rule."""
+    factors = job.batch_size * network.workers * layer.row
+    if not job.exchanges_factors or job.powersgd_rank or not 0 < 2 * factors <= layer.weights:
+        return False
+    flops_per_byte = max(FLOPS_PER_BYTE_OF_A_FAST_LINK, FACTOR_FLOPS / network.bytes_per_second)
+    saved_bytes = job.value_bytes * layer.weights - 4 * factors
+    return factor_flops(job, network, layer) <= flops_per_byte * saved_bytes
+
+
+def sent_bytes(job: Job, network: Network, layer: Layer) -> int:
+    others = job.value_bytes * layer.others
+    if sends_factors(job, network, layer):
+        return others + 4 * job.batch_size * network.workers * layer.row
+    low_rank = job.powersgd_rank * (layer.filters + layer.weights // layer.filters)
+    is_compressed = 0 < 2 * low_rank <= layer.weights
+    return others + job.value_bytes * (low_rank if is_compressed else layer.weights)
+
+
+def step_seconds(job: Job, network: Network) -> float:
     layers = layers_of(job.model)
-    samples = job.batch_size * cluster.hosts * cluster.workers_on_each
-    flops_per_byte = max(FLOPS_PER_BYTE_OF_A_FAST_LINK, job.factor_flops * cluster.sum_seconds(1))
     seconds_per_flop = (1 - FORWARD_SHARE) * job.compute_seconds / sum(one.flops for one in layers)
     now = FORWARD_SHARE * job.compute_seconds
     link_free = 0.0 if job.overlaps else job.compute_seconds
     multiplying = 0.0
     for layer in reversed(layers):
         now += layer.flops * seconds_per_flop
-        size = layer.weights * (2 if job.wire_is_bf16 else 4)
-        # This follows the rule in daemon/train/step/buckets.cpp.
-        factors = samples * layer.row
-        extra_flops = 2 * layer.weights * (samples - job.batch_size)
-        is_cheaper = extra_flops <= flops_per_byte * (size - 4 * factors)
-        if job.exchanges_factors and 0 < 2 * factors <= layer.weights and is_cheaper:
-            size = factors * job.factor_bytes
-            multiplying += extra_flops / job.factor_flops
-        link_free = max(link_free, now) + cluster.sum_seconds(size)
+        link_free = max(link_free, now) + network.sum_seconds(sent_bytes(job, network, layer))
+        if sends_factors(job, network, layer):
+            multiplying += factor_flops(job, network, layer) / FACTOR_FLOPS
     return link_free + multiplying
 
 
 def report_predictions() -> None:
-    rates = (10, 25, 100)
-    print("Predicted share of a perfect speed-up, with fp32 and with bf16 on the wire:\n")
-    print(f"| Model | GPUs | {' | '.join(f'{rate} Gbit/s' for rate in rates)} |")
-    print("|---|---|---|---|---|")
-    for model, speed in GPU_SPEEDS.items():
-        alone = GPU_BATCH_SIZE / speed
-        jobs = [
-            Job(model, GPU_BATCH_SIZE, alone, bf16, factor_flops=GPU_FACTOR_FLOPS, factor_bytes=2)
-            for bf16 in (False, True)
-        ]
-        for gpus in (8, 64, 512):
-            clusters = [
-                Cluster(gpus // GPUS_ON_A_HOST, GPUS_ON_A_HOST, rate * 1e9) for rate in rates
-            ]
-            cells = [
-                ", ".join(f"{alone / step_seconds(job, cluster):.0%}" for job in jobs)
-                for cluster in clusters
-            ]
-            print(f"| {model} | {gpus} | {' | '.join(cells)} |")
+    rates = (1, 10, 25, 100)
+    plain = Job(RESNET, GPU_BATCH_SIZE, GPU_BATCH_SIZE / GPU_SPEED)
+    jobs = {
+        "Whole gradients": plain,
+        "`--wire_precision=bf16`": replace(plain, wire_is_bf16=True),
+        "`--powersgd_rank=4`": replace(plain, powersgd_rank=4),
+    }
+    print(f"Predicted share of a perfect speed-up for {RESNET} on two hosts of four GPUs:\n")
+    print(f"| Exchange | {' | '.join(f'{rate} Gbit/s' for rate in rates)} |")
+    print("|---" * (1 + len(rates)) + "|")
+    networks = [Network.of_hosts(2, GPUS_ON_A_HOST, rate * 1e9) for rate in rates]
+    for name, job in jobs.items():
+        cells = [f"{job.compute_seconds / step_seconds(job, one):.0%}" for one in networks]
+        print(f"| {name} | {' | '.join(cells)} |")
     print(flush=True)

@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 
-from benchmark.cost_model import Cluster, Job, step_seconds
+from benchmark.cost_model import Job, Network, step_seconds
 from benchmark.measure import EVERY_STEP, ROOT, TRAINERD, measure, with_range
 
 TWO_HOSTS = str(ROOT / "scripts" / "lib" / "two-hosts")
@@ -40,9 +40,8 @@ def report_overlap(cores: int, rounds: int) -> bool:
     print("| Link | Seconds a step | The cost model's |\n|---|---|---|")
     for name, (rate, overlap) in setups.items():
         modelled = Job(MODEL, BATCH_SIZE, unshaped, overlaps=overlap == "true")
-        predicted = (
-            f"{step_seconds(modelled, Cluster(2, 1, BITS_PER_SECOND)):.2f}" if rate == RATE else ""
-        )
+        network = Network.of_hosts(2, 1, BITS_PER_SECOND)
+        predicted = f"{step_seconds(modelled, network):.2f}" if rate == RATE else ""
         print(f"| {name} | {with_range(runs[name], '.2f')} | {predicted} |")
     hidden = (serial - overlapped) / (serial - unshaped)
     verdict = "met" if hidden >= LEAST_HIDDEN else "MISSED"

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from benchmark.cases import CASES, RESNET, Case
 from benchmark.compare import own_command, peer_command
+from benchmark.cost_model import Job, Network, step_seconds
 from benchmark.measure import verdict, with_range
-from benchmark.wire import RATE, Step, measure_on_link
+from benchmark.wire import BITS_PER_SECOND, RATE, Step, measure_on_link
 
 RANK = 4
 MOST_BYTES, LEAST_SHARE_OF_UNSHAPED, LEAST_SPEED = 1 / 40, 0.85, 1.4
@@ -64,6 +65,9 @@ def report_powersgd(cores: int, rounds: int) -> bool:
     for name, seconds in runs.items():
         print(f"| {name} | {with_range(seconds, '.2f')} |")
     whole, unshaped, shaped, theirs = map(statistics.median, runs.values())
+    job = Job(RESNET, contest.case.batch_size // 2, unshaped, powersgd_rank=RANK)
+    predicted = step_seconds(job, Network.of_hosts(2, 1, BITS_PER_SECOND))
+    print(f"\nThe cost model predicts {predicted:.2f} s for rank {RANK} over {RATE}.")
     share, speed = min(whole, unshaped) / shaped, theirs / shaped
     is_speed_met = verdict(
         f"It keeps {share:.0%} of the faster unshaped speed, and is {speed:.2f}x DDP. "

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from benchmark.cases import CASES
 from benchmark.compare import own_command, peer_command
-from benchmark.cost_model import Cluster, Job, step_seconds
+from benchmark.cost_model import Job, Network, step_seconds
 from benchmark.measure import measure, verdict, with_range
 from benchmark.overlap import TWO_HOSTS
 
@@ -74,7 +74,7 @@ def report_wire(cores: int, rounds: int) -> bool:
             f"1/{sent['DDP'] / sent[name]:.1f}",
             with_range([step.seconds for step in steps], ".2f"),
             f"{seconds['DDP'] / seconds[name]:.1f}x",
-            f"{step_seconds(job, Cluster(2, 1, BITS_PER_SECOND)):.2f}",
+            f"{step_seconds(job, Network.of_hosts(2, 1, BITS_PER_SECOND)):.2f}",
         ]
         print(f"| {' | '.join(cells)} |")
     in_fp32 = [name for name in FORMS if "bf16" not in name]
