@@ -5,14 +5,16 @@ import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 from benchmark import overheads
-from benchmark.cases import BF16_CASES, CASES, Case
+from benchmark.cases import AVX2_CASES, BF16_CASES, CASES, ONLY_AVX2, Case
 from benchmark.compare import HEADER, compare
 from benchmark.cost_model import report_predictions
 from benchmark.gpu_plan import report_gpu_plan
+from benchmark.inference import report_inference
 from benchmark.loading import RECORDS, report_loading
-from benchmark.machine import has_bf16, peak_flops, processor, usable_cores
+from benchmark.machine import has_avx2, has_bf16, peak_flops, processor, usable_cores
 from benchmark.measure import RunFailed
 from benchmark.overlap import can_shape_a_link, report_overlap
 from benchmark.powersgd import report_powersgd
@@ -29,7 +31,8 @@ def report_models(cases: list[Case], precision: str, cores: int, rounds: int) ->
     comparisons = [compare(case, precision, cores, rounds) for case in cases]
     peak = max(peak, peak_flops(cores))
     print(f"\n{cores} cores of {processor()}, with a peak of {peak / 1e9:.0f} GFLOP/s in fp32.")
-    print(f"In {precision}, beside PyTorch {version('torch')}:\n\n{HEADER}")
+    limit = " with only AVX2" if ONLY_AVX2.items() <= os.environ.items() else ""
+    print(f"In {precision}{limit}, beside PyTorch {version('torch')}:\n\n{HEADER}")
     print("\n".join(comparison.row(peak) for comparison in comparisons), end="\n\n", flush=True)
     return all(comparison.meets_targets() for comparison in comparisons)
 
@@ -37,7 +40,7 @@ def report_models(cases: list[Case], precision: str, cores: int, rounds: int) ->
 def main() -> int:
     everything = [*CASES, "bf16", "start", "ranks", "deterministic", "checkpoints", "wire"]
     everything += ["overlap", "predictions", "servers", "recovery", "loader", "latency", "scale"]
-    everything += ["second-start", "gpu-plan", "powersgd"]
+    everything += ["second-start", "gpu-plan", "powersgd", "avx2", "inference"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -65,6 +68,13 @@ def main() -> int:
         all_met &= report_models(BF16_CASES, "bf16", cores, args.rounds)
     elif "bf16" in parts:
         print("Skipped bf16: this processor does not have it.")
+    if "avx2" in parts and has_avx2():
+        with mock.patch.dict(os.environ, ONLY_AVX2):
+            all_met &= report_models(AVX2_CASES, "fp32", cores, args.rounds)
+    elif "avx2" in parts:
+        print("Skipped avx2: this processor does not have it.")
+    if "inference" in parts:
+        all_met &= report_inference(cores, args.rounds)
     if "start" in parts:
         all_met &= overheads.report_start(cores, args.rounds)
     if "ranks" in parts and cores < 2:

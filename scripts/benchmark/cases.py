@@ -56,6 +56,23 @@ BF16_CASES = [
     }.items()
 ]
 
+AVX2_CASES = [
+    replace(CASES[model], least_speed=1.3) for model in ("resnet50_v1.5", "vit_small_patch16_224")
+]
+# trainerd and oneDNN follow the first of these, PyTorch's kernels the second, and MKL the third.
+ONLY_AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+
+# `trainerd predict` takes images of this size 16 at a time.
+INFERENCE_CASES = {
+    model: replace(CASES[model], batch_size=16, steps=5, least_speed=1.4)
+    for model in ("resnet50_v1.5", "vit_small_patch16_224")
+}
+INFERENCE_PEER_MODES = ["nchw", "channels-last", "frozen", "compile"]
+
 PEER_MODES = ["nchw", "channels-last", "compile", "ddp-nchw", "ddp-channels-last"]
 
 GPU_CASES = {

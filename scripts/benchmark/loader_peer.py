@@ -10,17 +10,18 @@ from torchvision.transforms import v2
 BATCH_SIZE, BATCHES, SIDE = 64, 20, 224
 
 
-def open_images(folder: str, pipeline: str) -> datasets.ImageFolder:
+def open_images(folder: str, interpolation: str, pipeline: str) -> datasets.ImageFolder:
+    mode = transforms.InterpolationMode(interpolation)
     if pipeline == "Pillow":
         steps = [
-            transforms.RandomResizedCrop(SIDE),
+            transforms.RandomResizedCrop(SIDE, interpolation=mode),
             transforms.RandomHorizontalFlip(),
             transforms.ToTensor(),
             transforms.Normalize(0.5, 0.5, inplace=True),
         ]
         return datasets.ImageFolder(folder, transforms.Compose(steps))
     steps = [
-        v2.RandomResizedCrop(SIDE, antialias=True),
+        v2.RandomResizedCrop(SIDE, interpolation=mode, antialias=True),
         v2.RandomHorizontalFlip(),
         v2.ToDtype(torch.float32, scale=True),
         v2.Normalize([0.5], [0.5], inplace=True),

@@ -17,7 +17,7 @@ from PIL import Image
 from benchmark.measure import ROOT, TRAINERD, RunFailed, verdict
 from benchmark.shards import record, write_webdataset
 
-LEAST_SPEEDUP = 2.0
+LEAST_SPEEDUP = 2.2
 DELAY_MS, LEAST_KEPT = 20, 0.9
 RECORDS, SHARDS, CLASSES = 1_280_000, 1024, 1000
 MOST_START_SECONDS, MOST_MIB = 2.0, 256
@@ -48,7 +48,9 @@ def race(
     return [statistics.median(speeds) for speeds in runs.values()]
 
 
-def report_decoding(photos: Path, rounds: int, variables: Mapping[str, str]) -> bool:
+def report_decoding(
+    photos: Path, interpolation: str, rounds: int, variables: Mapping[str, str]
+) -> bool:
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     ours = [
         TRAINERD,
@@ -57,14 +59,15 @@ def report_decoding(photos: Path, rounds: int, variables: Mapping[str, str]) -> 
         f"--data_dir={photos}",
         "--image_size=224",
         "--num_batches=50",
+        f"--interpolation={interpolation}",
     ]
-    peer = [*one_core, sys.executable, "-m", "benchmark.loader_peer", str(photos)]
+    peer = [*one_core, sys.executable, "-m", "benchmark.loader_peer", str(photos), interpolation]
     contenders = {
         "trainerd": ([*one_core, *ours, "--crop=random_resized", "--flip"], variables),
         "torchvision, tensors": ([*peer, "tensors"], variables),
         "torchvision, Pillow": ([*peer, "Pillow"], variables),
     }
-    own, *theirs = race(contenders, "Loader on one core", rounds)
+    own, *theirs = race(contenders, f"Loader on one core, {interpolation}", rounds)
     ratio = own / max(theirs)
     return verdict(f"{ratio:.2f}x torchvision. Target {LEAST_SPEEDUP}x", ratio >= LEAST_SPEEDUP)
 
@@ -155,7 +158,8 @@ def report_loading(parts: Sequence[str], photos: Path | None, rounds: int) -> bo
         if photos is None and {"loader", "latency"} & set(parts):
             print("Skipped the loader and the latency: they need --photos.\n")
         if photos and "loader" in parts:
-            all_met &= report_decoding(photos, rounds, variables)
+            for interpolation in ("bilinear", "bicubic"):
+                all_met &= report_decoding(photos, interpolation, rounds, variables)
         if photos and "latency" in parts:
             all_met &= report_latency(photos, rounds, Path(scratch), variables)
         if "scale" in parts:

@@ -19,6 +19,10 @@ def has_bf16() -> bool:
     return subprocess.run([*ONE_STEP, "--precision=bf16"], capture_output=True).returncode == 0
 
 
+def has_avx2() -> bool:
+    return "avx2" in Path("/proc/cpuinfo").read_text().split()
+
+
 def processor() -> str:
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M))
     return (
