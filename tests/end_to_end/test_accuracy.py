@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import oracle
+from benchmark.machine import has_bf16
 from idx_data import read_split, write_idx
 from jobs import DEADLINE_SECONDS, ONE_HOST, ROOT, metrics, mpirun, train
 
@@ -33,6 +34,20 @@ def test_lenet_learns_mnist_in_an_epoch_and_pytorch_agrees(tmp_path, mnist):
     assert ours["examples"] == 10_000
     assert ours["top1"] >= 0.985
     assert oracle.evaluate(tmp_path / "model.safetensors", mnist)["top1"] == ours["top1"]
+
+
+@pytest.mark.long
+def test_lenet_learns_mnist_as_well_in_bf16_and_with_powersgd(tmp_path, mnist):
+    def top1(name, **flags):
+        job = {"model": "lenet", "data_dir": mnist, "num_epochs": 1, "train_dir": tmp_path / name}
+        train(job | flags, mpirun(2))
+        print(name, metrics(tmp_path / name, "eval")[-1])
+        return metrics(tmp_path / name, "eval")[-1]["top1"]
+
+    assert top1("powersgd", powersgd_rank=4) >= 0.985
+    if not has_bf16():
+        pytest.skip("this processor has no bf16")
+    assert top1("bf16", precision="bf16") >= top1("fp32") - 0.005
 
 
 @pytest.mark.long

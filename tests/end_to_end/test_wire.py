@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from benchmark.cases import ONLY_AVX2
 from benchmark.machine import has_bf16
 from benchmark.overlap import TWO_HOSTS, can_shape_a_link
 from jobs import addresses, by_hand, command, metrics, mpirun, refusal, train, weights
@@ -100,6 +101,11 @@ def test_the_cpu_trains_in_bf16_where_it_has_it_and_a_resumed_run_keeps_to_it(tm
         [step["loss"] for step in metrics(tmp_path / name, "step")] for name in ("bf16", "fp32")
     )
     assert ours != exact and ours == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the limit names an x86 instruction set")
+def test_the_limit_of_onednn_keeps_all_kernels_from_avx_512():
+    assert "AVX-512" not in train(LENET, env=ONLY_AVX2).stderr
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the limit names an x86 instruction set")

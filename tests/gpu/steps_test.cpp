@@ -190,14 +190,10 @@ std::vector<std::string> half_precision_mismatches(const Run& run, GpuRun how) {
     }
   }
   std::vector<std::string> mismatches;
-  double worst = 0;
   for (const auto& [name, error] : errors) {
-    worst = std::max(worst, error);
     if (!(error <= tolerance))
       mismatches.push_back(fmt::format("{} is off by {:.2g}", name, error));
   }
-  fmt::print("{} in {}: the worst tensor is off by {:.2g}\n", run.model().name,
-             name_of(how.precision), worst);
   return mismatches;
 }
 

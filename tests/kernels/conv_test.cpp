@@ -105,16 +105,21 @@ TEST_CASE("the rounding of Winograd's method in real layers", "[.]") {
       {"1x7, 192 channels", Conv{192, {kOne, kSeven}}, {{4, 192, 17, 17}}},
       {"1x1, 512 channels: direct", Conv{512, {}}, {{4, 512, 14, 14}}},
   };
-  for (const OpCase& op : layers) {
-    const Tensors operands = random_operands(op);
-    const Tensors expected = run_op(*make_reference_backend(), op, operands, Passes::both);
-    const Tensors got = run_op(*make_cpu_backend({}), op, operands, Passes::both);
-    fmt::print("| {} |", op.name);
-    for (const char* name : {"output", "input0'", "weight'"}) {
-      fmt::print(" {:.1e} |", relative_error(got, expected, name));
-      CHECK(relative_error(got, expected, name) < 1e-5);
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    if (!cpu_has(precision)) continue;
+    for (const OpCase& op : layers) {
+      const Tensors operands = random_operands(op);
+      const Tensors expected = run_op(*make_reference_backend(), op, operands, Passes::both);
+      const Tensors got =
+          run_op(*make_cpu_backend({1, false, precision}), op, operands, Passes::both);
+      fmt::print("| {} | {} |", op.name, name_of(precision));
+      for (const char* name : {"output", "input0'", "weight'"}) {
+        fmt::print(" {:.1e} |", relative_error(got, expected, name));
+        CHECK(relative_error(got, expected, name) <
+              (precision == Precision::fp32 ? 1e-5 : tolerance_of(precision)));
+      }
+      fmt::print("\n");
     }
-    fmt::print("\n");
   }
 }
 

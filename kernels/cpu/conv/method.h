@@ -1,5 +1,5 @@
-// The CPU has a kernel for depthwise convolutions, and four methods for the others. It chooses one
-// by shape for each direction.
+// The CPU has a kernel for depthwise convolutions, and four methods for the others. It chooses
+// among them by the layer's shape and the precision.
 #pragma once
 
 #include "kernels/cpu/conv/tiles.h"
