@@ -1,6 +1,7 @@
 #include "daemon/train/prepared_run.h"
 
 #include "base/checksum.h"
+#include "base/host.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
@@ -156,8 +157,14 @@ class Preparation {
     const bool is_meant_for_cpu = request_.names_precision || run_->has_joined ||
                                   (origin_.saved && origin_.saved->record.build.ends_with(kInBf16));
     if (wanted == Precision::fp32 || (is_meant_for_cpu && cpu_has(wanted))) return wanted;
-    if (request_.names_precision)
+    if (request_.names_precision) {
+      for (const char* limit : {"ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"}) {
+        if (wanted == Precision::bf16 && environment(limit))
+          throw BadInput("under ${}, this CPU has no bf16. Unset that, or use --precision=fp32",
+                         limit);
+      }
       throw BadInput("this CPU has no {}. Use --precision=fp32", name_of(wanted));
+    }
     log_warning(fmt::format(
         "the run was in {}, and goes on in fp32 on CPUs until --precision is given again",
         name_of(wanted)));

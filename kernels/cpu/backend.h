@@ -13,7 +13,8 @@ struct CpuOptions {
   Precision precision = Precision::fp32;  // Tensors are stored in it, and most products use it.
 };
 
-// The description and the fingerprint of a back end in bf16 end with this.
+// The description and the fingerprint of a back end in bf16 end with this. Checkpoints store it,
+// and a resumed run looks for it there, so the text must not change.
 constexpr std::string_view kInBf16 = ", with bf16 products";
 
 // This says whether the CPU has instructions that multiply in that precision.

@@ -185,7 +185,7 @@ struct Simd {
   LaneValues (*sum_plane)(const float* x, Index pixels);
   LaneValues (*dot_planes)(const float* a, const float* b, Index pixels);
 
-  // `weights` and `totals` have a vector for each tap. Only the first one's `y` is not fp32.
+  // `weights` and `totals` have a vector for each tap. `y` is stored, and all else is fp32.
   void (*depthwise)(const DepthwiseSweep& sweep, const float* x, const float* weights, float* y);
   void (*depthwise_weight_gradient)(const DepthwiseSweep& sweep, const float* x, const float* dy,
                                     float* totals);

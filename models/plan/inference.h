@@ -8,7 +8,8 @@ namespace trainerd::inline models {
 
 class Inference {
  public:
-  // The hook gets each layer's output, as NCHW.
+  // The hook gets each kernel's output, as NCHW. In a fused model a kernel may cover several
+  // layers.
   using ForwardHook = std::function<void(const Node& node, std::span<const float> output)>;
 
   // The model, the back end and the state must outlive this object.

@@ -98,6 +98,7 @@ def assert_within(errors, tolerance):
 def test_steps_match_pytorch_on_any_workers_and_exchange(low_rank, flags, launcher):
     log = train(low_rank | flags, launcher).stderr
     assert log.count(f"from step {START + 1} on, PowerSGD sends") == 1
+    assert "compresses nothing" not in log
     assert_within(errors_against_pytorch(low_rank), 0.002)
 
 
@@ -134,6 +135,12 @@ def test_with_bf16_on_the_wire_the_residuals_keep_what_is_not_sent(gpu, low_rank
     for name, residual in with_prefix(last, "powersgd_residual/").items():
         got[name] -= RATE * residual
     assert_within(oracle.update_errors(first, got, expected), 0.01)
+
+
+def test_a_rank_that_compresses_nothing_gets_a_warning(low_rank, tmp_path):
+    (tmp_path / "tiny.pbtxt").write_text(WITH_NORM)
+    log = train(low_rank | {"model": tmp_path / "tiny.pbtxt", "powersgd_rank": 64}).stderr
+    assert log.count("warning: --powersgd_rank=64 compresses nothing") == 1
 
 
 def test_a_step_that_is_done_again_leaves_no_trace_in_the_residuals(gpu, low_rank):

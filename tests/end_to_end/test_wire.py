@@ -91,7 +91,8 @@ def test_the_cpu_trains_in_bf16_where_it_has_it_and_a_resumed_run_keeps_to_it(tm
     assert "no fp16" in refusal(job | {"precision": "fp16"})
     mixed = [*mpirun(1), *command(job | {"precision": "fp32"}), ":", "-np", "1"]
     assert "--precision" in refusal(job, mixed)
-    assert "no bf16" in refusal(job, env={"DNNL_MAX_CPU_ISA": "AVX2"})
+    limited = refusal(job, env={"DNNL_MAX_CPU_ISA": "AVX2"})
+    assert "no bf16" in limited and "$DNNL_MAX_CPU_ISA" in limited
     if not has_bf16():
         pytest.skip("this processor has no bf16")
     train(job | {"num_batches": 1})

@@ -38,6 +38,12 @@ void Worker::choose_compression(const Position& at) {
   const bool compresses = at.step >= config_.optimizer.powersgd_start;
   if (compresses && gradients_.compressor() == nullptr) {
     const LowRankLayout& layout = optimizer_.low_rank();
+    if (layout.matrices.empty()) {
+      log_warning(
+          fmt::format("--powersgd_rank={} compresses nothing, because it would halve no learned "
+                      "tensor. Lower it, or leave it out",
+                      layout.rank));
+    }
     log_info(
         fmt::format("from step {} on, PowerSGD sends {} at rank {}: a step sums {} in place of {}",
                     at.step + 1, count_of(std::ssize(layout.matrices), "tensor"), layout.rank,

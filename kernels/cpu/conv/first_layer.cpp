@@ -1,6 +1,6 @@
 // With one to three input channels, a block would be mostly padding. So this convolution works on a
 // padded NHWC copy of the images, in which each row of a window is one run of floats.
-// Its products are in fp32 at any precision.
+// It multiplies in fp32 at any precision, and leaves the input's gradient to another method.
 
 #include "base/parallel.h"
 #include "kernels/cpu/conv/method.h"

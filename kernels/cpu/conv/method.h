@@ -11,7 +11,7 @@ class ConvPass {
  public:
   virtual ~ConvPass() = default;
   Index workspace_bytes() const { return workspace_.bytes(); }
-  // A forward pass includes the bias and the ReLU. A backward pass gets a masked gradient.
+  // A forward pass includes the epilogue. A backward pass gets a masked gradient.
   virtual void run(const Operands& io) = 0;
 
  protected:
