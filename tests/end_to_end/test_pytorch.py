@@ -26,6 +26,10 @@ def starting_network(model, channels, side):
     for name, layer in net.named_modules():
         if re.fullmatch(r"layer.*\.bn3", name):
             nn.init.constant_(layer.weight, 0.1)  # At 1, fp32 gradients are 2% off in PyTorch too.
+        # MobileNetV2's branches get the same start. At 1, rounding grows enough to flip a ReLU6
+        # in its last blocks, where one value is nearly 2% of a bias's gradient.
+        if getattr(layer, "use_res_connect", False):
+            nn.init.constant_(layer.conv[-1].weight, 0.1)
     return net
 
 

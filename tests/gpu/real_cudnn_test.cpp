@@ -166,10 +166,11 @@ TEST_CASE("cuDNN fuses resnet50_v1.5's batch norms in fp16") {
   constexpr Precision kHalf = Precision::fp16;
   CHECK(check_form("resnet50_v1.5", {.writes_moments = true}, kHalf) == 53);
   CHECK(check_form("resnet50_v1.5", {.folds_pixels = true, .writes_moments = true}, kHalf) == 1);
-  const Form all{
-      .writes_moments = true, .input_norm = BatchNorm(), .differentiates_input_norm = true};
+  const Form all{.writes_moments = true,
+                 .input_norm = BatchNorm{.relu = true},
+                 .differentiates_input_norm = true};
   CHECK(check_form("resnet50_v1.5", all, kHalf) == 52);
-  CHECK(check_form("resnet50_v1.5", {.input_norm = BatchNorm()}, kHalf) == 52);
+  CHECK(check_form("resnet50_v1.5", {.input_norm = BatchNorm{.relu = true}}, kHalf) == 52);
   CHECK(check_form("mobilenet", {.writes_moments = true}, kHalf) == 35);
 }
 
