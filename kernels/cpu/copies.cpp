@@ -218,26 +218,26 @@ class ViewKernel final : public Kernel {
   std::vector<Run> runs_;
 };
 
+// This makes TypedKernel<float> or TypedKernel<Bf16>, whichever matches the tensors.
+template <template <class> class TypedKernel>
+std::unique_ptr<Kernel> make_for_stored_type(const Setup& setup, const auto&... arguments) {
+  return with_stored_type(setup.output(),
+                          [&]<class Value>(Value /*zero*/) -> std::unique_ptr<Kernel> {
+                            return std::make_unique<TypedKernel<Value>>(arguments..., setup);
+                          });
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(const Concat& op, const Setup& setup) {
   if (op.axis == SampleAxis::rows) return std::make_unique<ConcatRowsKernel>(setup);
-  return with_stored_type(setup.output(),
-                          [&]<class Value>(Value /*zero*/) -> std::unique_ptr<Kernel> {
-                            return std::make_unique<ConcatKernel<Value>>(setup);
-                          });
+  return make_for_stored_type<ConcatKernel>(setup);
 }
 std::unique_ptr<Kernel> make_kernel(const Learned& op, const Setup& setup) {
-  return with_stored_type(setup.output(),
-                          [&]<class Value>(Value /*zero*/) -> std::unique_ptr<Kernel> {
-                            return std::make_unique<LearnedKernel<Value>>(op, setup);
-                          });
+  return make_for_stored_type<LearnedKernel>(setup, op);
 }
 std::unique_ptr<Kernel> make_kernel(const StridedView& view, const Setup& setup) {
-  return with_stored_type(setup.output(),
-                          [&]<class Value>(Value /*zero*/) -> std::unique_ptr<Kernel> {
-                            return std::make_unique<ViewKernel<Value>>(view, setup);
-                          });
+  return make_for_stored_type<ViewKernel>(setup, view);
 }
 
 }  // namespace trainerd::inline kernels::cpu
