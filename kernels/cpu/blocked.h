@@ -41,7 +41,8 @@ struct Blocked {
   Index vectors() const { return planes() * shape.pixels(); }
 
   Index plane_at(Index n, Index block) const { return (n * blocks() + block) * plane_size(); }
-  // This counts values. The channel's pixels follow at a stride of `lanes`.
+  // This returns the index of a channel's first pixel, counted in fp32 or bf16 elements. Its next
+  // pixel is `lanes` elements further on.
   Index channel_at(Index n, Index c) const {
     return in_values().plane_at(n, c / lanes) + c % lanes;
   }

@@ -92,23 +92,27 @@ struct Simd {
   const Simd* fp32;     // This table has the same loops for planes in fp32.
 
   Blocked blocked(Shape shape) const { return {shape, lanes, pitch}; }
-  // A float holds this many stored values, so a product in this precision has fewer steps.
+  // This is 1 in fp32 and 2 in bf16, where two values fit the 32 bits of a float.
   Index values_per_float() const { return lanes / pitch; }
 
-  // These three move vectors that lie the given steps apart. `widen` writes fp32, and `narrow`
-  // reads it.
+  // Each of these three is a strided copy of `count` vectors, with strides in floats. `widen` also
+  // converts from the tensors' precision to fp32, and `narrow` converts back.
   void (*copy_vectors)(const float* from, Index from_step, Index count, float* to, Index to_step);
   void (*widen)(const float* from, Index from_step, Index count, float* to, Index to_step);
   void (*narrow)(const float* from, Index from_step, Index count, float* to, Index to_step);
 
   // The operands of this product are fp32.
   void (*multiply)(const Gemm& product);
-  // In bf16, each float of A and B holds the values of two successive steps. C is fp32.
+  // This multiplies operands in the tensors' precision, and gives fp32. The bf16 instruction takes
+  // two terms of each sum at once, so each 32 bits of an operand must hold two neighbouring terms.
   void (*multiply_stored)(const Gemm& product);
-  // This makes such a B from `rows` rows of fp32. It may work in place.
+  // This turns an fp32 matrix into an operand for a product that sums over its rows. In bf16 it
+  // rounds the values and interleaves each pair of rows, and in fp32 it only copies. `to` may equal
+  // `from`.
   void (*pack_rows)(const float* from, Index from_row, Index rows, Index vectors, float* to,
                     Index to_row);
-  // This makes such an operand, whose steps are pixels, from a stored plane. It may work in place.
+  // This prepares a plane for a product that sums over its pixels, as a weight gradient does. In
+  // bf16 it interleaves each pair of pixels, and in fp32 it only copies. `to` may equal `from`.
   void (*pack_pixels)(const float* from, Index pixels, float* to);
   void (*multiply_tile)(const TileProduct& product);
   void (*correlate_tiles)(const TileCorrelation& correlation);
@@ -141,8 +145,8 @@ struct Simd {
   void (*masked_backward_sums)(const NormBlock& norm, const float* x, const LaneMask* mask,
                                const float* dy, const float* second, Index pixels, float* g,
                                PlaneSums& sums);
-  // `dy` is fp32, laid out as `rows`. On entry, `g` holds the activation's derivatives, which
-  // `normalize_into_rows` wrote to its `slopes`.
+  // This one multiplies `dy` by the activation's derivatives, which `g` must hold on entry. Call
+  // `normalize_into_rows` first to compute them. `dy` is fp32, with the row stride in `rows`.
   void (*sloped_backward_sums)(const NormBlock& norm, const float* x, const float* dy,
                                SpacedRows rows, float* g, PlaneSums& sums);
   void (*normalize_backward)(const NormBlock& norm, const float* x, const float* g, Index pixels,

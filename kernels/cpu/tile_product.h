@@ -38,13 +38,13 @@ struct TileProduct {
   Prefetches prefetches;
 };
 
-// This multiplies each channel of one tile by each channel of another, summing over their pixels.
-// Both went through Simd::pack_pixels.
+// This computes a tile's part of the weight gradient: result[filter][channel] is the sum over
+// pixels of dy[filter] * x[channel]. Both tiles must first go through Simd::pack_pixels.
 struct TileCorrelation {
-  const float* rows;  // Each channel of this tile has a row of the result.
+  const float* rows;  // This is the tile of dy, the output's gradient.
   Index rows_stride;
   Index rows_blocks;
-  const float* columns;
+  const float* columns;  // This is the tile of x, the input.
   Index columns_stride;
   Index columns_blocks;  // There are at most kPanelBlocks.
   Index steps;

@@ -32,7 +32,8 @@ class DepthwisePlanes {
   void forward(const float* padded_input, const float* filters, float* output) const;
 
   void load_backward_filters(const float* canonical, Range channels, float* filters) const;
-  // The result has the precision of `writer`, and its rows start `row_step` floats apart.
+  // `writer` is the table of loops for the result's precision: fp32 for a scratch plane, or the
+  // run's precision for a tensor. `row_step` is the result's row stride, in floats.
   void input_gradient(const float* padded_gradient, const float* filters, const Simd& writer,
                       Index row_step, float* result) const;
   void weight_gradient(const float* padded_input, const float* padded_gradient,

@@ -7,7 +7,7 @@
 
 namespace trainerd::inline kernels::cpu {
 
-// A Tile is a place for some blocks of some pixels, in a thread's scratch.
+// A Tile is a thread's scratch copy of a range of pixels, laid out as [block][pixel][lanes].
 struct Tile {
   float* data;
   Index stride;
@@ -27,7 +27,7 @@ class PixelTiles {
     Index offset;  // It starts at this offset in the tensor, for the first block.
   };
 
-  // The window's strides pick the pixels, which form an image of `picked`'s size.
+  // A strided convolution reads only some pixels of `tensor`. `picked` is its output's shape.
   PixelTiles(const Simd& simd, Shape tensor, const Window& window, Shape picked);
 
   const Blocked& tensor() const { return tensor_; }
@@ -46,7 +46,7 @@ class PixelTiles {
   // The tile's first block is the first of `blocks`. Its pixels are followed by zeros, up to a
   // whole group of rows.
   void gather(const float* tensor, Range pixels, Range blocks, Tile tile) const;
-  // The tile is fp32.
+  // This writes a tile of fp32 results into the tensor, in the tensor's precision.
   void scatter(Tile tile, Range pixels, Range blocks, float* tensor) const;
   // This is the memory of the longest run that is worth prefetching.
   Region region(const float* tensor, Range pixels, Range blocks) const;
