@@ -18,6 +18,16 @@ using Floats = hn::CappedTag<float, 16>;
 using Bytes = hn::Rebind<std::uint8_t, Floats>;
 using Channels = hn::CappedTag<float, 4>;
 constexpr Index kSlack = 16;
+constexpr Index kRowsTogether = 4;
+
+struct Rows {
+  explicit Rows(Index length)
+      : stride(round_up(length, kSlack) + kSlack), values(kRowsTogether * stride) {}
+  float* row(Index index) { return &values[index * stride]; }
+
+  Index stride;
+  std::vector<float> values;
+};
 
 HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
 HWY_INLINE hn::Vec<Floats> widened(hn::Vec<Bytes> bytes) {
@@ -39,22 +49,33 @@ HWY_INLINE void blend_rows(const std::uint8_t* top, Index stride, Count count,
 }
 
 // The SIMD lanes hold one pixel's channels. The next pixel overwrites what spare lanes store.
+// Several rows are blended together, so that each weight is loaded once for all of them.
 template <class Count>
-HWY_INLINE void blend_columns(const float* HWY_RESTRICT row, Index channels, Count count,
-                              const Taps& taps, float* HWY_RESTRICT blend) {
+HWY_INLINE void blend_columns(const Rows& rows, Index channels, Count count, const Taps& taps,
+                              Rows& blend) {
   const float* HWY_RESTRICT weights = taps.weights.data();
+  const float* HWY_RESTRICT source = rows.values.data();
+  float* HWY_RESTRICT to = blend.values.data();
+  const Index from_stride = rows.stride;
+  const Index to_stride = blend.stride;
   for (const Index first : taps.first) {
-    const float* from = row + first * channels;
     for (Index c = 0; c < 4; c += static_cast<Index>(hn::Lanes(Channels()))) {
-      auto sum = hn::Mul(hn::LoadU(Channels(), from + c), hn::Set(Channels(), weights[0]));
-      for (Index tap = 1; tap < count; ++tap) {
-        sum = hn::MulAdd(hn::LoadU(Channels(), from + tap * channels + c),
-                         hn::Set(Channels(), weights[tap]), sum);
+      const float* from = source + first * channels + c;
+      hn::Vec<Channels> sums[kRowsTogether];  // NOLINT(modernize-avoid-c-arrays)
+      for (auto& sum : sums) sum = hn::Zero(Channels());
+      for (Index tap = 0; tap < count; ++tap, from += channels) {
+        const auto weight = hn::Set(Channels(), weights[tap]);
+#pragma GCC unroll 4
+        for (Index row = 0; row < kRowsTogether; ++row)
+          sums[row] =
+              hn::MulAdd(hn::LoadU(Channels(), from + row * from_stride), weight, sums[row]);
       }
-      hn::StoreU(sum, Channels(), blend + c);
+#pragma GCC unroll 4
+      for (Index row = 0; row < kRowsTogether; ++row)
+        hn::StoreU(sums[row], Channels(), to + row * to_stride + c);
     }
     weights += count;
-    blend += channels;
+    to += channels;
   }
 }
 
@@ -67,19 +88,24 @@ HWY_INLINE void round_to_bytes(const float* values, Index length, std::uint8_t* 
 
 void filter(const Patch& patch, const Taps& rows, const Taps& columns, std::uint8_t* pixels) {
   const Index row_bytes = std::ssize(columns.first) * patch.channels;
-  std::vector<float> vertical_pass(patch.row_bytes() + kSlack);
-  std::vector<float> horizontal_pass(row_bytes + kSlack);
+  Rows vertical_pass(patch.row_bytes());
+  Rows horizontal_pass(row_bytes);
   std::vector<std::uint8_t> bytes(row_bytes + kSlack);
-  for (Index y = 0; y < std::ssize(rows.first); ++y) {
+  for (Index top = 0; top < std::ssize(rows.first); top += kRowsTogether) {
+    const Index bottom = std::min<Index>(top + kRowsTogether, std::ssize(rows.first));
     with_tap_count(rows.count, [&](auto count) HWY_ATTR {
-      blend_rows(patch.row(rows.first[y]), patch.row_bytes(), count, &rows.weights[y * count],
-                 patch.row_bytes(), vertical_pass.data());
+      for (Index y = top; y < bottom; ++y) {
+        blend_rows(patch.row(rows.first[y]), patch.row_bytes(), count, &rows.weights[y * count],
+                   patch.row_bytes(), vertical_pass.row(y - top));
+      }
     });
     with_tap_count(columns.count, [&](auto count) HWY_ATTR {
-      blend_columns(vertical_pass.data(), patch.channels, count, columns, horizontal_pass.data());
+      blend_columns(vertical_pass, patch.channels, count, columns, horizontal_pass);
     });
-    round_to_bytes(horizontal_pass.data(), row_bytes, bytes.data());
-    std::memcpy(pixels + y * row_bytes, bytes.data(), row_bytes);
+    for (Index y = top; y < bottom; ++y) {
+      round_to_bytes(horizontal_pass.row(y - top), row_bytes, bytes.data());
+      std::memcpy(pixels + y * row_bytes, bytes.data(), row_bytes);
+    }
   }
 }
 
