@@ -37,6 +37,7 @@ kernels = declare_dependency(
     'cpu/conv/onednn.cpp',
     'cpu/conv/pixel_tiles.cpp',
     'cpu/conv/pointwise.cpp',
+    'cpu/conv/pointwise_backward.cpp',
     'cpu/conv/tiles.cpp',
     'cpu/conv/weight_panels.cpp',
     'cpu/conv/winograd.cpp',

@@ -23,7 +23,7 @@ struct Region {
 };
 
 // A product prefetches these regions little by little, so that memory works while it computes.
-using Prefetches = std::array<Region, 2>;
+using Prefetches = std::array<Region, 3>;
 
 // This multiplies a tile by a panel, summing over the tile's channels.
 struct TileProduct {

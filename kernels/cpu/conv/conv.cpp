@@ -25,7 +25,7 @@ class ConvKernel final : public Kernel {
   ConvKernel(const Conv& op, const Setup& setup)
       : epilogue_(setup, op.relu),
         copy_bytes_(first_layer_saved_bytes(op, setup)),
-        runs_epilogue_backward_(op.relu || !is_pointwise(op, setup)) {
+        runs_epilogue_backward_(!is_pointwise(op, setup) || !pointwise_sums_bias(op)) {
     if (is_pointwise(op, setup)) {
       forward_ = make_pointwise_forward(op, setup);
       if (setup.spec.training) backward_.push_back(make_pointwise_backward(op, setup));

@@ -28,9 +28,10 @@ ConvPassPtr make_onednn_pass(const Conv& op, Direction direction, const Setup& s
 
 bool is_first_layer(const Conv& op, const Setup& setup);
 
-// A pointwise layer has one backward pass for all of its gradients. Unless the layer has a ReLU,
-// that includes the bias's.
+// A pointwise layer has one backward pass for all of its gradients.
 bool is_pointwise(const Conv& op, const Setup& setup);
+// That pass sums the bias's gradient too, unless the Epilogue already does as it undoes a ReLU.
+inline bool pointwise_sums_bias(const Conv& op) { return !op.relu; }
 ConvPassPtr make_pointwise_forward(const Conv& op, const Setup& setup);
 ConvPassPtr make_pointwise_backward(const Conv& op, const Setup& setup);
 

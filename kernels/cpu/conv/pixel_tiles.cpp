@@ -34,6 +34,14 @@ void PixelTiles::gather(const float* tensor, Range pixels, Range blocks, Tile ti
     std::fill_n(tile.block(block) + pixels.size() * pitch, spare * pitch, 0.0F);
 }
 
+std::optional<Tile> PixelTiles::view(const float* tensor, Range pixels, Range blocks) const {
+  if (tensor_.is_bf16() || skips_pixels() || pixels.size() % simd_.tile_rows != 0) return {};
+  const Run run = run_at(pixels.begin, pixels);
+  if (run.pixels.size() < pixels.size()) return {};
+  return Tile{const_cast<float*>(tensor) + run.offset + blocks.begin * tensor_.plane_size(),
+              tensor_.plane_size()};
+}
+
 void PixelTiles::scatter(Tile tile, Range pixels, Range blocks, float* tensor) const {
   for_each_run(pixels, [&](const Run& run) {
     for (Index block = blocks.begin; block < blocks.end; ++block) {

@@ -43,9 +43,12 @@ class PixelTiles {
     }
   }
 
-  // The tile's first block is the first of `blocks`. Its pixels are followed by zeros, up to a
-  // whole group of rows.
+  // This copies part of the tensor into a tile, whose first block is the first of `blocks`. The
+  // pixels are followed by zeros, up to a whole group of rows.
   void gather(const float* tensor, Range pixels, Range blocks, Tile tile) const;
+  // This returns a view of the tensor itself if that part already has a tile's layout, which saves
+  // a copy. It has in fp32, for whole groups of rows within one sample.
+  std::optional<Tile> view(const float* tensor, Range pixels, Range blocks) const;
   // This writes a tile of fp32 results into the tensor, in the tensor's precision.
   void scatter(Tile tile, Range pixels, Range blocks, float* tensor) const;
   // This is the memory of the longest run that is worth prefetching.
