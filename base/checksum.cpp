@@ -34,9 +34,12 @@ std::uint32_t crc32c_of_file(const Path& path) {
   return sum;
 }
 
+std::uint64_t crc64(std::span<const std::byte> bytes) {
+  return crc64_ecma_refl(0, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+}
+
 std::string short_digest(std::string_view text) {
-  const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
-  return fmt::format("{:016x}", crc64_ecma_refl(0, bytes, text.size()));
+  return fmt::format("{:016x}", crc64(bytes_of(text)));
 }
 
 }  // namespace trainerd

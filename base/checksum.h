@@ -15,6 +15,7 @@ std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t previous = 
 // Returns the checksum in the form that TFRecord files store.
 std::uint32_t masked_crc32c(std::span<const std::byte> bytes);
 std::uint32_t crc32c_of_file(const Path& path);
+std::uint64_t crc64(std::span<const std::byte> bytes);
 // Returns 16 hexadecimal digits that can stand for `text` in a file name. It is not cryptographic.
 std::string short_digest(std::string_view text);
 

@@ -31,6 +31,19 @@ std::map<std::string, JsonValue> parse_json_object(std::string_view text, const 
   return fields;
 }
 
+std::optional<std::vector<std::string>> json_list_in(std::string_view text,
+                                                     const std::string& key) {
+  const nlohmann::json whole = nlohmann::json::parse(text, nullptr, false);
+  const nlohmann::json& list = whole.contains(key) ? whole[key] : whole;
+  if (!list.is_array()) return std::nullopt;
+  std::vector<std::string> items;
+  for (const nlohmann::json& item : list) {
+    if (item.is_structured()) return std::nullopt;
+    items.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+  }
+  return items;
+}
+
 std::string json_strings(const std::vector<std::string>& strings) {
   return nlohmann::json(strings).dump();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -20,6 +21,11 @@ std::string json_object(const JsonFields& fields);
 // that is not a JSON object gives an empty map.
 std::map<std::string, JsonValue> parse_json_object(std::string_view text,
                                                    const std::string& key = "");
+
+// Returns the strings and numbers of a JSON array as text, or of the array that is the member `key`
+// of an object. Anything else gives nothing.
+std::optional<std::vector<std::string>> json_list_in(std::string_view text,
+                                                     const std::string& key = "");
 
 std::string json_strings(const std::vector<std::string>& strings);
 // Returns the strings of a top-level JSON array, or of the arrays named `key` at any depth.

@@ -42,6 +42,7 @@ enum class Purpose : std::uint32_t {
   holdout = 11,
   drop_path = 12,
   auto_augment = 13,
+  bootstrap = 14,
 };
 
 // Returns 128 random bits for three coordinates, such as step, sample and layer, each modulo 2^32.

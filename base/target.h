@@ -1,5 +1,7 @@
 // A Target is one sample's soft label, which gives an amount of probability to each class. The loss
 // is the cross-entropy against it. The amounts need not sum to 1, which is how class weights work.
+//
+// For tags and measurements, the labels name rows of a TargetTable, which the amounts blend.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +19,10 @@ struct Target {
   static constexpr Target none() { return {.amount = 0}; }
 
   constexpr float total() const { return amount + other_amount + spread; }
+  // This returns total() times the wanted output, given that output in the two labels' rows.
+  constexpr float blend(float own, float other) const {
+    return amount * own + other_amount * other + spread / 2;
+  }
   constexpr float amount_of(int class_index, int classes) const {
     return (class_index == label ? amount : 0) + (class_index == other_label ? other_amount : 0) +
            spread / static_cast<float>(classes);

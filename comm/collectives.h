@@ -33,6 +33,13 @@ std::string broadcast_text(Exchange& exchange, int root, std::string text);
 void broadcast_bytes(Exchange& exchange, int root, std::span<std::byte> bytes);
 
 template <class Plain>
+std::vector<Plain> broadcast_vector(Exchange& exchange, int root, std::vector<Plain> values) {
+  values.resize(broadcast(exchange, root, values.size()));
+  if (!values.empty()) broadcast_bytes(exchange, root, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+template <class Plain>
 Plain broadcast_from_chief(Exchange& exchange, Plain value) {
   return broadcast(exchange, 0, value);
 }
