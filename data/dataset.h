@@ -18,7 +18,10 @@ class Dataset {
   virtual ~Dataset() = default;
 
   virtual Index size() const = 0;
+  // A label is a class, or else a row of Data::targets.
   virtual std::int32_t label(Index index) const = 0;
+  // This indexes Data::group_names, if the data has groups.
+  virtual std::optional<Index> group(Index /*index*/) const { return {}; }
   // This hash depends on the sample alone, so it survives when other samples are added.
   virtual std::uint32_t identity(Index index) const { return static_cast<std::uint32_t>(index); }
   // Error messages use this name.
@@ -73,8 +76,16 @@ struct Data {
   Account account{};
   std::string validation_fingerprint{};  // It is empty if there is no validation split.
   double typical_aspect_ratio = 1;       // This is the median width over height of a few images.
+  std::shared_ptr<const TargetTable> targets{};  // It is null for classification.
+  std::vector<std::string> group_names{};        // These are the values of --group_column.
+  double held_out_fraction = 0;  // This much of the training split became the validation split.
 
   const Dataset& main() const { return training ? *training : *validation; }
+  // A label stands for its class, for its tags, or for all the columns of a regression.
+  std::vector<Index> classes_of(std::int32_t label) const;
+  // This is the name of a class, or the tags or the values with "|" between them.
+  std::string label_text(std::int32_t label) const;
+  std::vector<Index> class_counts(const Dataset& split) const;
 };
 
 }  // namespace trainerd::inline data

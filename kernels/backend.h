@@ -17,6 +17,8 @@ namespace trainerd::inline kernels {
 // This flag lives in a back end's memory. Kernels set it to 1 and never clear it.
 using ErrorFlag = std::int32_t;
 
+class Device;
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -26,6 +28,9 @@ class Backend {
   // The fingerprint names all that affects rounding. Checkpoints save it, and --deterministic
   // refuses workers whose fingerprints differ.
   virtual std::string fingerprint() const { return description(); }
+
+  // This is null unless the back end is a GPU.
+  virtual const Device* as_device() const { return nullptr; }
 
   // The planner calls these three, which touch no tensor memory.
   virtual std::optional<std::string> why_unsupported(const Op& op) const = 0;

@@ -61,6 +61,7 @@ struct Difference {
 
 class Device : public Backend {
  public:
+  const Device* as_device() const final { return this; }
   virtual const DeviceOptions& options() const = 0;
   virtual Index free_bytes() const = 0;
   virtual bool is_idle() const = 0;

@@ -39,6 +39,8 @@ struct SliceContext {
   const Target* targets = nullptr;
   std::int32_t* label_ranks = nullptr;  // The loss writes how many classes beat each label.
   const Index* live_step = nullptr;     // It replaces `step` inside a CUDA graph.
+  const float* target_rows = nullptr;   // An ElementwiseLoss reads this table of targets.
+  Index target_values = 0;              // The table has this many floats.
 
   static SliceContext within(Index batch_size, Range slice, std::uint64_t seed, Index step) {
     return {seed, step, slice.begin,

@@ -273,6 +273,10 @@ OpInfo SoftmaxCrossEntropy::describe(Shapes inputs) const {
   return {.kind = "loss", .output = {input.n}, .element_type = ElementType::fp32};
 }
 
+OpInfo ElementwiseLoss::describe(Shapes inputs) const {
+  return SoftmaxCrossEntropy().describe(inputs);
+}
+
 OpInfo describe(const Op& op, Shapes inputs) {
   return std::visit([&](const auto& any) { return any.describe(inputs); }, op);
 }

@@ -252,9 +252,18 @@ struct SoftmaxCrossEntropy {
   OpInfo describe(Shapes inputs) const;
 };
 
+// Its output is each sample's loss, averaged over the logits, as in BCEWithLogitsLoss and MSELoss.
+// The targets are rows of the SliceContext's table.
+struct ElementwiseLoss {
+  enum class Kind { binary_cross_entropy, squared_error };
+  Kind kind = Kind::binary_cross_entropy;
+
+  OpInfo describe(Shapes inputs) const;
+};
+
 using Op = std::variant<Conv, Dense, TokenDense, BatchNorm, LayerNorm, Attention, Pool, Mean,
                         Resize, Dropout, DropPath, Relu, Activation, Scale, Add, Multiply, Concat,
-                        Learned, Reshape, Transpose, Slice, SoftmaxCrossEntropy>;
+                        Learned, Reshape, Transpose, Slice, SoftmaxCrossEntropy, ElementwiseLoss>;
 
 template <class AnOp>
 concept Rearrangement = requires(const AnOp& op) {

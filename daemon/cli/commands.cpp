@@ -41,11 +41,12 @@ void fetch_data(const config::FetchConfig& config) {
 
 const std::vector<Command>& commands() {
   static const std::vector<Command> table{
-      {"", "", "Train an image classifier, on one machine or many",
-       "Without --data_dir the run is a benchmark on synthetic data. The same command resumes a "
+      {"", "", "Train an image model, on one machine or many",
+       "With no --model, it fits a head to a pretrained backbone. Without --data_dir the run is a "
+       "benchmark on synthetic data. The same command resumes a "
        "run from its train folder. The command lines of tf_cnn_benchmarks, paddle_trainer and "
        "mnist_with_summaries work too. `trainerd help` lists the other commands.",
-       "--model lenet --data_dir mnist --num_epochs 1 --train_dir runs/lenet",
+       "--data_dir photos --train_dir runs/photos",
        with<Untyped>(train_command, config::kTrainingSyntax), Ranks::together, true},
       {"data fetch", "mnist|fashion-mnist|cifar10", "Download a public data set",
        "It goes into --data_dir, by default a folder of its name. An interrupted download resumes.",
@@ -66,15 +67,21 @@ const std::vector<Command>& commands() {
       {"models", "[MODEL...]", "List the built-in models, with their size and cost",
        "Name models or model files to list only those.", "resnet50 my_net.pbtxt --batch_size 128",
        with<config::ModelsConfig>(list_models)},
-      {"predict", "WEIGHTS IMAGE_OR_FOLDER...", "Classify images with trained weights",
-       "WEIGHTS is a train folder, a safetensors file or an hf: name.",
+      {"predict", "WEIGHTS IMAGES...", "Predict the classes, tags or values of images",
+       "WEIGHTS is a train folder, a safetensors file or an hf: name. IMAGES are files, folders or "
+       "a table of ids.",
        "runs/pets new_photos --checkpoint best --format csv", with<config::PredictConfig>(predict)},
+      {"embed", "WEIGHTS IMAGES...", "Write the features of images as .npy or .safetensors",
+       "The operands are those of predict. A text file beside the output names the image of each "
+       "row.",
+       "hf:facebook/dinov2-small photos --output features.npy", with<config::EmbedConfig>(embed)},
       {"export", "WEIGHTS [OUTPUT]", "Write trained weights as .onnx or .safetensors",
        "The file includes the class names and the preprocessing.",
        "runs/pets pets.onnx --checkpoint best", with<config::ExportConfig>(export_model)},
       {"report", "TRAIN_DIR...", "Draw one run or several as an HTML page",
-       "The page goes to report.html by default.", "runs/a runs/b --output comparison.html",
-       with<config::ReportConfig>(write_report)},
+       "It prints the runs in the order of their scores. The page goes to report.html by default, "
+       "and the likely faults in the data go to a CSV beside it.",
+       "runs/a runs/b --output comparison.html", with<config::ReportConfig>(write_report)},
       {"doctor", "", "Check whether this host, or --hosts, can run a job",
        "It takes a run's flags, and exits with status 1 if that run could not start.",
        "--hosts a,b --model resnet50 --data_dir /nfs/imagenet --train_dir /nfs/run",

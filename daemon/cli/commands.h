@@ -53,10 +53,12 @@ void print_result(std::string_view text);
 
 // All commands throw Error.
 ExitStatus train_command(const config::CommandLine& line, const Process& process);
+ExitStatus train_each_fold(const config::CommandLine& line, const Process& process);
 void show_help(const config::HelpConfig& config);
 void show_manual(const config::CommandLine& line);
 void list_models(const config::ModelsConfig& config);
 void predict(const config::PredictConfig& config);
+void embed(const config::EmbedConfig& config);
 void export_model(const config::ExportConfig& config);
 void write_report(const config::ReportConfig& config);
 void run_doctor(const config::DoctorConfig& config);

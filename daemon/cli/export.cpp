@@ -73,13 +73,17 @@ void export_model(const config::ExportConfig& config) {
           .to_metadata();
   if (config.is_onnx) {
     metadata["preprocessing"] = preprocessing_of(trained);
-    write_atomically(output, as_onnx(trained.model, trained.state, scaling,
+    write_atomically(output, as_onnx(trained.model, trained.state,
+                                     {scaling, trained.classes.task, config.gives_features},
                                      describe_weights(trained.model, scaling, metadata)));
   } else {
     write_weights(output, trained.model, trained.state, scaling, metadata);
   }
   print_now(fmt::format("{} of {} {}, from {}, is in {}\n", trained.model.name,
-                        trained.classes.size(), trained.has_classifier ? "classes" : "features",
+                        trained.classes.size(),
+                        !trained.has_classifier                    ? "features"
+                        : trained.classes.task.is_classification() ? "classes"
+                                                                   : "outputs",
                         printable(trained.path.native()), printable(output.native())));
 }
 

@@ -34,7 +34,7 @@ ExitStatus run_command(const Process& process, Words words) {
   // A parameter server can be configured by its environment alone.
   if (words.empty() && launcher.size == 1 && !launcher.identity && !environment("TF_CONFIG")) {
     print_result(overview());
-    throw BadInput("give one of the commands above, or --model to train");
+    throw BadInput("give one of the commands above, or --data_dir or --model to train");
   }
   std::string name = take_command_name(words);
   if (name == "data" && !words.empty() && is_among(words[0], {"--help", "-help", "-h"}))

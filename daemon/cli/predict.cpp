@@ -1,180 +1,176 @@
-// `trainerd predict` classifies image files, and prints the results as a table, CSV or JSON.
+// `trainerd predict` runs a model on image files, and prints the results as a table, CSV or JSON.
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-#include <set>
 
 #include "base/encoding.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "daemon/cli/commands.h"
-#include "daemon/cli/trained_model.h"
-#include "data/formats/names.h"
+#include "daemon/cli/image_files.h"
+#include "daemon/report/prediction_table.h"
+#include "daemon/train/features.h"
 
 namespace trainerd::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
-class ImageFiles final : public Dataset {
- public:
-  // Adds a file, or all the images below a folder. Throws BadInput.
-  void add(const Path& path) {
-    std::error_code error;
-    const fs::file_status status = fs::status(path, error);
-    if (error) throw BadInput("cannot read {}: {}", printable(path.native()), error.message());
-    if (!is_directory(status)) return paths_.push_back(path);
-    const Index before = size();
-    std::set<Path> seen;
-    add_folder(path, seen);
-    if (size() == before) throw BadInput("{} has no image files", printable(path.native()));
-  }
-
-  void set_pixel_options(const PixelOptions& options) { pixel_options_ = options; }
-
-  // Returns the median width over height of a few images. A pipe is left out, as it reads only
-  // once.
-  std::optional<double> typical_aspect_ratio() const {
-    constexpr Index kProbes = 9;
-    const Index count = std::min(kProbes, size());
-    std::vector<double> ratios;
-    for (Index probe = 0; probe < count; ++probe) {
-      const Index index = probe * size() / count;
-      if (std::error_code ignored; !is_regular_file(paths_[index], ignored)) continue;
-      try {
-        const ImageShape shape = upright_shape(*open_image(read(std::span(&index, 1))[0]));
-        ratios.push_back(static_cast<double>(shape.width) / static_cast<double>(shape.height));
-      } catch (const BadRecord&) {
-        continue;  // The loader will meet the same error and report it.
-      }
-    }
-    std::ranges::sort(ratios);
-    return ratios.empty() ? std::nullopt : std::optional(ratios[ratios.size() / 2]);
-  }
-
-  Index size() const override { return std::ssize(paths_); }
-  std::int32_t label(Index /*index*/) const override { return 0; }
-  std::string name_of(Index index) const override { return paths_[index]; }
-
-  std::vector<StoredImage> read(std::span<const Index> samples) const override {
-    std::vector<StoredImage> images;
-    for (const Index sample : samples) {
-      try {
-        images.push_back(
-            {.bytes = read_text(paths_[sample], kMaxImageBytes), .pixel_options = pixel_options_});
-      } catch (const Failure& failure) {
-        images.push_back({"", std::nullopt, fmt::format("was not read: {}", failure.what())});
-      }
-    }
-    return images;
-  }
-
- private:
-  void add_folder(const Path& folder, std::set<Path>& seen) {
-    std::error_code error;
-    if (!seen.insert(canonical(folder, error)).second) return;
-    const std::vector<Path> entries = entries_of(folder, error);
-    if (error) throw BadInput("cannot read {}: {}", printable(folder.native()), error.message());
-    for (const Path& entry : entries) {
-      const std::string name = entry.filename();
-      if (name.starts_with('.') || name == "__MACOSX") continue;
-      if (is_directory(entry, error)) {
-        add_folder(entry, seen);
-      } else if (is_named_like_image(name) && !is_other(entry, error)) {
-        paths_.push_back(entry);
-      }
-    }
-  }
-
-  std::vector<Path> paths_;
-  PixelOptions pixel_options_;
-};
-
-// A cell that begins like a formula gets an apostrophe, or a spreadsheet would evaluate it.
-std::string csv_cell(const std::string& name) {
-  const std::string text = printable(name);
-  const std::size_t first = text.find_first_not_of(' ');
-  const bool is_like_formula =
-      first != text.npos && std::string_view("=+-@").find(text[first]) != text.npos;
-  std::string cell = is_like_formula ? "\"'" : "\"";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-  return cell + '"';
-}
+using report::csv_cell;
 
 // JSON can spell any valid name, so only one that is not UTF-8 is escaped as in the other formats.
 std::string json_name(const std::string& name) {
   return as_utf8(name) == name ? name : printable(name);
 }
 
-// The line has the file's name, and a list of JSON values under `key`.
-std::string json_line(const std::string& file, const char* key,
-                      const std::vector<std::string>& values) {
-  std::string head = json_object({{"file", json_name(file)}});
-  head.pop_back();
-  return fmt::format("{}, \"{}\": [{}]}}\n", head, key, join(values, ", "));
-}
-
-std::string lines_for(const std::string& file, const std::vector<Prediction>& predictions,
-                      const ClassMap& classes, const std::string& format, std::size_t width) {
-  std::vector<std::string> parts;
-  for (const auto& [label, score] : predictions) {
-    const std::string& name = classes.names[label];
-    if (format == "json") {
-      parts.push_back(
-          json_object({{"label", label}, {"class", json_name(name)}, {"score", score}}));
-    } else if (format == "csv") {
-      parts.push_back(fmt::format("{},{},{},{},{:.6g}\n", csv_cell(file), parts.size() + 1, label,
-                                  csv_cell(name), score));
-    } else {
-      parts.push_back(fmt::format("{:<{}}  {:.4f}  {}\n", parts.empty() ? printable(file) : "",
-                                  width, score, printable(name)));
-    }
+class PredictionPrinter {
+ public:
+  PredictionPrinter(const config::PredictConfig& config, const ImageFiles& images, const Task& task)
+      : images_(images),
+        task_(task),
+        kind_(task.info().kind),
+        top_(config.top),
+        format_(config.format) {
+    if (format_.empty()) format_ = images.has_table() ? "labels" : "table";
+    // Only classes have ranks, and a regression's label is its values.
+    if ((format_ == "csv" && kind_ != TaskKind::classification) ||
+        (format_ == "labels" && kind_ == TaskKind::regression))
+      format_ = "scores";
+    constexpr std::size_t kMaxWidth = 60;
+    for (Index i = 0; i < images.size(); ++i)
+      width_ = std::clamp(printable(images.id_of(i)).size(), width_, kMaxWidth);
   }
-  return format == "json" ? json_line(file, "top", parts) : join(parts, "");
-}
 
-std::string logits_line(const std::string& file, std::span<const float> logits) {
-  std::vector<std::string> numbers;
-  for (const float logit : logits)
-    numbers.push_back(std::isfinite(logit) ? fmt::format("{}", logit) : "null");
-  return json_line(file, "logits", numbers);
-}
+  void print_header() const {
+    const std::string& id = images_.id_heading();
+    const bool is_plain =
+        std::ranges::all_of(id, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+    const std::string first = is_plain ? id : csv_cell(id);
+    if (format_ == "csv") print_result("file,rank,label,class,score\n");
+    if (format_ == "labels")
+      print_result(first + (kind_ == TaskKind::multilabel ? ",labels\n" : ",label\n"));
+    if (format_ == "scores") print_result(first + report::score_headings(task_) + "\n");
+    if (format_ != "table") return;
+    print_result(kind_ == TaskKind::regression
+                     ? fmt::format("{:<{}}  {:>12}  Column\n", "File", width_, "Value")
+                     : fmt::format("{:<{}}  {:>6}  {}\n", "File", width_, "Score",
+                                   kind_ == TaskKind::multilabel ? "Tag" : "Class"));
+  }
+
+  void print(Index sample, std::span<const float> logits) {
+    print_unreadable_before(sample);
+    next_ = sample + 1;
+    if (format_ == "logits") return print_result(logits_line(sample, logits));
+    if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
+      throw Failure("these weights give scores that are not finite");
+    const std::vector<double> scores = task_.scores(logits);
+    const std::string id = csv_cell(images_.id_of(sample));
+    print_result(format_ == "labels"
+                     ? fmt::format("{},{}\n", id, csv_cell(report::predicted_text(task_, scores)))
+                 : format_ == "scores" ? id + report::score_cells(scores) + "\n"
+                 : format_ == "json"   ? json_line(sample, json_members(scores))
+                 : format_ == "csv"    ? ranked_rows(id, scores)
+                                       : table_rows(sample, scores));
+  }
+
+  // In the formats with a row for each image, an unreadable one keeps its row, with empty cells.
+  void print_unreadable_before(Index sample) {
+    if (format_ != "labels" && format_ != "scores") return;
+    for (; next_ < sample; ++next_)
+      print_result(csv_cell(images_.id_of(next_)) +
+                   std::string(format_ == "labels" ? 1 : task_.width(), ',') + "\n");
+  }
+
+ private:
+  std::vector<Prediction> shown(std::span<const double> scores) const {
+    if (kind_ == TaskKind::classification) return top_predictions(scores, top_);
+    std::vector<Prediction> predictions;
+    for (const Index output : task_.predicted(scores))
+      predictions.push_back({output, scores[output]});
+    return predictions;
+  }
+
+  std::string table_rows(Index sample, std::span<const double> scores) const {
+    std::string rows;
+    const std::string id = printable(images_.id_of(sample));
+    for (const auto& [output, score] : shown(scores)) {
+      rows += fmt::format("{:<{}}  {}  {}\n", rows.empty() ? id : "", width_,
+                          kind_ == TaskKind::regression ? fmt::format("{:>12.6g}", score)
+                                                        : fmt::format("{:.4f}", score),
+                          printable(task_.names()[output]));
+    }
+    return rows.empty() ? fmt::format("{:<{}}  {:>6}  (none)\n", id, width_, "") : rows;
+  }
+
+  std::string ranked_rows(const std::string& id, std::span<const double> scores) const {
+    std::string rows;
+    Index rank = 0;
+    for (const auto& [label, score] : shown(scores))
+      rows += fmt::format("{},{},{},{},{:.6g}\n", id, ++rank, label, csv_cell(task_.names()[label]),
+                          score);
+    return rows;
+  }
+
+  std::string json_members(std::span<const double> scores) const {
+    std::vector<std::string> parts;
+    if (kind_ == TaskKind::classification) {
+      for (const auto& [label, score] : shown(scores))
+        parts.push_back(json_object(
+            {{"label", label}, {"class", json_name(task_.names()[label])}, {"score", score}}));
+      return fmt::format("\"top\": [{}]", join(parts, ", "));
+    }
+    JsonFields by_name;
+    for (Index output = 0; output < task_.width(); ++output)
+      by_name.emplace_back(json_name(task_.names()[output]), scores[output]);
+    if (kind_ == TaskKind::regression) return "\"values\": " + json_object(by_name);
+    for (const Index tag : task_.predicted(scores)) parts.push_back(by_name[tag].first);
+    return fmt::format(R"("labels": {}, "scores": {})", json_strings(parts), json_object(by_name));
+  }
+
+  std::string logits_line(Index sample, std::span<const float> logits) const {
+    std::vector<std::string> numbers;
+    for (const float logit : logits)
+      numbers.push_back(std::isfinite(logit) ? fmt::format("{}", logit) : "null");
+    return json_line(sample, fmt::format("\"logits\": [{}]", join(numbers, ", ")));
+  }
+
+  std::string json_line(Index sample, const std::string& members) const {
+    JsonFields names{{"file", json_name(images_.name_of(sample))}};
+    if (images_.has_table()) names.emplace_back("id", json_name(images_.id_of(sample)));
+    std::string head = json_object(names);
+    head.pop_back();
+    return fmt::format("{}, {}}}\n", head, members);
+  }
+
+  const ImageFiles& images_;
+  const Task& task_;
+  TaskKind kind_;
+  Index top_;
+  std::string format_;
+  std::size_t width_ = 4;
+  Index next_ = 0;
+};
 
 }  // namespace
 
 void predict(const config::PredictConfig& config) {
-  const auto images = std::make_shared<ImageFiles>();
-  for (const std::string& path : config.images) images->add(path);
-
-  const bool prints_logits = config.format == "logits";
+  const auto images = std::make_shared<ImageFiles>(config.images);
   using enum TrainedModel::Backbone;
-  const TrainedModel trained(config.model, prints_logits ? gives_features : refused);
-  const config::InputOptions& input = trained.config.input;
-  images->set_pixel_options(input.data.pixels);
-  if (const std::optional<double> ratio = images->typical_aspect_ratio())
-    input.warn_if_crop_drops_most(*ratio, trained.input());
-  constexpr std::size_t kMaxWidth = 60;
-  std::size_t width = 4;
-  for (Index i = 0; i < images->size(); ++i)
-    width = std::clamp(printable(images->name_of(i)).size(), width, kMaxWidth);
-  if (config.format == "csv") print_result("file,rank,label,class,score\n");
-  if (config.format == "table")
-    print_result(fmt::format("{:<{}}  {:>6}  Class\n", "File", width, "Score"));
-  std::vector<Index> all(images->size());
-  std::iota(all.begin(), all.end(), 0);
-  const std::vector<BadSample> bad = trained.classify(
-      images, all, trained.input(),
-      [&](Index sample, std::span<const float> logits, auto /*pixels*/) {
-        if (prints_logits) return print_result(logits_line(images->name_of(sample), logits));
-        print_result(lines_for(images->name_of(sample), top_predictions(logits, config.top),
-                               trained.classes, config.format, width));
-      });
-  if (bad.empty()) return;
-  if (images->size() == 1) throw BadInput("{}", printable(bad[0].message));
-  for (const BadSample& sample : bad) log_warning(printable(sample.message));
-  throw BadInput("{} of the {} images could not be read", bad.size(), images->size());
+  const TrainedModel trained(config.model, config.format == "logits" ? gives_features : refused);
+  if (config.names_top && !trained.classes.task.is_classification())
+    throw BadInput("--top is for classes, and these weights are for --task={}",
+                   name_of(trained.classes.task.kind));
+  images->prepare_for(trained);
+  const std::unique_ptr<const Task> task =
+      Task::make({trained.classes.task, trained.classes.names});
+  const InferenceDevice device(trained.config);
+  PredictionPrinter printer(config, *images, *task);
+  printer.print_header();
+  const std::vector<BadSample> bad = trained.run(
+      device.backend(),
+      {images, train::evenly_spaced_samples(*images, images->size()), trained.input(), "logits",
+       config.averages_flips},
+      [&](Index sample, std::span<const float> logits) { printer.print(sample, logits); });
+  printer.print_unreadable_before(images->size());
+  images->report(bad);
 }
 
 }  // namespace trainerd::cli

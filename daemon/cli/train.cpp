@@ -3,6 +3,7 @@
 #include "base/console.h"
 #include "comm/collectives.h"
 #include "daemon/cli/commands.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/run_request.h"
 #include "daemon/launch/machine.h"
 #include "daemon/launch/signals.h"
@@ -15,6 +16,7 @@ namespace trainerd::cli {
 
 ExitStatus train_command(const config::CommandLine& line, const Process& process) {
   const auto& [launcher, rendezvous] = process;
+  if (config::trains_each_fold(line.given)) return train_each_fold(line, process);
   if (config::names_hosts(line.given)) {
     rendezvous.agree([name = launcher.name, size = launcher.size] {
       if (size > 1) throw BadInput("{} has started the workers already. Leave out --hosts", name);

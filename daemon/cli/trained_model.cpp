@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/launch/machine.h"
-#include "daemon/store/classifier.h"
 #include "daemon/store/head_classes.h"
+#include "daemon/store/predictor.h"
 #include "daemon/store/train_folder.h"
 
 namespace trainerd::cli {
@@ -30,6 +30,14 @@ Shape input_for(const config::InferenceConfig& config, std::optional<Shape> know
   const Shape usual = known.value_or(spec.input);
   const Index channels = config.input.image_channels > 0 ? config.input.image_channels : usual.c;
   return config.input.model_input(spec, {channels, usual.h, usual.w});
+}
+
+void mirror_rows(ImageShape shape, std::span<std::uint8_t> pixels) {
+  const Index channels = shape.channels;
+  for (auto row = pixels.begin(); row != pixels.end(); row += shape.width * channels) {
+    for (Index left = 0, right = shape.width - 1; left < right; ++left, --right)
+      std::swap_ranges(row + left * channels, row + (left + 1) * channels, row + right * channels);
+  }
 }
 
 }  // namespace
@@ -61,6 +69,12 @@ TrainedModel::TrainedModel(const config::Settings& given, Backbone backbone) {
   classes = config.class_names              ? classes_named_in(*config.class_names, count)
             : known.classes.size() == count ? known.classes
                                             : ClassMap::numbered(count);
+  if (known.classes.size() == count) {
+    classes.task = known.classes.task;
+  } else if (!known.classes.task.is_classification()) {
+    throw BadInput("{} names {}, but its head has {}", path.string(),
+                   count_of(known.classes.size(), "output"), count);
+  }
   model = config.model_spec.build({shape, count});
   if (model.size * kFloatBytes > launch::free_memory_bytes()) {
     throw BadInput("{} needs {} of memory, which is more than is free", model.name,
@@ -73,35 +87,37 @@ TrainedModel::TrainedModel(const config::Settings& given, Backbone backbone) {
     store::log_numbered_outputs(path, count, source.is_foreign());
 }
 
-std::vector<BadSample> TrainedModel::classify(const SharedDataset& images,
-                                              const std::vector<Index>& samples,
-                                              ImageShape loaded_shape,
-                                              const Listener& listener) const {
-  constexpr Index kSlicePixels = Index{16} * 224 * 224;
+std::vector<BadSample> TrainedModel::run(const Backend& backend, const Pass& pass,
+                                         const Listener& listener) const {
+  const std::vector<Index>& samples = pass.samples;
   const Index total = std::ssize(samples);
-  const Index size =
-      std::clamp<Index>(kSlicePixels / model.input().pixels(), 1, std::min<Index>(total, 128));
+  const Index size = std::min(store::Predictor::suitable_samples(model, backend), total);
   BatchSampler sampler = [&, next = Index{0}]() mutable -> std::optional<SliceRequest> {
     if (next * size >= total) return std::nullopt;
     const Range slice = piece(next++, size, total);
     return SliceRequest{.samples = {samples.begin() + slice.begin, samples.begin() + slice.end}};
   };
-  Loader loader(images, std::move(sampler), config.input.for_validation(loaded_shape));
-  const int threads =
-      launch::Machine::survey({}, *make_single_worker_exchange(), config.threads).threads;
-  store::Classifier classifier(model, state,
-                               {loaded_shape, size, config.model_spec.scaling, threads});
+  Loader loader(pass.images, std::move(sampler), config.input.for_validation(pass.loaded_shape));
+  store::Predictor predictor(model, state, backend,
+                             {pass.loaded_shape, size, config.model_spec.scaling, pass.output});
 
-  std::vector<std::uint8_t> pixels(size * loaded_shape.size());
+  std::vector<std::uint8_t> pixels(size * pass.loaded_shape.size());
   std::vector<Target> targets(size);
+  std::vector<float> outputs;
   std::vector<BadSample> bad;
   for (Index first = 0; first < total; first += size) {
     const Index count = loader.load(pixels, targets, bad);
-    const std::span<const float> logits = classifier.logits(pixels, count);
+    const std::span<const float> plain = predictor.run(pixels, count);
+    outputs.assign(plain.begin(), plain.end());
+    if (pass.averages_flips) {
+      mirror_rows(pass.loaded_shape, pixels);
+      std::ranges::transform(outputs, predictor.run(pixels, count), outputs.begin(),
+                             [](float a, float b) { return (a + b) / 2; });
+    }
+    const Index width = std::ssize(outputs) / count;
     for (Index n = 0; n < count; ++n) {
-      if (targets[n].total() == 0) continue;
-      listener(samples[first + n], logits.subspan(n * classes.size(), classes.size()),
-               std::span(pixels).subspan(n * loaded_shape.size(), loaded_shape.size()));
+      if (targets[n].total() > 0)
+        listener(samples[first + n], std::span(outputs).subspan(n * width, width));
     }
   }
   return bad;

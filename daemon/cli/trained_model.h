@@ -1,7 +1,8 @@
-// A TrainedModel is a model with its weights, outside of any job. The commands predict, export and
-// report work with one.
+// A TrainedModel is a model with its weights, outside of any job. The commands predict, embed,
+// export and report work with one.
 #pragma once
 
+#include "daemon/cli/inference_device.h"
 #include "daemon/config/command_config.h"
 #include "daemon/store/weight_source.h"
 #include "data/loading/loader.h"
@@ -16,12 +17,18 @@ struct TrainedModel {
   // Loads --init_weights. Weights from other tools may need more flags. Throws Error.
   explicit TrainedModel(const config::Settings& given, Backbone backbone = Backbone::refused);
 
-  // The listener gets each image's logits, and the pixels that the model saw.
-  using Listener = std::function<void(Index sample, std::span<const float> logits,
-                                      std::span<const std::uint8_t> pixels)>;
+  struct Pass {
+    SharedDataset images;
+    std::vector<Index> samples;
+    ImageShape loaded_shape;
+    std::string output = "logits";  // The alternative is "features".
+    bool averages_flips =
+        false;  // The output is the mean of those for an image and its mirror image.
+  };
+  using Listener = std::function<void(Index sample, std::span<const float> output)>;
   // Preprocesses the samples as a validation would. Returns those that could not be read.
-  std::vector<BadSample> classify(const SharedDataset& images, const std::vector<Index>& samples,
-                                  ImageShape loaded_shape, const Listener& listener) const;
+  std::vector<BadSample> run(const Backend& backend, const Pass& pass,
+                             const Listener& listener) const;
 
   ImageShape input() const { return {model.input().c, model.input().h, model.input().w}; }
 

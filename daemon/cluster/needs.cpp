@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/cluster/schedulers.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/repository_config.h"
 #include "daemon/config/resume.h"
 #include "daemon/config/run_request.h"
@@ -42,14 +43,17 @@ config::WeightsMetadata metadata_of_weights(const config::WeightsRequest& weight
 
 // Without --model, a job takes its model from the run that it resumes, or else from its weights.
 config::Settings with_known_model(const config::Settings& given) try {
-  if (!config::JobFlags::from(given).model.empty()) return given;
+  if (!config::JobFlags::from(given).model.empty()) return config::with_implied_head(given);
   const config::RunRequest request = config::RunRequest::from(given);
   if (request.train_dir) {
     if (const auto run = store::TrainFolder(*request.train_dir).find_run())
       return config::inherit(given, config::saved_settings(run->record.settings));
   }
   if (!request.init_weights) return given;
-  return metadata_of_weights(*request.init_weights).as_defaults_for(given).as_allowed_by(given);
+  if (request.uses_default_backbone) return config::with_default_backbone_named(given);
+  return metadata_of_weights(*request.init_weights)
+      .as_defaults_for(config::with_implied_head(given))
+      .as_allowed_by(given);
 } catch (const Error& error) {
   throw BadInput("the job's resources depend on its model, so give --model. Reading it failed: {}",
                  error.what());

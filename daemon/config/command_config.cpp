@@ -35,6 +35,11 @@ CommandLine with_weights(CommandLine line) {
           {line.operands.begin() + 1, line.operands.end()}};
 }
 
+ImageOperands images_in(const CommandLine& line) {
+  if (line.operands.empty()) throw BadInput("name some images or folders after the weights");
+  return {line.operands, line.given.path("image_root"), line.given.text("path_column")};
+}
+
 }  // namespace
 
 HelpConfig HelpConfig::from(const CommandLine& line) {
@@ -55,14 +60,30 @@ ModelsConfig ModelsConfig::from(const CommandLine& line) {
 InferenceConfig InferenceConfig::from(const Settings& s, const Path& weights) {
   if (!s.has("model"))
     throw BadInput("{} does not say what model it is for. Give --model", weights.string());
-  return {model_spec_in(s), InputOptions::from(s), s.path("class_names"),
-          static_cast<int>(s.integer("num_intra_threads"))};
+  return {model_spec_in(s),      InputOptions::from(s),
+          s.path("class_names"), static_cast<int>(s.integer("num_intra_threads")),
+          device_in(s),          precision_in(s)};
 }
 
 PredictConfig PredictConfig::from(const CommandLine& line) {
   const CommandLine rest = with_weights(line);
-  if (rest.operands.empty()) throw BadInput("name some images or folders after the weights");
-  return {rest.given, rest.operands, line.given.text("format"), line.given.integer("top")};
+  const Settings& s = rest.given;
+  return {s,
+          images_in(rest),
+          s.text("format"),
+          s.integer("top"),
+          s.has("top"),
+          s.boolean("test_flips")};
+}
+
+EmbedConfig EmbedConfig::from(const CommandLine& line) {
+  const CommandLine rest = with_weights(line);
+  const Path output = absolute_path(rest.given.path("output").value_or("features.npy"));
+  const std::string extension = lower_case(output.extension().native());
+  if (!is_among(extension, {".npy", ".safetensors"}))
+    throw BadInput("{} ends in neither .npy nor .safetensors", output.string());
+  return {rest.given, images_in(rest), output, extension == ".npy",
+          rest.given.boolean("test_flips")};
 }
 
 ExportConfig ExportConfig::from(const CommandLine& line) {
@@ -74,7 +95,9 @@ ExportConfig ExportConfig::from(const CommandLine& line) {
   const std::string extension = lower_case(output.extension().native());
   if (!is_among(extension, {".onnx", ".safetensors"}))
     throw BadInput("{} ends in neither .onnx nor .safetensors", output.string());
-  return {rest.given, output, extension == ".onnx"};
+  if (rest.given.boolean("features") && extension != ".onnx")
+    throw BadInput("--features is for an .onnx file");
+  return {rest.given, output, extension == ".onnx", rest.given.boolean("features")};
 }
 
 ReportConfig ReportConfig::from(const CommandLine& line) {

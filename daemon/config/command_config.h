@@ -9,7 +9,7 @@ namespace trainerd::config {
 // These flags say where the data is and how its labels and splits are read.
 constexpr const char* kLayoutFlags =
     "data_dir train_data validation_data image_root label_from path_column label_column "
-    "split_column class_names task";
+    "split_column group_column class_names task";
 
 struct HelpConfig {
   static constexpr Syntax kSyntax{"names", "", 2};
@@ -41,31 +41,57 @@ struct InferenceConfig {
   InputOptions input;
   std::optional<Path> class_names;
   int threads = 0;
+  DeviceChoice device = DeviceChoice::automatic;
+  std::optional<Precision> precision;
+};
+
+// These name unlabeled images: files, folders, or tables of ids.
+struct ImageOperands {
+  std::vector<std::string> paths;
+  std::optional<Path> image_root;
+  std::string path_column;
 };
 
 struct PredictConfig {
-  static constexpr Syntax kSyntax{"top format num_intra_threads", InferenceConfig::kFlags,
-                                  SIZE_MAX};
+  static constexpr Syntax kSyntax{
+      "top format test_flips image_root path_column device precision num_intra_threads",
+      InferenceConfig::kFlags, SIZE_MAX};
   static PredictConfig from(const CommandLine& line);
 
   Settings model;
-  std::vector<std::string> images;
-  std::string format;
+  ImageOperands images;
+  std::string format;  // It is empty unless the user has chosen one.
   Index top = 0;
+  bool names_top = false;
+  bool averages_flips = false;
+};
+
+struct EmbedConfig {
+  static constexpr Syntax kSyntax{
+      "output test_flips image_root path_column device precision num_intra_threads",
+      InferenceConfig::kFlags, SIZE_MAX};
+  static EmbedConfig from(const CommandLine& line);
+
+  Settings model;
+  ImageOperands images;
+  Path output;
+  bool is_npy = false;
+  bool averages_flips = false;
 };
 
 struct ExportConfig {
-  static constexpr Syntax kSyntax{"output", InferenceConfig::kFlags, 2};
+  static constexpr Syntax kSyntax{"output features", InferenceConfig::kFlags, 2};
   static ExportConfig from(const CommandLine& line);
 
   Settings model;
   Path output;
   bool is_onnx = false;
+  bool gives_features = false;
 };
 
 struct ReportConfig {
-  static constexpr Syntax kSyntax{"output checkpoint max_images num_intra_threads", kLayoutFlags,
-                                  SIZE_MAX};
+  static constexpr Syntax kSyntax{"output checkpoint max_images device precision num_intra_threads",
+                                  kLayoutFlags, SIZE_MAX};
   static ReportConfig from(const CommandLine& line);
   // Returns the settings that load the weights of one run.
   Settings model_of(const Path& train_dir) const;

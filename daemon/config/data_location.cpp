@@ -8,8 +8,9 @@
 namespace trainerd::config {
 namespace {
 
-constexpr std::array kSelectionFlags{"validation_fraction", "train_data", "validation_data",
-                                     "image_root", "split_column"};
+constexpr std::array kSelectionFlags{
+    "validation_fraction", "train_data",   "validation_data", "image_root",
+    "split_column",        "group_column", "folds",           "fold"};
 
 bool is_same_place(const Path& one, const Path& other) {
   std::error_code ignored;

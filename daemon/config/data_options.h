@@ -10,6 +10,7 @@ namespace trainerd::config {
 bool names_data(const Settings& settings);
 
 // Both throw BadInput.
+TaskKind task_in(const Settings& settings);
 DataOptions data_options_in(const Settings& settings);
 PixelOptions pixel_options_in(const Settings& settings);
 

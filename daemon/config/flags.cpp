@@ -17,7 +17,8 @@ using namespace flag_types;
 
 constexpr auto kJob = std::to_array<Flag>({
     {"model", Scope::result, kText, "",
-     "A name from `trainerd models`, an ONNX file or a model file"},
+     "A name from `trainerd models`, an ONNX file or a model file. By default, a pretrained "
+     "DINOv2"},
     {"recipe", Scope::action, kText, "", "Start from a shipped recipe, such as mnist or fine-tune"},
     {"flagfile", Scope::action, kPath, "", "Read more flags from this file, one on each line"},
     {"data_dir", Scope::free, kPath, "",
@@ -52,6 +53,12 @@ constexpr auto kJob = std::to_array<Flag>({
      "Which weights to take from a train folder. By default, the latest"},
     {"freeze", Scope::result, kText, "",
      "Freeze the network from its input through this layer. `body` trains only the head"},
+    {"fit_head", Scope::result, kBoolean, "",
+     "Fit only a linear head, to the frozen backbone's cached features. On if no model is named"},
+    {"fine_tune", Scope::length, kBoolean, "",
+     "Go on from the fitted head to train the whole network, and keep whichever is better"},
+    {"feature_cache_gb", Scope::operation, real(0, 1e4), "2",
+     "The size limit of the features of --fit_head, in GiB"},
     {"disable_dropout", Scope::result, kBoolean, "false", "Remove the model's dropout layers"},
     {"dropout_rate", Scope::result, real(0, 0.99), "", "The p of every dropout layer"},
     {"drop_path_rate", Scope::result, real(0, 0.99), "",
@@ -79,10 +86,14 @@ constexpr auto kValidation = std::to_array<Flag>({
      "Validate this often, instead of after each epoch"},
     {"eval_during_training_at_specified_epochs", Scope::length, kText, "",
      "Validate at these epochs, instead of after each"},
+    {"folds", Scope::result, integer(2, 100), "",
+     "Cross-validate on this many folds of the training split"},
+    {"fold", Scope::result, integer(1, 100), "",
+     "Validate on only this one of the --folds, and train on the others"},
     {"keep_best", Scope::operation, kBoolean, "true",
-     "Save the weights with the best top-1 as best.safetensors"},
+     "Save the weights with the best validation score as best.safetensors"},
     {"early_stopping_patience", Scope::length, kCount, "",
-     "End the run after this many validations without a better top-1"},
+     "End the run after this many validations without a better score"},
     {"stop_at_top_1_accuracy", Scope::length, kFraction, "",
      "End the run once a validation reaches this top-1"},
 });
@@ -96,13 +107,16 @@ constexpr auto kLayout = std::to_array<Flag>({
     {"label_from", Scope::free, kText, "",
      "folder, table, or a regular expression whose group takes the label from the file name"},
     {"path_column", Scope::free, kText, "", "The table's column of image paths, by name or number"},
-    {"label_column", Scope::free, kText, "", "The table's column of labels, by name or number"},
+    {"label_column", Scope::free, kText, "",
+     "The table's column of labels, by name or number. Commas separate several"},
     {"split_column", Scope::free, kText, "",
      "The table's column of splits, by name or number, or none"},
+    {"group_column", Scope::free, kText, "",
+     "The table's column of patients, sites or other groups, which no split may divide"},
     {"class_names", Scope::free, kPath, "",
      "A file with one class name on each line, in the order of the model's outputs"},
-    {"task", Scope::free, choice("classification"), "",
-     "Take the labels as classes, even if they look like measurements or lists of tags"},
+    {"task", Scope::free, choice("classification,multilabel,regression"), "",
+     "Whether the labels are classes, tags or measurements"},
 });
 
 constexpr auto kData = std::to_array<Flag>({
@@ -294,13 +308,18 @@ constexpr auto kLaunch = std::to_array<Flag>({
 
 constexpr auto kCommands = std::to_array<Flag>({
     {"top", Scope::command, integer(1, 1 << 20), "3", "The number of classes for each image"},
-    {"format", Scope::command, choice("table,csv,json,logits"), "table",
-     "json prints one object on each line, and logits does so with all of the model's outputs"},
+    {"format", Scope::command, choice("table,csv,json,logits,labels,scores"), "",
+     "By default table, or labels for a table of ids. labels and scores are CSV with a row for "
+     "each image"},
+    {"test_flips", Scope::command, kBoolean, "false",
+     "Average the outputs for each image and its mirror image"},
+    {"features", Scope::command, kBoolean, "false",
+     "Give the ONNX graph a third output, with the features"},
     {"names", Scope::command, kBoolean, "false", "Print only the names"},
     {"tensors", Scope::command, kBoolean, "false", "Print each tensor's name and shape"},
     {"output", Scope::command, kPath, "", "The file to write"},
     {"max_images", Scope::command, kCount, "10000",
-     "Classify at most this many validation images. 0 draws only the curves"},
+     "Look at no more than this many images of each split. 0 draws only the curves"},
     {"output_dir", Scope::command, kPath, "", "An empty or new folder for the shards"},
     {"shorter_side", Scope::command, integer(1, 65'500), "",
      "Shrink larger images to this shorter side, and save them as JPEGs"},
@@ -338,7 +357,7 @@ constexpr auto kCommands = std::to_array<Flag>({
 bool Flag::is_common() const {
   return is_among(name, {"model", "recipe", "data_dir", "train_dir", "num_epochs", "batch_size",
                          "global_batch_size", "init_weights", "optimizer", "init_learning_rate",
-                         "eval", "device", "num_gpus", "hosts"});
+                         "eval", "device", "num_gpus", "hosts", "task", "fine_tune", "folds"});
 }
 
 std::span<const FlagGroup> flag_groups() {

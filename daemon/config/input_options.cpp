@@ -161,10 +161,13 @@ LoaderOptions InputOptions::for_training(const Data& opened, ImageShape shape) c
   const bool has_own_shape = opened.common_shape && (!image_size.is_set() || keeps_size_of(opened));
   options.augmentation.emplace(augmentation).crop_aspect =
       has_own_shape ? 1 : aspect_ratio_of(shape);
-  if (balances_classes) {
-    options.class_weights = balanced_weights(class_counts(opened.main(), opened.classes.size()));
-  }
+  options.class_weights = class_weights(opened);
   return options;
+}
+
+std::vector<float> InputOptions::class_weights(const Data& opened) const {
+  if (!balances_classes || opened.targets) return {};
+  return balanced_weights(opened.class_counts(opened.main()));
 }
 
 // Validation reads in order, so its reads are large even with little read-ahead.
@@ -202,6 +205,13 @@ Settings choices_for(const Data& data, const Settings& settings, const ModelSpec
   const bool is_plain = data.is_in_memory || (common && common->channels == 1);
   choices.set("crop", is_plain ? "none" : common ? "pad" : "random_resized");
   choices.set("flip", is_plain ? "false" : "true");
+  // A crop may lose the object that a tag is for, and a crop or a flip may change a measurement.
+  const TaskKind task = data.classes.task.kind;
+  if (task != TaskKind::classification && !settings.has("crop")) {
+    choices.set("crop", "squash");
+    choices.set("eval_crop_mode", "squash");
+  }
+  if (task == TaskKind::regression) choices.set("flip", "false");
   if (is_squashed_in_memory(data, settings)) choices.set("eval_crop_mode", "squash");
   if (crop_keeps_whole_image(settings)) choices.set("eval_crop_mode", settings.text("crop"));
   const bool zooms_in = settings.over(choices).text("crop") == "random_resized" && !common &&

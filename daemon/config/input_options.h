@@ -42,6 +42,8 @@ struct InputOptions {
   // Warns if the centre crop drops most of an image whose width over its height is `aspect_ratio`.
   void warn_if_crop_drops_most(double aspect_ratio, ImageShape loaded) const;
   void warn_if_crop_drops_most(const Data& opened, ImageShape loaded) const;
+  // The result is empty if every class has the weight 1.
+  std::vector<float> class_weights(const Data& opened) const;
   LoaderOptions for_training(const Data& opened, ImageShape shape) const;
   LoaderOptions for_validation(ImageShape shape) const;
   Index bad_record_limit(const Data& opened) const;

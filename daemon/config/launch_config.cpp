@@ -37,8 +37,8 @@ LaunchConfig LaunchConfig::from(const Settings& given) {
 
 bool LaunchConfig::asks_for_same_run(const Settings& saved) const {
   const Settings merged = with_recipe(inherit(given, saved));
-  for (const char* flag :
-       {"num_epochs", "num_batches", "early_stopping_patience", "stop_at_top_1_accuracy"}) {
+  for (const char* flag : {"num_epochs", "num_batches", "early_stopping_patience",
+                           "stop_at_top_1_accuracy", "fine_tune"}) {
     if (merged.text(flag) != saved.text(flag)) return false;
   }
   return !given.boolean("eval") && describe_changes(given, saved).empty();

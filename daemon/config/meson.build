@@ -10,6 +10,7 @@ config = declare_dependency(
     'flag_file.cpp',
     'flag_value.cpp',
     'flags.cpp',
+    'head_fitting.cpp',
     'hosts.cpp',
     'input_options.cpp',
     'launch_config.cpp',

@@ -2,10 +2,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "daemon/config/data_options.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/model_args.h"
 #include "models/graph/model.h"
 #include "models/import/onnx_import.h"
 #include "models/io/model_file.h"
+#include "models/task/task.h"
 
 namespace trainerd::config {
 namespace {
@@ -94,7 +97,8 @@ ModelSpec model_spec_in(const Settings& settings) {
   const bool expects_dropout = spec.has_fixed_input && rate && with_dropout;
   const auto drop_path_rate = static_cast<float>(settings.real("drop_path_rate"));
   const ModelVariant variant = variant_in(settings.text("model_args"), spec);
-  spec.builder = [=, build = spec.builder, freeze = settings.text("freeze")](
+  const std::string freeze = only_fits_head(settings) ? "body" : settings.text("freeze");
+  spec.builder = [=, build = spec.builder, loss = Task::loss_op(task_in(settings))](
                      const std::string& model_name, const ModelOptions& options) {
     ModelOptions chosen = options;
     chosen.with_dropout = with_dropout;
@@ -102,6 +106,7 @@ ModelSpec model_spec_in(const Settings& settings) {
     chosen.drop_path_rate = drop_path_rate;
     chosen.variant = variant;
     Model model = build(model_name, chosen);
+    model.nodes.back().op = loss;
     if (drop_path_rate > 0) require_op<DropPath>(model, "drop path", "drop_path_rate");
     if (expects_dropout) require_op<Dropout>(model, "dropout", "dropout_rate");
     return freeze.empty() ? model : frozen_up_to(std::move(model), freeze);

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "daemon/config/data_options.h"
+#include "daemon/config/head_fitting.h"
 #include "models/zoo/zoo.h"
 
 namespace trainerd::config {
@@ -157,6 +158,17 @@ constexpr Recipe kConvNextFineTuning = fine_tuning_with_adamw(
 constexpr Recipe kMobileFineTuning = fine_tuning_with_adamw(
     3e-3, "decay_vectors=false gradient_clip_norm=1 drop_path_rate=0.1 label_smoothing=0.1");
 
+// Behind a fitted head the network is good already, and higher rates would only undo that.
+constexpr Recipe kTransformerAfterHead{
+    .optimizer = "adamw",
+    .weight_decay = 0.05,
+    .epochs = 4,
+    .rate = 2e-4,
+    .rate_batch_size = 256,
+    .max_rate = 4e-4,
+    .warmup_epochs = 1,
+    .other_flags = "layer_decay=0.75 decay_vectors=false gradient_clip_norm=1 label_smoothing=0.1"};
+
 // A head that learns alone cannot damage the features, and noise in them would only slow it down.
 constexpr Recipe kLinearProbe{.optimizer = "adamw",
                               .epochs = 10,
@@ -178,7 +190,8 @@ const Recipe* adamw_recipe_for(const Settings& settings) {
   };
   switch (zoo_entry(model).family) {
     case Family::transformer:
-      return choose(kTransformer, kTransformerFineTuning);
+      return choose(kTransformer,
+                    settings.boolean("fit_head") ? kTransformerAfterHead : kTransformerFineTuning);
     case Family::convnext:
       return choose(kConvNext, kConvNextFineTuning);
     case Family::mobile:
@@ -269,10 +282,15 @@ void add_cosine_decay(const Recipe& recipe, const Settings& settings, Settings& 
 }  // namespace
 
 Settings with_recipe(const Settings& settings) {
+  if (only_fits_head(settings)) return settings;
   const Recipe& recipe = recipe_for(settings);
   const double rate = rate_for(recipe, settings);
   Settings lower = Settings::decode(recipe.other_flags);
-  if (settings.text("crop") != "none") lower = lower.over(Settings::decode(recipe.image_flags));
+  const TaskKind task = task_in(settings);
+  if (task != TaskKind::classification) lower.set("label_smoothing", "");
+  // RandAugment and the others change what is to be measured.
+  if (settings.text("crop") != "none" && task != TaskKind::regression)
+    lower = lower.over(Settings::decode(recipe.image_flags));
   lower.set_number("weight_decay", recipe.weight_decay);
   if (!settings.has("optimizer")) {
     lower.set("optimizer", recipe.optimizer);

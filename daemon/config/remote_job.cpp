@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "comm/rpc/address.h"
 #include "daemon/config/data_options.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/model_spec.h"
 
 namespace trainerd::config {
@@ -84,9 +85,11 @@ RemoteJob RemoteJob::from(const Settings& given) {
   for (const char* flag : {"job_name", "task_index", "worker_hosts", "ps_hosts"}) {
     if (given.has(flag)) throw BadInput("trainerd places the roles here, so leave out --{}", flag);
   }
+  if (trains_each_fold(given)) refuse_folds_in_one_job();
   // A train folder or initial weights may supply the other settings, so only the model is checked.
   if (given.has("model") && given.has("train_dir")) model_spec_in(given);
-  if (!given.has("train_dir") && !given.has("init_weights")) RunConfig::resolve(given);
+  if (!given.has("train_dir") && !given.has("init_weights") && !wants_default_backbone(given))
+    RunConfig::resolve(given);
   return {JobFlags::from(given), given, forwarded_flags(given).as_pairs(), variables_in(given)};
 }
 

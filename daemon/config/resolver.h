@@ -22,6 +22,13 @@ class ConfigResolver {
 
   // `evaluated` describes the weights that --eval validates, whose input size takes priority.
   RunConfig fit_to(const Data& data, const ModelSpec& model, const WeightsMetadata* evaluated);
+  // A run that fits a head may make a validation split and choose a precision, when it is new.
+  bool may_hold_out() const;
+  bool may_choose_precision() const;
+  RunConfig choose_precision(Precision precision);
+  // This trains the whole network in place of a head that is too large, unless the user has asked
+  // for the head. It then throws BadInput.
+  RunConfig do_without_head(const std::string& why);
   RunConfig choose_batch_size(Index samples);
   RunConfig choose_global_batch_size(Index samples);
   RunConfig choose_benchmark_length(Index steps, Index warmup_steps);
@@ -37,6 +44,7 @@ class ConfigResolver {
 
  private:
   RunConfig choose(const char* flag, Index value);
+  void fit_image_size_to(const ModelSpec& model);
 
   Settings given_;
   std::optional<Settings> saved_;

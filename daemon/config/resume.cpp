@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "daemon/config/data_location.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/input_options.h"
 #include "daemon/config/model_args.h"
 #include "daemon/config/model_spec.h"
@@ -121,6 +122,7 @@ std::string describe_changes(const Settings& given, const Settings& saved) {
   std::vector<std::string> phrases;
   for (const auto& [name, value] : given.values()) {
     if (!find_flag(name)->affects_result() || is_same(name, saved, value)) continue;
+    if (only_fits_head(saved) && only_affects_steps(*find_flag(name))) continue;
     phrases.push_back(name == "model_text" ? "the model file has changed"
                                            : describe_change(name, saved.text(name), value));
   }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "daemon/config/data_options.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/model_spec.h"
 #include "daemon/config/recipe.h"
 
@@ -124,7 +125,27 @@ OutputOptions output_in(const Settings& s) {
           .summaries = {s.text("log_dir"), s.real("dropout_rate")}};
 }
 
+void check_task(const Settings& s) {
+  const TaskKind task = task_in(s);
+  if (task == TaskKind::classification) return;
+  if (!names_data(s)) throw BadInput("--task={} needs --data_dir", name_of(task));
+  const auto refuse_if = [&](bool is_given, std::string_view what) {
+    if (is_given)
+      throw BadInput("{} is for classes, and does not apply to --task={}", what, name_of(task));
+  };
+  refuse_if(s.text("class_weights") == "balanced", "--class_weights");
+  refuse_if(s.has("stop_at_top_1_accuracy"), "--stop_at_top_1_accuracy");
+  refuse_if(s.boolean("print_training_accuracy"), "--print_training_accuracy");
+  refuse_if(s.has("dialect"), "the other tool's command line");
+  refuse_if(task == TaskKind::regression && s.real("label_smoothing") > 0, "--label_smoothing");
+}
+
 void check_combinations(const Settings& s) {
+  check_task(s);
+  if (s.boolean("fine_tune") && !s.boolean("fit_head"))
+    throw BadInput(
+        "--fine_tune goes on from a fitted head, and this run has no --fit_head. Leave it out");
+  if (s.boolean("fit_head") && !names_data(s)) throw BadInput("--fit_head needs --data_dir");
   if (s.has("checkpoint") && !s.has("init_weights"))
     throw BadInput("--checkpoint needs a train folder in --init_weights");
   if (s.has("num_batches") && s.has("num_epochs")) {
@@ -163,7 +184,14 @@ int local_workers_in(const Settings& s) {
 }
 
 RunConfig RunConfig::resolve(const Settings& chosen) {
-  return from(with_recipe(chosen).over(Settings::defaults()));
+  if (!config::only_fits_head(chosen)) return from(with_recipe(chosen).over(Settings::defaults()));
+  const auto applies = [](const Flag& flag) { return !only_affects_steps(flag); };
+  RunConfig config = from(chosen.over(Settings::defaults()).only(applies));
+  // A worker is still planned for steps, though it takes none.
+  config.batch_size = chosen.integer("batch_size");
+  config.global_batch_size = chosen.integer("global_batch_size");
+  config.optimizer_name = "l-bfgs";
+  return config;
 }
 
 RunConfig RunConfig::from(const Settings& s) {
@@ -179,6 +207,9 @@ RunConfig RunConfig::from(const Settings& s) {
           initial_weights_in(s).empty() ? std::nullopt : std::optional(WeightsRequest::from(s)),
       .eval_only = s.boolean("eval"),
       .allow_changes = s.boolean("allow_changes"),
+      .fits_head = s.boolean("fit_head"),
+      .fine_tunes = s.boolean("fine_tune"),
+      .feature_cache_bytes = static_cast<Index>(s.real("feature_cache_gb") * 0x1p30),
       .classes = s.integer("num_classes"),
       .batch_size = s.integer("batch_size"),
       .global_batch_size = s.integer("global_batch_size"),
@@ -217,6 +248,7 @@ RunConfig RunConfig::from(const Settings& s) {
 }
 
 Index RunConfig::last_step(const Epochs& epoch_size, const Position& at) const {
+  if (only_fits_head()) return 0;
   if (steps > 0) return warmup_steps + steps;
   if (is_benchmark()) return warmup_steps + epoch_size.steps_until({}, epochs);
   return at.step + epoch_size.steps_until(at, epochs);

@@ -65,6 +65,10 @@ struct RunConfig {
   std::optional<WeightsRequest> init_weights;
   bool eval_only = false;
   bool allow_changes = false;
+  bool fits_head = false;
+  bool fine_tunes =
+      false;  // The steps go on from a fitted head, and the best weights are the result.
+  Index feature_cache_bytes = 0;
 
   Index classes = 0;
   Index batch_size = 0;
@@ -110,7 +114,11 @@ struct RunConfig {
   static RunConfig resolve(const Settings& chosen);
 
   bool is_benchmark() const { return input.data.path.empty(); }
-  bool has_length() const { return steps > 0 || epochs > 0; }
+  bool classifies() const {
+    return input.data.layout.task.value_or(TaskKind::classification) == TaskKind::classification;
+  }
+  bool only_fits_head() const { return fits_head && !fine_tunes; }
+  bool has_length() const { return steps > 0 || epochs > 0 || only_fits_head(); }
   // Returns the step at which a run that is now at `at` ends.
   Index last_step(const Epochs& epoch_size, const Position& at) const;
 };

@@ -1,6 +1,7 @@
 #include "daemon/config/run_request.h"
 
 #include "daemon/config/data_options.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/model_spec.h"
 
 namespace trainerd::config {
@@ -11,11 +12,17 @@ RunRequest RunRequest::from(const Settings& given) {
   if (s.boolean("eval") && s.has("checkpoint") && !s.has("init_weights"))
     s.set("init_weights", s.text("train_dir"));
   // The weights inside an ONNX model give way to a train folder's, even with --eval.
-  const bool has_weights = s.boolean("eval") && s.has("train_dir") ? s.has("init_weights")
-                                                                   : !initial_weights_in(s).empty();
+  const Settings if_new = with_implied_head(s);
+  const bool has_weights = s.boolean("eval") && s.has("train_dir")
+                               ? s.has("init_weights")
+                               : !initial_weights_in(if_new).empty();
+  if (trains_each_fold(s) && !s.has("train_dir"))
+    throw BadInput("--folds needs --train_dir, for the run of each fold");
   return {.given = s,
           .train_dir = s.path("train_dir"),
-          .init_weights = has_weights ? std::optional(WeightsRequest::from(s)) : std::nullopt,
+          .init_weights = has_weights ? std::optional(WeightsRequest::from(if_new)) : std::nullopt,
+          .uses_default_backbone = wants_default_backbone(s),
+          .separate_folds = trains_each_fold(s) ? static_cast<int>(s.integer("folds")) : 0,
           .check_gpu = s.boolean("check_gpu"),
           .eval_only = s.boolean("eval"),
           .eval = {std::chrono::seconds(s.integer("eval_interval_secs")), s.path("eval_dir"),
@@ -33,6 +40,17 @@ RunRequest RunRequest::from(const Settings& given) {
 RunRequest RunRequest::with_weights(const std::string& weights) const {
   Settings changed = given;
   changed.set("init_weights", weights);
+  return from(changed);
+}
+
+Path RunRequest::folder_of_fold(int fold) const {
+  return train_dir.value_or("") / fmt::format("fold-{}", fold);
+}
+
+RunRequest RunRequest::for_fold(int fold) const {
+  Settings changed = given;
+  changed.set("fold", std::to_string(fold));
+  changed.set("train_dir", folder_of_fold(fold).native());
   return from(changed);
 }
 

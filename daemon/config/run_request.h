@@ -19,6 +19,8 @@ struct RunRequest {
   Settings given;
   std::optional<Path> train_dir;
   std::optional<WeightsRequest> init_weights;
+  bool uses_default_backbone = false;  // This holds unless the train folder has a run to resume.
+  int separate_folds = 0;              // Each of these folds needs a run of its own.
   bool check_gpu = false;
   bool eval_only = false;
   EvalOptions eval;
@@ -36,6 +38,9 @@ struct RunRequest {
   static RunRequest from(const Settings& given);
   // Returns this request as if it had --init_weights=`weights`.
   RunRequest with_weights(const std::string& weights) const;
+  // `fold` counts from 1.
+  Path folder_of_fold(int fold) const;
+  RunRequest for_fold(int fold) const;
   // Throws BadInput if the request names a model that does not exist.
   void check_model() const;
 };

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "daemon/config/data_options.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/model_spec.h"
 #include "models/graph/model.h"
 
@@ -73,8 +74,12 @@ constexpr auto kConditions = std::to_array<Condition>({
     {"eval_interval_secs eval_dir", [](const Situation& run) { return !only_validates(run); },
      "there is no --eval"},
 
+    {"feature_cache_gb", [](const Situation& run) { return !run.boolean("fit_head"); },
+     "there is no --fit_head"},
+
     // A benchmark does augment its images, so that its speed includes that work.
-    {"[The data's layout] validation_fraction max_bad_records decode background pixel_range mirror "
+    {"[The data's layout] folds fold validation_fraction max_bad_records decode background "
+     "pixel_range mirror "
      "read_ahead_mb read_timeout_secs cache_dir cache_size_gb",
      is_synthetic, "this run is on synthetic data"},
     {"interpolation eval_crop_mode", never_resizes, "this benchmark resizes no image"},
@@ -167,6 +172,11 @@ std::vector<std::string> unused_flag_notices(const Settings& given, const Settin
   for (const FlagGroup& group : flag_groups()) {
     for (const Flag& flag : group.flags) {
       if (!given.has(flag.name)) continue;
+      if (only_fits_head(resolved) && only_affects_steps(flag)) {
+        flags_by_reason["only a head is fitted. --fine_tune goes on to take optimizer steps"]
+            .push_back(fmt::format("--{}", flag.name));
+        continue;
+      }
       const auto* condition = std::ranges::find_if(kConditions, [&](const Condition& one) {
         return is_named_in(one, group, flag) && one.holds(run);
       });

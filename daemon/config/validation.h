@@ -8,14 +8,16 @@ namespace trainerd::config {
 
 // All workers keep the same history, and checkpoints store it.
 struct ValidationHistory {
-  Index step = -1;  // The last validation was at this step.
-  double top1 = 0;
+  Index step = -1;   // The last validation was at this step.
+  double score = 0;  // This is the task's main metric.
   Index best_step = -1;
-  double best_top1 = 0;
-  Index misses = 0;  // This many validations have followed the best one.
+  double best_score = 0;
+  Index misses = 0;  // This many validations have followed the last rise of the score.
+  double best_loss = 0;
 
-  // A validation that is repeated after a failure counts once.
-  void add(Index at, double accuracy);
+  // Of equal scores, the one with the lower loss is best. A validation that is repeated after a
+  // failure counts once.
+  void add(Index at, double new_score, double loss);
 
   std::string encode() const;
   static ValidationHistory decode(std::string_view text);
@@ -30,6 +32,7 @@ struct ValidationPlan {
   Index patience = 0;
   std::optional<double> goal{};
   bool keeps_best = true;
+  std::string metric{};  // This is the title of the main metric.
 
   // Throws BadInput.
   static ValidationPlan from(const Settings& settings);

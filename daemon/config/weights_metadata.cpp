@@ -1,6 +1,9 @@
 #include "daemon/config/weights_metadata.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <array>
 #include <cstdio>
 
 #include "base/error.h"
@@ -18,6 +21,25 @@ constexpr auto kRecordedFlags = {
     "model",        "model_text",      "eval_crop_fraction", "input_mean",    "input_std",
     "dropout_rate", "disable_dropout", "model_args",         "interpolation", "eval_crop_mode",
     "crop",         "background",      "pixel_range"};
+
+constexpr std::array kTaskLists{std::pair("target_means", &TaskInfo::means),
+                                std::pair("target_deviations", &TaskInfo::deviations),
+                                std::pair("thresholds", &TaskInfo::thresholds)};
+
+TaskInfo task_info_in(const Metadata& metadata, Index outputs) {
+  TaskInfo task{task_named(metadata.at("task"))};
+  for (const auto& [key, member] : kTaskLists) {
+    const bool is_needed = task.kind == TaskKind::regression && member != &TaskInfo::thresholds;
+    if (!metadata.contains(key) && !is_needed) continue;
+    const auto items = json_list_in(metadata.contains(key) ? metadata.at(key) : "");
+    for (const std::string& item : items.value_or(std::vector<std::string>())) {
+      if (const auto number = parse_number<double>(item)) (task.*member).push_back(*number);
+    }
+    if (std::ssize(task.*member) != outputs)
+      throw BadInput("the metadata of the weights must have a number for each output in '{}'", key);
+  }
+  return task;
+}
 
 // Parses a text like "[3,224,224]".
 std::optional<Shape> shape_in(const std::string& text) {
@@ -55,6 +77,8 @@ WeightsMetadata WeightsMetadata::from(const Metadata& metadata) {
   for (const char* flag : kRecordedFlags) {
     if (metadata.contains(flag)) weights.settings.set(flag, metadata.at(flag));
   }
+  if (!weights.classes.task.is_classification())
+    weights.settings.set("task", name_of(weights.classes.task.kind));
   weights.settings = with_distinct_model_name(weights.settings);
   if (metadata.contains("input_shape")) weights.input = shape_in(metadata.at("input_shape"));
   return weights;
@@ -138,9 +162,21 @@ Settings WeightsMetadata::pretrained_cropping() const {
   });
 }
 
+std::string describe_network(const Settings& settings) {
+  std::string text;
+  for (const char* flag : {"model", "model_text", "model_args", "dropout_rate", "disable_dropout"})
+    text += settings.text(flag) + "\n";
+  return text;
+}
+
 Metadata metadata_of(const ClassMap& classes) {
   Metadata metadata{{"class_names", json_strings(classes.names)}};
   if (classes.first_number) metadata.emplace("first_label", std::to_string(*classes.first_number));
+  if (!classes.task.is_classification()) metadata.emplace("task", name_of(classes.task.kind));
+  for (const auto& [key, member] : kTaskLists) {
+    if (!(classes.task.*member).empty())
+      metadata.emplace(key, fmt::format("[{}]", fmt::join(classes.task.*member, ",")));
+  }
   return metadata;
 }
 
@@ -148,8 +184,10 @@ ClassMap classes_in(const Metadata& metadata) {
   const auto names = metadata.find("class_names");
   if (names == metadata.end()) return {};
   const auto first = metadata.find("first_label");
-  return {json_strings_in(names->second),
-          first == metadata.end() ? std::nullopt : parse_number<Index>(first->second)};
+  ClassMap classes{json_strings_in(names->second),
+                   first == metadata.end() ? std::nullopt : parse_number<Index>(first->second)};
+  if (metadata.contains("task")) classes.task = task_info_in(metadata, classes.size());
+  return classes;
 }
 
 }  // namespace trainerd::config

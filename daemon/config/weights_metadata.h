@@ -57,6 +57,9 @@ struct WeightsMetadata {
   Settings pretrained_cropping() const;
 };
 
+// This text differs for networks that compute differently from the same tensors.
+std::string describe_network(const Settings& settings);
+
 // Weights and checkpoints store their class map in this form. An absent map reads as an empty one.
 Metadata metadata_of(const ClassMap& classes);
 ClassMap classes_in(const Metadata& metadata);

@@ -78,6 +78,11 @@ std::optional<ExitStatus> Rendezvous::join(const config::LaunchConfig& config,
   return join_ranks();
 }
 
+bool Rendezvous::can_join_repeatedly(const config::LaunchConfig& config) const {
+  if (assignment_ || NamedCluster::find(config, launcher_.name)) return false;
+  return launcher_.size <= 1 || (exchange_ && !config.wants_servers);
+}
+
 void Rendezvous::join_as_ranks() {
   agree([] {});
   join_ranks();

@@ -19,6 +19,8 @@ class Rendezvous {
   // `server_update` to their weights.
   std::optional<ExitStatus> join(const config::LaunchConfig& config,
                                  ParameterStore::Rule server_update);
+  // Call this inside `agree`. It says whether this process could run one such job after another.
+  bool can_join_repeatedly(const config::LaunchConfig& config) const;
   // For a command that does not train, and only divides its work among the launcher's ranks.
   void join_as_ranks();
 

@@ -6,10 +6,18 @@
 
 namespace trainerd::report {
 
-inline std::string accuracy_lines(const Evaluation& score, bool with_balanced) {
-  return fmt::format("Accuracy @ 1 = {:.4f} Accuracy @ 5 = {:.4f} [{:.0f} examples]\n",
-                     score.top1 / score.samples, score.top5 / score.samples, score.samples) +
-         (with_balanced ? fmt::format("Balanced accuracy = {:.4f}\n", score.balanced_top1) : "");
+inline std::string score_lines(const Evaluation& score, const config::RunConfig& config) {
+  if (config.classifies()) {
+    return fmt::format("Accuracy @ 1 = {:.4f} Accuracy @ 5 = {:.4f} [{:.0f} examples]\n",
+                       score.top1 / score.samples, score.top5 / score.samples, score.samples) +
+           (config.input.balances_classes
+                ? fmt::format("Balanced accuracy = {:.4f}\n", score.balanced_top1)
+                : "");
+  }
+  std::string line;
+  for (const Metric& metric : score.metrics)
+    line += fmt::format("{} = {:#.5g} ", printable(metric.title), metric.value);
+  return fmt::format("{}[{:.0f} examples]\n", line, score.samples);
 }
 
 inline std::string total_line(double images_per_sec) {

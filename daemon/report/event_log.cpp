@@ -7,9 +7,14 @@ namespace trainerd::report {
 namespace {
 
 Summary summary_of(const Evaluation& score) {
-  return {{"eval/Accuracy@1", score.top1 / score.samples},
-          {"eval/Accuracy@5", score.top5 / score.samples},
-          {"eval/loss", score.loss / score.samples}};
+  Summary summary{};
+  for (const Metric& metric : score.metrics_and_loss()) {
+    if (metric.key == "balanced_top1") continue;
+    const bool is_accuracy = metric.key.starts_with("top");
+    summary.add_scalar("eval/" + (is_accuracy ? "Accuracy@" + metric.key.substr(3) : metric.key),
+                       metric.value);
+  }
+  return summary;
 }
 
 class EventLog final : public Sink {
@@ -46,11 +51,13 @@ class EventLog final : public Sink {
 
   void stepped(const StepReport& step) override {
     if (!is_logged(config_, step.step) || step.step == logged_step_) return;
-    const Summary summary{{config_.output.total_loss ? "total_loss" : "base_loss", step.loss()},
-                          {"learning_rate", step.learning_rate},
-                          {"top_1_accuracy", step.score.top1 / step.score.samples},
-                          {"top_5_accuracy", step.score.top5 / step.score.samples},
-                          {"images_per_sec", step.speed.recent()}};
+    Summary summary{{config_.output.total_loss ? "total_loss" : "base_loss", step.loss()},
+                    {"learning_rate", step.learning_rate}};
+    if (config_.classifies()) {
+      summary.add_scalar("top_1_accuracy", step.score.top1 / step.score.samples);
+      summary.add_scalar("top_5_accuracy", step.score.top5 / step.score.samples);
+    }
+    summary.add_scalar("images_per_sec", step.speed.recent());
     log_->append(summary.record_at(step.step));
   }
 

@@ -34,6 +34,7 @@ class MetricsLog final : public Sink {
   void started(const RunStart& run) override {
     std::string kept;
     bool has_start = false;
+    bool has_head = false;
     const auto keep = [&](const std::string& line, const std::string& event, Index step) {
       has_start |= event == "membership";
       if (run.takes_over) {
@@ -45,10 +46,14 @@ class MetricsLog final : public Sink {
                  (step == run.step && event == "eval" && run.repeats_validation)) {
         return;
       }
+      has_head |= event == "head";
       kept += line + "\n";
     };
     for_each_record(folder_.metrics(), keep);
     log_ = std::make_unique<RecordLog>(folder_, folder_.metrics(), kept);
+    if (run.head && !has_head)
+      record("head", 0,
+             {{"regularization", run.head->regularization}, {"seconds", run.head->seconds}});
     if (run.takes_over && has_start) return;
     record("membership", run.step,
            {{"workers", Index{run.workers}}, {"reason", run.step > 0 ? "resume" : "start"}});
@@ -72,12 +77,14 @@ class MetricsLog final : public Sink {
   }
 
   void validated(Index step, const Evaluation& score) override {
-    record("eval", step,
-           {{"top1", score.top1 / score.samples},
-            {"top5", score.top5 / score.samples},
-            {"loss", score.loss / score.samples},
-            {"examples", static_cast<Index>(score.samples)},
-            {"balanced_top1", score.balanced_top1}});
+    JsonFields fields;
+    for (const Metric& metric : score.metrics_and_loss())
+      fields.emplace_back(metric.key, metric.value);
+    fields.emplace_back("examples", static_cast<Index>(score.samples));
+    if (const auto& interval = score.interval)
+      fields.insert(fields.end(),
+                    {{"interval_low", interval->low}, {"interval_high", interval->high}});
+    record("eval", step, fields);
   }
 
   void finished(const RunEnd& end) override {
@@ -108,6 +115,24 @@ class MetricsLog final : public Sink {
 std::unique_ptr<Sink> make_metrics_log(const config::RunConfig& config,
                                        const store::TrainFolder& folder) {
   return std::make_unique<MetricsLog>(config, folder);
+}
+
+std::vector<Metric> last_validation_in(const Path& file) {
+  std::string last;
+  for_each_record(file, [&](const std::string& line, const std::string& event, Index /*step*/) {
+    if (event == "eval") last = line;
+  });
+  std::vector<Metric> metrics;
+  for (const auto& [key, value] : parse_json_object(last)) {
+    const auto* number = std::get_if<double>(&value);
+    if (number != nullptr && key != "time" && !key.starts_with("interval_"))
+      metrics.push_back({key, "", *number});
+  }
+  if (metrics.empty()) throw Failure("{} records no validation", file.string());
+  // Parsing sorts the keys, and the line has the main metric first.
+  std::ranges::stable_sort(metrics, {},
+                           [&](const Metric& metric) { return last.find('"' + metric.key + '"'); });
+  return metrics;
 }
 
 bool metrics_say_done(const Path& file, Index step) {

@@ -58,6 +58,7 @@ class PlainConsole final : public Sink {
       print_now("Generating evaluation model\n");
       return;
     }
+    if (run.last_step == 0) return;
     print_now("Generating training model\nInitializing graph\nRunning warm up\n");
     if (run.step >= config_.warmup_steps) end_warmup();
   }
@@ -86,7 +87,7 @@ class PlainConsole final : public Sink {
   }
 
   void validated(Index step, const Evaluation& score) override {
-    print_now(accuracy_lines(score, config_.input.balances_classes));
+    print_now(score_lines(score, config_));
     if (step < last_step_ && !config_.eval_only) print_now("Resuming training\n");
   }
 

@@ -77,6 +77,7 @@ class ProgressFile final : public Sink {
 
   void started(const RunStart& run) override {
     line_.start(run);
+    classifies_ = run.config.classifies();
     overwrite(path_.parent_path() / "model", run.config.model_spec.name);
   }
   void stepped(const StepReport& step) override {
@@ -84,7 +85,8 @@ class ProgressFile final : public Sink {
   }
   void validating(Index /*step*/) override { overwrite(path_, line_.validating()); }
   void validated(Index /*step*/, const Evaluation& score) override {
-    overwrite(path_.parent_path() / "top1", fmt::format("{}", score.top1 / score.samples));
+    if (classifies_)
+      overwrite(path_.parent_path() / "top1", fmt::format("{}", score.top1 / score.samples));
     overwrite(path_, line_.training());
   }
 
@@ -97,6 +99,7 @@ class ProgressFile final : public Sink {
   }
 
   Path path_;
+  bool classifies_ = true;
   ProgressLine line_{std::chrono::milliseconds(500)};
 };
 
@@ -111,7 +114,7 @@ class ProgressBar final : public Sink {
 
   void started(const RunStart& run) override {
     line_.start(run);
-    if (config_.eval_only || run.takes_over) return;
+    if (config_.eval_only || run.takes_over || run.last_step == 0) return;
     print_now(fmt::format("{} on {}: {} of {} samples, on {}\n", config_.model_spec.name,
                           run.dataset, count_of(run.last_step, "step"), config_.global_batch_size,
                           count_of(run.workers, "worker")));
@@ -126,8 +129,7 @@ class ProgressBar final : public Sink {
   void regrouped(const Regrouped& /*event*/) override { print_line(""); }
 
   void validated(Index step, const Evaluation& score) override {
-    print_line(
-        fmt::format("Step {}: {}", step, accuracy_lines(score, config_.input.balances_classes)));
+    print_line(fmt::format("Step {}: {}", step, score_lines(score, config_)));
   }
   void finished(const RunEnd& end) override { print_line(total_line(end.images_per_sec)); }
 

@@ -6,9 +6,16 @@
 #include "daemon/report/speed.h"
 #include "daemon/report/time_watch.h"
 #include "daemon/store/train_folder.h"
-#include "models/plan/program.h"
+#include "models/task/task.h"
 
 namespace trainerd::report {
+
+// A head was fitted to a frozen backbone before step 1.
+struct HeadFit {
+  double regularization = 0;
+  double seconds = 0;  // This includes the backbone's pass over the images.
+  double images_per_sec = 0;
+};
 
 struct RunStart {
   const config::RunConfig& config;
@@ -25,6 +32,7 @@ struct RunStart {
   bool takes_over = false;          // This chief replaces another in a job that is already running.
   bool repeats_step = false;        // The sinks are about to be told of `step` itself again.
   bool repeats_validation = false;  // Any validation that is due at `step` is about to be done.
+  std::optional<HeadFit> head{};
 };
 
 // Workers have joined or left.
@@ -46,10 +54,6 @@ struct StepReport {
 
   double base_loss() const { return score.loss / score.samples; }
   double loss() const { return base_loss() + decay_loss; }
-};
-
-struct Evaluation : Score {
-  double balanced_top1 = 0;  // This is the mean top-1 accuracy of the classes that have samples.
 };
 
 struct RunEnd {
@@ -95,6 +99,8 @@ std::unique_ptr<Sink> make_event_log(const config::RunConfig& config,
 
 // Writes one TensorBoard event into --eval_dir.
 void log_evaluation(const Path& folder, Index step, const Evaluation& score);
+// Returns the metrics and the loss of the last validation in metrics.jsonl, without their titles.
+std::vector<Metric> last_validation_in(const Path& file);
 // Returns true if the metrics end by saying that the run finished at `step`.
 bool metrics_say_done(const Path& file, Index step);
 

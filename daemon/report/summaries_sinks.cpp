@@ -4,7 +4,8 @@
 #include "daemon/report/console.h"
 #include "daemon/report/dialect_sinks.h"
 #include "daemon/report/events.h"
-#include "daemon/store/classifier.h"
+#include "daemon/store/predictor.h"
+#include "kernels/cpu/backend.h"
 
 namespace trainerd::report {
 namespace {
@@ -129,20 +130,22 @@ class SummariesLog final : public Sink {
       if (is_last || std::holds_alternative<Relu>(node.op))
         summary.add_histogram(layer + "/activations", output);
     };
-    // A worker's state never moves in memory, so one classifier serves the whole run.
+    // A worker's state never moves in memory, so one predictor serves the whole run.
     const std::span<const float> state = run_.state();
-    if (!classifier_)
-      classifier_.emplace(
-          model_, state,
-          store::Classifier::Options{shape, kSamples, run_.config.model_spec.scaling, run_.threads,
-                                     false});
-    classifier_->logits(pixels_, count, watch);
+    if (!predictor_) {
+      backend_ = make_cpu_backend({run_.threads});
+      predictor_.emplace(model_, state, *backend_,
+                         store::Predictor::Options{shape, kSamples, run_.config.model_spec.scaling,
+                                                   "logits", false});
+    }
+    predictor_->run(pixels_, count, watch);
   }
 
   RunInfo run_;
   Model model_;  // This copy is not fused, so that each layer's activations can be seen.
   std::vector<std::uint8_t> pixels_;
-  std::optional<store::Classifier> classifier_;
+  std::unique_ptr<HostBackend> backend_;
+  std::optional<store::Predictor> predictor_;
   std::unique_ptr<RecordLog> train_;
   std::unique_ptr<RecordLog> test_;
   Position at_;

@@ -100,16 +100,17 @@ void write_checkpoint(const Path& path, const RunRecord& record, const Model& mo
   for (std::size_t i = 0; i < tensors.size(); ++i) sums[i + 1] = crc32c(tensors[i].bytes);
   tensors.push_back({kChecksums, {std::ssize(sums)}, bytes_of(sums), "I32"});
 
-  Metadata metadata{
-      {"format_version", std::to_string(matrices.empty() ? 1 : kCheckpointFormatVersion)},
-      {"sample_order", std::to_string(record.sample_order)},
-      {"step", std::to_string(record.position.step)},
-      {"epoch", std::to_string(record.position.epoch)},
-      {"offset", std::to_string(record.position.offset)},
-      {"settings", record.settings},
-      {"data", record.data},
-      {"build", record.build},
-      {"input_shape", shape_text(model.input())}};
+  Metadata metadata{{"format_version", !record.classes.task.is_classification() ? "3"
+                                       : matrices.empty()                       ? "1"
+                                                                                : "2"},
+                    {"sample_order", std::to_string(record.sample_order)},
+                    {"step", std::to_string(record.position.step)},
+                    {"epoch", std::to_string(record.position.epoch)},
+                    {"offset", std::to_string(record.position.offset)},
+                    {"settings", record.settings},
+                    {"data", record.data},
+                    {"build", record.build},
+                    {"input_shape", shape_text(model.input())}};
   metadata["validations"] = record.validation_history.encode();
   if (record.classes.size() > 0) metadata.merge(config::metadata_of(record.classes));
   if (!record.bad_records.empty()) metadata["bad_records"] = record.bad_records;

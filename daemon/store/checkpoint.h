@@ -14,8 +14,9 @@
 
 namespace trainerd::store {
 
-// Version 2 adds PowerSGD's tensors. A checkpoint without them is still written as version 1.
-constexpr int kCheckpointFormatVersion = 2;
+// Version 2 adds PowerSGD's tensors, and version 3 the tasks other than classification. A
+// checkpoint is written in the lowest version that holds it.
+constexpr int kCheckpointFormatVersion = 3;
 constexpr const char* kAveragePrefix = "average/";
 
 // Everything besides the tensors that a run needs to resume.

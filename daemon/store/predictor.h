@@ -1,4 +1,4 @@
-// Runs a trained model on the CPU, from 8-bit pixels to logits.
+// A Predictor runs a trained model on a CPU or a GPU, from 8-bit pixels to logits or to features.
 #pragma once
 
 #include "data/image/input_transform.h"
@@ -6,31 +6,39 @@
 
 namespace trainerd::store {
 
-class Classifier {
+class Predictor {
  public:
   struct Options {
     ImageShape source;
     Index max_samples;
     PixelScaling scaling;
-    int threads;
-    bool fuses = true;  // With fused ops, a watcher sees fewer layers.
+    std::string output = "logits";  // The alternative is "features".
+    bool fuses = true;              // With fused ops, a watcher sees fewer layers.
   };
 
-  // `state` must outlive the classifier.
-  Classifier(const Model& model, std::span<const float> state, const Options& options);
-  Classifier(const Classifier&) = delete;
-  Classifier& operator=(const Classifier&) = delete;
+  // Returns a number of samples that keeps such a back end busy in little memory.
+  static Index suitable_samples(const Model& model, const Backend& backend);
 
-  // The result is valid until the next call.
-  std::span<const float> logits(std::span<const std::uint8_t> pixels, Index count,
-                                const Inference::ForwardHook& watcher = {}) {
-    return inference_.logits(input_transform_.apply(pixels.data(), count), count, watcher);
-  }
+  // `state` is in the host's memory. It and the back end must outlive the predictor.
+  Predictor(const Model& model, std::span<const float> state, const Backend& backend,
+            const Options& options);
+  Predictor(const Predictor&) = delete;
+  Predictor& operator=(const Predictor&) = delete;
+
+  // The result has a row for each sample, and is valid until the next call.
+  std::span<const float> run(std::span<const std::uint8_t> pixels, Index count,
+                             const Inference::ForwardHook& watcher = {});
 
  private:
-  std::unique_ptr<HostBackend> backend_;
+  std::span<const float> place_state(std::span<const float> state);
+
+  const Backend& backend_;
+  Options options_;
   Model model_;
-  InputTransform input_transform_;
+  // The CPU converts the pixels with the first of these. A GPU needs its own copies.
+  std::optional<InputTransform> input_transform_;
+  std::optional<Pages> device_pixels_;
+  std::optional<Pages> device_state_;
   Inference inference_;
 };
 

@@ -25,6 +25,9 @@ class TrainFolder {
   Path weights() const { return path_ / "model.safetensors"; }
   Path best_weights() const { return path_ / "best.safetensors"; }
   Path metrics() const { return path_ / "metrics.jsonl"; }
+  Path features() const { return path_ / "features"; }
+  Path fold_summary() const { return path_ / "folds.json"; }
+  Path out_of_fold() const { return path_ / "out-of-fold.csv"; }
   Path checkpoint(Index step) const;
   std::vector<Index> checkpoint_steps() const;  // Newest first.
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/nfs.h"
 #include "base/text.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/library_defaults.h"
 #include "daemon/config/repository_config.h"
 #include "daemon/store/head_classes.h"
@@ -144,14 +145,15 @@ void WeightSource::choose_in_train_folder() {
   const bool has_best = exists(folder.best_weights(), ignored);
   const std::optional<SavedRun> run = wanted == "best" ? std::nullopt : folder.find_run();
   const bool is_untrained = run && run->record.position.step == 0;
-  if (wanted == "best" || (wanted.empty() && is_untrained && has_best)) {
+  const bool has_fitted_head = run && config::began_with_fitted_head(run->record.settings);
+  if (wanted == "best" || (wanted.empty() && (is_untrained || has_fitted_head) && has_best)) {
     if (!has_best)
       throw BadInput("{} has no best weights. A run keeps them from its first validation on",
                      path_.string());
     path_ = folder.best_weights();
     file_ = folder.open_best_weights();
   } else if (run) {
-    if (is_untrained)
+    if (is_untrained && !has_fitted_head)
       log_warning(fmt::format("{} has only the weights that its run began with", path_.string()));
     path_ = run->checkpoint;
     file_ = run->file;
@@ -311,6 +313,12 @@ std::string WeightSource::tensor_prefix(const Model& model) const {
 void WeightSource::read_for(const ClassMap& classes, bool is_order_given, const Model& model,
                             std::span<float> state, Head head) {
   const ClassMap own = metadata_.classes_to_match();
+  if (head == Head::skipped) return read(model, state, head);
+  if (head == Head::may_reinitialize && own.task.kind != classes.task.kind) {
+    log_info(fmt::format("the weights are for {} and this run is for {}, so {} is new",
+                         name_of(own.task.kind), name_of(classes.task.kind), model.head().name));
+    return read(model, state, Head::skipped);
+  }
   if (own.names == classes.names) return read(model, state, head);
   const bool can_follow_names = head == Head::may_reinitialize && has_names(own) &&
                                 has_names(classes) && file_ && ends_with_head(model) &&

@@ -69,6 +69,7 @@ CheckpointSaver::Contents CheckpointSaver::contents_at(const Position& at) const
   record.loss_scale = source_.worker.loss_scale;
   record.bad_records = source_.worker.bad_records.serialize();
   record.validation_history = source_.worker.validation_history;
+  record.classes.task.thresholds = source_.worker.thresholds;
   const std::optional<PowerSgd>& power_sgd = source_.worker.power_sgd;
   return {record, power_sgd ? power_sgd->residuals() : nullptr};
 }

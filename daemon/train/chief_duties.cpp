@@ -104,7 +104,7 @@ void ChiefDuties::open_files(const RunProgress& progress, bool is_first) {
     }
   };
   // The settings must be on disk before any step depends on them.
-  if (!is_on_disk) attempt([&] { saver_->save_now(progress.at); });
+  if (!is_on_disk || (is_first && run_.head)) attempt([&] { saver_->save_now(progress.at); });
   attempt([&] { write_listings(); });
   attempt([&] {
     std::vector<std::unique_ptr<report::Sink>> files;
@@ -136,7 +136,7 @@ void ChiefDuties::flush() {
   for (auto& file : files_) file->flush();
   // After a rollback, the copy may be of a step that the run has abandoned.
   if (!best_.weights.empty() && best_.step == run_.worker->validation_history.best_step)
-    publish_weights(folder_->best_weights(), best_.weights);
+    publish_weights(folder_->best_weights(), best_.weights, best_.thresholds);
   best_ = {};
   has_warned_ = false;
 }
@@ -195,7 +195,7 @@ void ChiefDuties::validating(Index step) {
   if (!has_finished_) notify_sinks([&](report::Sink& sink) { sink.validating(step); });
 }
 
-void ChiefDuties::validated(Index step, const report::Evaluation& score) {
+void ChiefDuties::validated(Index step, const Evaluation& score) {
   if (std::exchange(validated_step_, step) == step) return;
   notify_sinks([&](report::Sink& sink) { sink.validated(step, score); });
   const bool is_best =
@@ -203,11 +203,11 @@ void ChiefDuties::validated(Index step, const report::Evaluation& score) {
   if (!is_best) return flush_or_warn();
   const std::span<const float> weights = run_.worker->result();
   try {
-    publish_weights(folder_->best_weights(), weights);
+    publish_weights(folder_->best_weights(), weights, score.thresholds);
     best_ = {};
   } catch (const Failure& failure) {
     warn_of(failure);
-    best_ = {step, {weights.begin(), weights.end()}};
+    best_ = {step, {weights.begin(), weights.end()}, score.thresholds};
   }
 }
 
@@ -277,7 +277,15 @@ void ChiefDuties::write_results(const Position& at, const report::RunEnd& end) {
   };
   if (!has_logged_end_) {
     save_now(at);
-    publish_weights(folder_->weights(), run_.worker->result());
+    publish_final_weights(at);
+    if (const int fold = config_.input.data.fold; fold > 0) {
+      const Worker& worker = *run_.worker;
+      folder_->publish_text(
+          folder_->out_of_fold(),
+          report::out_of_fold_header(worker.task()) +
+              report::out_of_fold_rows(worker.task(), run_.data, *run_.data.validation,
+                                       worker.last_validation, fold));
+    }
     flush_unless_broken();
     for (auto& file : files_) file->finished(end);
     has_logged_end_ = true;
@@ -285,9 +293,31 @@ void ChiefDuties::write_results(const Position& at, const report::RunEnd& end) {
   flush_unless_broken();
 }
 
-void ChiefDuties::publish_weights(const Path& target, std::span<const float> weights) const {
+// Fine-tuning may end worse than it was on the way, or than the head that it began with.
+void ChiefDuties::publish_final_weights(const Position& at) const {
+  const config::ValidationHistory& history = run_.worker->validation_history;
+  std::error_code ignored;
+  const bool takes_best =
+      config_.fine_tunes && history.best_step >= 0 &&
+      (history.best_step == at.step || exists(folder_->best_weights(), ignored));
+  if (takes_best) {
+    log_info(fmt::format("keeping {}, whose {} of {:.4f} is the best",
+                         history.best_step == 0
+                             ? "the head on the frozen backbone"
+                             : fmt::format("the fine-tuned weights of step {}", history.best_step),
+                         config_.validation.metric, history.best_score));
+  }
+  if (!takes_best || history.best_step == at.step)
+    return publish_weights(folder_->weights(), run_.worker->result(), run_.worker->thresholds);
+  folder_->publish_text(folder_->weights(),
+                        read_text(folder_->best_weights(), std::numeric_limits<Index>::max() / 2));
+}
+
+void ChiefDuties::publish_weights(const Path& target, std::span<const float> weights,
+                                  const std::vector<double>& thresholds) const {
   exchange_.activity.set(kWaitingForDisk);
-  const config::WeightsMetadata metadata{config_.settings, run_.data.classes, std::nullopt};
+  config::WeightsMetadata metadata{config_.settings, run_.data.classes, std::nullopt};
+  metadata.classes.task.thresholds = thresholds;
   folder_->publish(target, [&](const Path& draft) {
     write_weights(draft, run_.model, weights, config_.model_spec.scaling, metadata.to_metadata());
   });

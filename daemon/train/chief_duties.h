@@ -14,6 +14,7 @@ namespace trainerd::train {
 struct UnsavedBest {
   Index step = -1;
   std::vector<float> weights{};
+  std::vector<double> thresholds{};
 };
 
 class ChiefDuties {
@@ -28,7 +29,7 @@ class ChiefDuties {
   // A step or a validation that was already reported is not reported again.
   void report_step(const RunProgress& progress);
   void validating(Index step);
-  void validated(Index step, const report::Evaluation& score);
+  void validated(Index step, const Evaluation& score);
   bool owes_validation(Index step) const { return validated_step_ != step; }
 
   bool is_save_due(Index step);
@@ -52,7 +53,9 @@ class ChiefDuties {
   report::RunStart start_event(const RunProgress& progress, bool is_first) const;
   report::StepReport step_event(const RunProgress& progress) const;
   void notify_sinks(const std::function<void(report::Sink&)>& event);
-  void publish_weights(const Path& target, std::span<const float> weights) const;
+  void publish_final_weights(const Position& at) const;
+  void publish_weights(const Path& target, std::span<const float> weights,
+                       const std::vector<double>& thresholds) const;
 
   const PreparedRun& run_;
   const config::RunConfig& config_;

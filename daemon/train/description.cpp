@@ -64,27 +64,38 @@ report::RunStart describe_start(const PreparedRun& run, Exchange& exchange, cons
           .step = at.step,
           .at = at,
           .last_step = last_step,
-          .epochs = epochs};
+          .epochs = epochs,
+          .head = run.head ? std::optional(run.head->fit) : std::nullopt};
+}
+
+void log_uncertainty(const Evaluation& score) {
+  constexpr double kAmpleImages = 10'000;
+  if (!score.interval || score.samples >= kAmpleImages) return;
+  log_info(fmt::format("{} is {:.3f} on {}, with a 95% confidence interval of {:.3f} to {:.3f}",
+                       score.main().title, score.main().value,
+                       count_of(static_cast<Index>(score.samples), "image"), score.interval->low,
+                       score.interval->high));
 }
 
 void log_notices(const PreparedRun& run, int workers) {
   const config::RunConfig& config = run.config;
   const Data& data = run.data;
-  log_info(fmt::format("{} has {} parameters. {} with {}; {}", run.model.name,
-                       run.model.parameter_count(), count_of(workers, "worker"),
-                       count_of(run.machine.threads, "thread"),
-                       run.engine->backend().description()));
+  log_info(fmt::format(
+      "{}{} has {} parameters. {} with {}; {}", config.only_fits_head() ? "the head of " : "",
+      run.model.name, run.model.parameter_count(), count_of(workers, "worker"),
+      count_of(run.machine.threads, "thread"), run.engine->backend().description()));
   if (run.origin.saved) {
     log_info(fmt::format("resuming from {}", run.origin.saved->checkpoint.string()));
   } else if (config.train_dir) {
     log_info(fmt::format("starting a new run in {}", config.train_dir->string()));
   }
-  if (const auto notice = imbalance_notice(run.workload())) log_warning(*notice);
+  if (const auto notice = imbalance_notice(run.workload()); notice && !config.only_fits_head())
+    log_warning(*notice);
   explain_variable_update(config, workers);
   if (config.is_benchmark()) return;
   if (!config.train_dir)
     log_warning("there is no --train_dir, so nothing of this run will be saved");
-  if (!data.validation) {
+  if (!data.validation && config.input.data.folds == 0) {
     log_warning(
         "the data has no validation part, so none is done. --validation_fraction holds one out");
     if (config.validation.may_end_early())
@@ -93,10 +104,19 @@ void log_notices(const PreparedRun& run, int workers) {
   if (!config.input.fake_data) warn_of_odd_classes(data, config.input.balances_classes);
   if (data.is_in_memory) return;
   const Shape input = run.model.input();
-  log_info(fmt::format("{} of {} classes in {}, loaded at {}x{} with --crop={} --flip={}",
-                       count_of(data.training->size(), "training image"), config.classes,
-                       data.format, input.h, input.w, config.input.crop_name,
-                       config.input.augmentation.flip));
+  const std::string outputs =
+      config.classifies()
+          ? fmt::format("of {} classes", config.classes)
+          : "with " + count_of(config.classes, data.classes.task.kind == TaskKind::multilabel
+                                                   ? "tag"
+                                                   : "measurement");
+  const std::string cropping = config.only_fits_head()
+                                   ? "as a validation does"
+                                   : fmt::format("with --crop={} --flip={}", config.input.crop_name,
+                                                 config.input.augmentation.flip);
+  log_info(fmt::format("{} {} in {}, loaded at {}x{} {}",
+                       count_of(data.training->size(), "training image"), outputs, data.format,
+                       input.h, input.w, cropping));
 }
 
 }  // namespace trainerd::train

@@ -13,6 +13,8 @@ std::unique_ptr<report::Sink> make_console(const PreparedRun& run,
 report::RunStart describe_start(const PreparedRun& run, Exchange& exchange, const Position& at,
                                 Index last_step, double epochs);
 // Logs what the run will do, and warns of settings and data that look like mistakes.
+// A score on few images says little without its interval, so this logs both.
+void log_uncertainty(const Evaluation& score);
 void log_notices(const PreparedRun& run, int workers);
 
 }  // namespace trainerd::train

@@ -28,7 +28,7 @@ void evaluate_once(const launch::Launcher& launcher, Exchange& exchange,
     print_now(fmt::format("Successfully loaded model from {}.\n", printable(file.native())));
   }
   Stopwatch stopwatch;
-  const report::Evaluation score = run->worker->validate();
+  const Evaluation score = run->worker->validate();
   const Index bad_records = run->worker->bad_records.count();
   if (const auto excess = too_many_bad_records(bad_records, run->config.input, run->data))
     throw SharedError(ExitStatus::bad_input, *excess);
@@ -37,6 +37,7 @@ void evaluate_once(const launch::Launcher& launcher, Exchange& exchange,
   with_shared_errors(exchange, [&] {
     if (!console) return;
     console->validated(origin.start.step, score);
+    log_uncertainty(score);
     console->finished({origin.start.step, score.samples / stopwatch.lap(), bad_records});
     if (const auto& folder = request.eval.events_folder)
       report::log_evaluation(*folder, origin.start.step, score);

@@ -85,7 +85,7 @@ Data open_run_data(const config::RunConfig& config, const ClassMap& known_classe
 }
 
 void require_several_classes(const Data& data, const Path& path) {
-  if (data.classes.size() != 1 || data.is_in_memory) return;
+  if (data.classes.size() != 1 || data.targets || data.is_in_memory) return;
   throw BadInput(
       "{} has only the class '{}'. Sort its images into a folder for each class, or add a CSV of "
       "paths and labels. If the file names hold the labels, give --label_from a pattern, such as "
@@ -108,7 +108,18 @@ std::vector<Finding> find_odd_classes(const Data& data, bool balances_classes) {
   std::vector<Finding> findings;
   if (const auto similar = find_similar_names(data.classes)) findings.push_back(*similar);
   if (!data.training) return findings;
-  std::vector<Index> counts = class_counts(*data.training, data.classes.size());
+  if (data.classes.task.kind == TaskKind::multilabel) {
+    Index untagged = 0;
+    for (Index i = 0; i < data.training->size(); ++i)
+      untagged += data.classes_of(data.training->label(i)).empty() ? 1 : 0;
+    if (untagged > 0) {
+      findings.push_back({"untagged_images", untagged,
+                          fmt::format("training has {} with no tag, which count as having none of "
+                                      "them. Remove any that are just not labeled yet",
+                                      count_of(untagged, "image"))});
+    }
+  }
+  std::vector<Index> counts = data.class_counts(*data.training);
   if (const auto empty = std::find(counts.begin(), counts.end(), 0); empty != counts.end()) {
     const Index count = std::count(empty, counts.end(), 0);
     findings.push_back(
@@ -118,7 +129,7 @@ std::vector<Finding> find_odd_classes(const Data& data, bool balances_classes) {
   }
   std::erase(counts, 0);
   const auto [fewest, most] = std::minmax_element(counts.begin(), counts.end());
-  if (balances_classes || *most < kImbalanceRatio * *fewest) return findings;
+  if (data.targets || balances_classes || *most < kImbalanceRatio * *fewest) return findings;
   const auto is_small = [most = *most](Index count) { return kImbalanceRatio * count <= most; };
   findings.push_back(
       {"small_classes", std::ranges::count_if(counts, is_small),

@@ -1,8 +1,10 @@
 #include "daemon/train/origin.h"
 
 #include "base/checksum.h"
+#include "base/host.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "daemon/config/head_fitting.h"
 #include "daemon/config/resume.h"
 #include "daemon/train/data_changes.h"
 #include "models/graph/model.h"
@@ -33,6 +35,16 @@ store::SavedRun broadcast_saved_run(Exchange& exchange, const store::SavedRun& o
           own.file};
 }
 
+std::string advice_for_default_backbone() {
+  const std::string name = split(config::kDefaultBackbone, ':')[1];
+  return fmt::format(
+      ".\n  A command with no --model needs these pretrained weights. Without a network, download "
+      "config.json, preprocessor_config.json and model.safetensors from https://huggingface.co/{0} "
+      "on another machine. Put them in {1}, or in any folder that you then give as "
+      "--init_weights=FOLDER --fit_head",
+      name, (Path(cache_folder()) / "hub" / name).string());
+}
+
 // `source` is opened here unless it is open already.
 void read_state(const std::optional<store::SavedRun>& saved,
                 std::optional<store::WeightSource> source, const config::RunConfig& config,
@@ -43,7 +55,9 @@ void read_state(const std::optional<store::SavedRun>& saved,
   if (config.init_weights) {
     if (!source) source.emplace(*config.init_weights);
     source->read_for(classes, config.input.data.layout.class_names.has_value(), model, state,
-                     config.eval_only ? Head::must_match : Head::may_reinitialize);
+                     config.eval_only   ? Head::must_match
+                     : config.fits_head ? Head::skipped
+                                        : Head::may_reinitialize);
   }
   optimizer.reset_slots(state);
 }
@@ -52,6 +66,7 @@ void read_state(const std::optional<store::SavedRun>& saved,
 void restore_counters(Worker& worker, const std::optional<store::SavedRun>& saved) {
   worker.validation_history =
       saved ? saved->record.validation_history : config::ValidationHistory();
+  worker.thresholds = saved ? saved->record.classes.task.thresholds : std::vector<double>();
   if (!worker.loss_scale) return;
   worker.loss_scale = (saved ? saved->record.loss_scale : std::nullopt).value_or(LossScale());
 }
@@ -92,7 +107,12 @@ Origin Origin::find(const config::RunRequest& request, const Generation& generat
   Metadata own;
   with_shared_errors(exchange, [&] {
     if (!exchange.is_chief()) return;
-    own = origin.source.emplace(*request.init_weights).metadata().to_metadata();
+    try {
+      own = origin.source.emplace(*request.init_weights).metadata().to_metadata();
+    } catch (const Error& error) {
+      if (!request.uses_default_backbone || error.status() == ExitStatus::stopped) throw;
+      throw Error(error.status(), error.what() + advice_for_default_backbone());
+    }
   });
   origin.weights = config::WeightsMetadata::from(broadcast_metadata(exchange, own));
   return origin;

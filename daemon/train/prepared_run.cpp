@@ -39,6 +39,7 @@ class Preparation {
     origin_ = Origin::find(request_, generation, context_.claim, exchange_);
     resolve_config();
     open_data_and_build_model();
+    if (config_.fits_head && !config_.eval_only) check_head();
     if (config_.deterministic)
       require_same(exchange_, "build and processor for --deterministic", build_);
     choose_batch_sizes();
@@ -52,6 +53,8 @@ class Preparation {
       make_worker();
     });
     origin_.load_into(*run_->worker, config_, run_->data.classes, run_->model, exchange_);
+    if (needs_head())
+      run_->head = fit_workers_head(run_->workload(), *run_->worker, context_.claim, exchange_);
     if (!config_.has_length()) choose_benchmark_length();
     if (!config_.eval_only) {
       resolver_.announce_recipe();
@@ -117,6 +120,7 @@ class Preparation {
                                    : origin_.saved      ? origin_.saved->record.classes
                                                         : ClassMap();
     exchange_.activity.set("opening the data");
+    config_.input.data.holds_out_if_needed = resolver_.may_hold_out();
     run_->data = open_data_with(known_classes);
     exchange_.activity.set("setting up");
     with_shared_errors(exchange_, [&] {
@@ -139,6 +143,13 @@ class Preparation {
       run_->engine = make_gpu_engine(config_, run_->machine, exchange_);
       return;
     }
+    if (resolver_.may_choose_precision() && !run_->has_joined) {
+      const std::vector<char> has_bf16 =
+          all_gather(exchange_, static_cast<char>(cpu_has(Precision::bf16)));
+      has_chosen_precision_ = true;
+      config_ = resolver_.choose_precision(std::ranges::count(has_bf16, 0) == 0 ? Precision::bf16
+                                                                                : Precision::fp32);
+    }
     require_same(exchange_, "--precision", config_.precision == Precision::bf16 ? "bf16" : "fp32");
     with_shared_errors(exchange_, [&] {
       const Precision precision = cpu_precision();
@@ -154,7 +165,8 @@ class Preparation {
   // on a GPU may be slow on a CPU.
   Precision cpu_precision() const {
     const Precision wanted = config_.precision.value_or(Precision::fp32);
-    const bool is_meant_for_cpu = request_.names_precision || run_->has_joined ||
+    const bool is_meant_for_cpu = request_.names_precision || has_chosen_precision_ ||
+                                  run_->has_joined ||
                                   (origin_.saved && origin_.saved->record.build.ends_with(kInBf16));
     if (wanted == Precision::fp32 || (is_meant_for_cpu && cpu_has(wanted))) return wanted;
     if (request_.names_precision) {
@@ -181,6 +193,33 @@ class Preparation {
                          backend.fingerprint());
   }
 
+  void check_head() {
+    with_shared_errors(exchange_, [&] {
+      if (!LinearHead::ends(run_->model)) {
+        throw BadInput(
+            "{} does not end in a linear layer with a bias, so no head can be fitted. Leave out "
+            "--fit_head and --fine_tune",
+            run_->model.name);
+      }
+      const std::string why =
+          origin_.start.step == 0 ? why_head_is_too_large(run_->workload()) : "";
+      if (why.empty()) return;
+      config_ = resolver_.do_without_head(why);
+      build_model();
+    });
+  }
+
+  // A run that resumes at step 0 fits the head again, from its cache, for the same validation.
+  bool needs_head() const {
+    if (!config_.fits_head || config_.eval_only || origin_.start.step > 0) return false;
+    const store::TrainFolder* folder = context_.claim.folder();
+    std::error_code ignored;
+    const bool is_finished = config_.only_fits_head() && folder != nullptr && origin_.saved &&
+                             !config_.allow_changes && exists(folder->weights(), ignored) &&
+                             report::metrics_say_done(folder->metrics(), 0);
+    return !broadcast_from_chief(exchange_, is_finished);
+  }
+
   void choose_batch_sizes() {
     if (config_.batch_size == 0) {
       Index size = 0;
@@ -196,7 +235,7 @@ class Preparation {
     with_shared_errors(exchange_, [&] {
       if (config_.global_batch_size > 0) return;
       config_ = resolver_.choose_global_batch_size(config_.batch_size * run_->first_workers);
-      if (!config_.deterministic || config_.eval_only) return;
+      if (!config_.deterministic || config_.eval_only || config_.only_fits_head()) return;
       log_info(
           fmt::format("for the same weights on any number of workers, use --global_batch_size={}",
                       config_.global_batch_size));
@@ -281,6 +320,7 @@ class Preparation {
   config::RunConfig& config_ = run_->config;
   Origin& origin_ = run_->origin;
   std::string build_;
+  bool has_chosen_precision_ = false;
 };
 
 }  // namespace

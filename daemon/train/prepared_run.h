@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/train/engine.h"
+#include "daemon/train/head_stage.h"
 #include "daemon/train/join_config.h"
 #include "daemon/train/origin.h"
 
@@ -26,6 +27,7 @@ struct PreparedRun {
   std::unique_ptr<Engine> engine;
   Model model;
   std::unique_ptr<Worker> worker;
+  std::optional<HeadResult> head;  // It is set if this preparation has fitted the head.
 
   JoinConfig join_config;   // Its `record` is what each checkpoint says about the run.
   bool has_joined = false;  // The job was already running, and this worker has no state yet.

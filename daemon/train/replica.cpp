@@ -31,10 +31,11 @@ bool Replica::synchronize(const std::function<void()>& before_rollback) {
     return true;
   }
   // A generation may have ended when only some workers had the result of a validation.
-  config::ValidationHistory& history = worker_.validation_history;
-  history =
-      std::ranges::max(all_gather(exchange_, has_state_ ? history : config::ValidationHistory()),
-                       {}, &config::ValidationHistory::step);
+  const std::vector<config::ValidationHistory> histories =
+      all_gather(exchange_, has_state_ ? worker_.validation_history : config::ValidationHistory());
+  const auto newest = std::ranges::max_element(histories, {}, &config::ValidationHistory::step);
+  worker_.validation_history = *newest;
+  if (newest->step >= 0) copy_thresholds_from(static_cast<int>(newest - histories.begin()));
   share_bad_records();
   if (servers_survive && exchange_.rank() == source)
     fetch_state(*exchange_.store(), run_.model, worker_);
@@ -87,7 +88,7 @@ bool Replica::roll_back(const std::string& why, bool can_do_without,
     if (!exchange_.is_chief()) return;
     before();
     if (claim_.folder() != nullptr) saved = claim_.folder()->find_run();
-    const bool may_start_over = start.step == 0 && !claim_.is_stand_in();
+    const bool may_start_over = start.step == 0 && !run_.config.fits_head && !claim_.is_stand_in();
     if (saved || can_do_without || may_start_over) return;
     throw Failure("{}, and none of them sees a checkpoint. The same command resumes", why);
   });
@@ -112,6 +113,11 @@ bool Replica::roll_back(const std::string& why, bool can_do_without,
   return true;
 }
 
+void Replica::copy_thresholds_from(int source) {
+  if (worker_.task().info().kind == TaskKind::multilabel)
+    worker_.thresholds = broadcast_vector(exchange_, source, worker_.thresholds);
+}
+
 // A copy that is cut short leaves a mixture of two states, which is valid only if they were equal.
 void Replica::copy_from(int source, bool is_same_as_source) {
   const RunProgress source_progress = broadcast(exchange_, source, progress);
@@ -119,6 +125,7 @@ void Replica::copy_from(int source, bool is_same_as_source) {
   const config::ValidationHistory history =
       broadcast(exchange_, source, worker_.validation_history);
   worker_.bad_records.merge(broadcast_text(exchange_, source, worker_.bad_records.serialize()));
+  copy_thresholds_from(source);
   if (is_same_as_source) worker_.state();  // This brings a GPU's state to the host.
   has_state_ = is_same_as_source;
   // The residuals belong to the state that is replaced.

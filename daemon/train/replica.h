@@ -49,6 +49,7 @@ class Replica {
   // Returns why no worker's state can be trusted, or "".
   std::string reason_to_roll_back(const StateSyncPlan& plan);
   bool roll_back(const std::string& why, bool can_do_without, const std::function<void()>& before);
+  void copy_thresholds_from(int source);
   void copy_from(int source, bool is_same_as_source);
 
   const PreparedRun& run_;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/launch/signals.h"
+#include "daemon/train/description.h"
 #include "daemon/train/open_data.h"
 #include "daemon/train/step/async_stepper.h"
 
@@ -82,7 +83,7 @@ void Training::connect() {
 
 bool Training::was_already_finished() const {
   std::error_code ignored;
-  return is_first_chief_ && folder() != nullptr && is_over() &&
+  return is_first_chief_ && folder() != nullptr && is_over() && !run_.head &&
          std::filesystem::exists(folder()->weights(), ignored) &&
          report::metrics_say_done(folder()->metrics(), at_.step);
 }
@@ -201,13 +202,29 @@ double Training::decay_loss_to_report() const {
 void Training::validate() {
   if (!run_.data.validation) return;
   if (chief_) chief_->validating(at_.step);
-  const report::Evaluation score = worker_.validate();
+  const Evaluation score = score_validation_split();
   if (!std::isfinite(score.loss)) fail_on_divergence(at_.step, score);
-  worker_.validation_history.add(at_.step, score.top1 / score.samples);
+  // A head that was fitted again replaces the one that was validated before.
+  if (at_.step == 0 && run_.head) worker_.validation_history = {};
+  worker_.validation_history.add(at_.step, score.main().value, score.mean_loss());
+  worker_.thresholds = score.thresholds;
+  last_score_ = score;
   if (chief_) chief_->validated(at_.step, score);
   keep_unsaved_best();
   require_few_bad_records();
   stopwatch_.lap();
+}
+
+// The head's logits are known from its features, except to a worker that has joined since.
+Evaluation Training::score_validation_split() {
+  if (at_.step > 0 || !config_.fits_head) return worker_.validate();
+  const std::vector<char> has_logits =
+      all_gather(exchange_, static_cast<char>(run_.head.has_value()));
+  const auto source = std::ranges::find(has_logits, 1);
+  if (source == has_logits.end()) return worker_.validate();
+  return worker_.validate_with(
+      broadcast_scored(exchange_, static_cast<int>(source - has_logits.begin()),
+                       run_.head ? run_.head->validation : report::ScoredSamples()));
 }
 
 void Training::keep_unsaved_best() {
@@ -217,7 +234,7 @@ void Training::keep_unsaved_best() {
   unsaved_best_ = {};
   if (step != at_.step) return;
   const std::span<const float> weights = worker_.result();
-  unsaved_best_ = {step, {weights.begin(), weights.end()}};
+  unsaved_best_ = {step, {weights.begin(), weights.end()}, worker_.thresholds};
 }
 
 void Training::require_few_bad_records() const {
@@ -276,13 +293,17 @@ void Training::finish() {
   } else {
     log_info(fmt::format("ending early at step {}, since {}", at_.step,
                          config_.validation.reason_to_end(worker_.validation_history)));
+    // The out-of-fold predictions need the logits, which no checkpoint holds.
+    if (config_.input.data.fold > 0) score_validation_split();
   }
   if (chief_) stepper_->synchronize(true);
   sum_residuals();
   on_chief([&] {
-    const report::RunEnd end{at_.step, speed_.mean(), worker_.bad_records.count(), time_.split()};
+    const double speed = at_.step == 0 && run_.head ? run_.head->fit.images_per_sec : speed_.mean();
+    const report::RunEnd end{at_.step, speed, worker_.bad_records.count(), time_.split()};
     chief_->finish(at_, end);
     time_.log_summary();
+    if (last_score_) log_uncertainty(*last_score_);
     if (end.bad_records > 0)
       log_warning(fmt::format("skipped {}", count_of(end.bad_records, "bad record")));
   });

@@ -36,6 +36,7 @@ class Training {
   double learning_rate(const Position& at) const;
   double decay_loss_to_report() const;
   void validate();
+  Evaluation score_validation_split();
   void keep_unsaved_best();
   void require_few_bad_records() const;
 
@@ -69,6 +70,7 @@ class Training {
   report::TimeWatch time_;
   std::unique_ptr<Stepper> stepper_;
   UnsavedBest unsaved_best_;
+  std::optional<Evaluation> last_score_;
   std::optional<ChiefDuties> chief_;  // Only the chief has it.
 };
 

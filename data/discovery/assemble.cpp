@@ -7,6 +7,7 @@
 #include "data/discovery/describe.h"
 #include "data/discovery/index.h"
 #include "data/discovery/label_names.h"
+#include "data/discovery/targets.h"
 #include "data/formats/label_kinds.h"
 #include "data/loading/record_set.h"
 
@@ -21,13 +22,25 @@ std::string format_of(const Scan& scan) {
   return fmt::format("the table {}", printable(scan.dependencies[0].first));
 }
 
-bool is_unlabeled(const Label& label) { return label.is_missing() || label.number.value_or(0) < 0; }
+// A pack says what its task is, and needs no flag.
+TaskKind choose_task(const Reading& reading, const DataOptions& options) {
+  const ClassList& list = reading.class_list;
+  if (!options.layout.task) return list.task;
+  if (list.task != TaskKind::classification && list.task != options.layout.task) {
+    throw BadInput("{} was packed with --task={}, so it cannot serve --task={}",
+                   options.path.string(), name_of(list.task), name_of(*options.layout.task));
+  }
+  return *options.layout.task;
+}
 
 class Assembler {
  public:
   Assembler(Reading& reading, const DataOptions& options, std::shared_ptr<RecordStore> store)
-      : reading_(reading), options_(options), store_(std::move(store)) {
-    data_.account.class_names_from = unify_labels(reading, options);
+      : reading_(reading),
+        options_(options),
+        store_(std::move(store)),
+        task_(choose_task(reading, options)) {
+    if (has_classes()) data_.account.class_names_from = unify_labels(reading, options);
     for (const ScannedSource& part : reading.parts) {
       for (const Label& label : part.scan.labels) {
         if (!is_unlabeled(label)) labels_[label.split].insert({label.number, label.name});
@@ -39,8 +52,15 @@ class Assembler {
     const std::optional<Split> validation = choose_validation();
     const std::optional<Split> training = first_of({Split::training, Split::unnamed});
     data_.name = options_.path.filename();
-    refuse_other_tasks(training ? training : validation);
-    data_.classes = choose_classes(labels_of(training), labels_of(validation));
+    if (has_classes()) {
+      refuse_other_tasks(training ? training : validation);
+      data_.classes = choose_classes(labels_of(training), labels_of(validation));
+    } else {
+      targets_.emplace(task_, reading_, labels_of(training), labels_of(validation),
+                       options_.known_classes);
+      data_.classes = targets_->classes();
+      data_.targets = targets_->table();
+    }
     collect_errors_and_notes(training, validation);
     std::vector<Part> validation_parts = take_records(validation, "validation");
     std::vector<Part> training_parts = take_records(training, "training");
@@ -61,6 +81,17 @@ class Assembler {
   }
 
  private:
+  bool has_classes() const { return task_ == TaskKind::classification; }
+  bool is_unlabeled(const Label& label) const {
+    return label.is_missing() || (has_classes() && label.number.value_or(0) < 0);
+  }
+
+  std::uint32_t group_id(const std::string& name) {
+    const auto [entry, is_new] = group_ids_.try_emplace(name, data_.group_names.size());
+    if (is_new) data_.group_names.push_back(name);
+    return entry->second;
+  }
+
   std::optional<Split> first_of(std::initializer_list<Split> splits) const {
     for (const Split split : splits) {
       if (labels_.contains(split)) return split;
@@ -79,11 +110,12 @@ class Assembler {
     const std::vector<Label> training = labels_of(first_of({Split::training, Split::unnamed}));
     const std::vector<Label> own = labels_of(split);
     if (training.empty() || own.empty()) return split;
-    if (options_.validation_fraction > 0) {
-      not_validating_ = "that --validation_fraction replaces";
+    if (options_.validates_on_training_split()) {
+      not_validating_ =
+          options_.fold > 0 ? "that a fold replaces" : "that --validation_fraction replaces";
       return std::nullopt;
     }
-    if (own[0].number) return split;
+    if (own[0].number || !has_classes()) return split;
     const std::vector<Index> classes =
         ClassMap::of(training, {}, reading_.class_list.names, 0).classes_of(own);
     if (*std::ranges::max_element(classes) >= 0) return split;
@@ -102,7 +134,7 @@ class Assembler {
 
   // A model with known classes was trained already, so its labels have passed this check.
   void refuse_other_tasks(std::optional<Split> split) const {
-    if (!split || options_.layout.labels_are_classes || options_.known_classes) return;
+    if (!split || options_.layout.labels_are_classes() || options_.known_classes) return;
     for (const ScannedSource& part : reading_.parts) {
       if (part.provides({*split}) && !part.facts().objection.empty())
         throw BadInput("{} {}", part.name(), part.facts().objection);
@@ -190,7 +222,8 @@ class Assembler {
   std::vector<Part> take_records(std::optional<Split> split, const char* name) {
     if (!split) return {};
     const std::vector<Label> labels = labels_of(split);
-    const std::vector<Index> classes = data_.classes.classes_of(labels);
+    const std::vector<Index> classes =
+        targets_ ? targets_->rows_of(labels) : data_.classes.classes_of(labels);
     std::vector<Part> parts;
     std::vector<const ScannedSource*> sources;
     Index count = 0;
@@ -212,6 +245,8 @@ class Assembler {
       for (Record record : taken) {
         const Label& label = scan.labels[record.label];
         if (own_classes[record.label] >= 0) {
+          if (!options_.layout.group_column.empty())
+            parts.back().groups.push_back(group_id(label.group));
           record.label = own_classes[record.label];
           taken[kept++] = record;
         } else if (label.split != split) {
@@ -229,8 +264,9 @@ class Assembler {
       sources.push_back(&source);
       count += std::ssize(taken);
     }
-    if (count > 0)
-      data_.account.readings.push_back(describe(name, count, sources, *split, reading_));
+    if (count == 0) return parts;
+    data_.account.readings.push_back(describe(name, count, sources, *split, reading_));
+    if (targets_) data_.account.readings.back().labels_from += targets_->describe_separator();
     return parts;
   }
 
@@ -269,6 +305,7 @@ class Assembler {
   }
 
   std::string label_error(const Label& label) const {
+    if (targets_) return targets_->error_of(label);
     if (label.is_missing()) return "has no label";
     if (is_unlabeled(label)) {
       return fmt::format(
@@ -283,6 +320,9 @@ class Assembler {
   Reading& reading_;
   const DataOptions& options_;
   std::shared_ptr<RecordStore> store_;
+  TaskKind task_;
+  std::optional<TargetReader> targets_;
+  std::map<std::string, std::uint32_t> group_ids_;
   std::map<Split, std::set<Label>> labels_;
   std::string not_validating_ = "that the validation split makes unnecessary";
   Data data_;

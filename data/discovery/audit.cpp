@@ -48,8 +48,8 @@ class AuditReport {
   void add_many_classes() {
     constexpr Index kMinImages = 5;
     const Index images = samples_.training().size();
-    if (images < kMinImages || 2 * data_.classes.size() <= images) return;
-    const std::vector<Index> counts = class_counts(*data_.training, data_.classes.size());
+    if (data_.targets || images < kMinImages || 2 * data_.classes.size() <= images) return;
+    const std::vector<Index> counts = data_.class_counts(*data_.training);
     const Index used = std::ssize(counts) - std::ranges::count(counts, 0);
     if (2 * used <= images) return;
     findings.push_back(
@@ -115,7 +115,7 @@ class AuditReport {
   }
 
   std::string class_of(Index position) const {
-    return printable(data_.classes.names[samples_.label(position)]);
+    return printable(data_.label_text(samples_.label(position)));
   }
 
   Finding& add_pairs(const char* kind, const Duplicates::Kind& found, Index total) {

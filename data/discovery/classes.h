@@ -1,5 +1,5 @@
 // ClassMap says which model output stands for which label, like ImageFolder's class_to_idx. One map
-// serves all splits.
+// serves all splits. In the other tasks, its names are those of the tags or of the columns.
 
 #pragma once
 
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/index.h"
+#include "base/task.h"
 
 namespace trainerd::inline data {
 
@@ -16,6 +16,7 @@ struct Label;
 struct ClassMap {
   std::vector<std::string> names;
   std::optional<Index> first_number{};  // It is set if the labels are a range of numbers.
+  TaskInfo task{};
 
   // The classes are named by their numbers: "0", "1" and so on.
   static ClassMap numbered(Index count, Index first = 0);

@@ -20,8 +20,4 @@ DataIndex build_index(const SharedStorage& storage, const Path& root, const Sour
 // This assigns each record to a split and a class, and writes the account. It throws BadInput.
 Data assemble(const SharedStorage& storage, Reading reading, const DataOptions& options);
 
-// This moves a fraction of each class from the training split to the validation split. The choice
-// goes by Dataset::identity, so the seed has no effect on it and adding samples has little.
-void hold_out(Data& data, double fraction);
-
 }  // namespace trainerd::inline data

@@ -12,7 +12,7 @@ namespace trainerd::inline data {
 namespace {
 
 // Raise the version whenever a scan of the same bytes would find other records.
-constexpr std::string_view kFirstLine = "trainerd index 2\n";
+constexpr std::string_view kFirstLine = "trainerd index 3\n";
 
 struct FrameHeader {
   std::uint32_t length;
@@ -65,6 +65,7 @@ wire::Scan message_of(const Scan& scan) {
     entry.set_is_number(label.number.has_value());
     entry.set_number(label.number.value_or(0));
     entry.set_name(label.name);
+    entry.set_group(label.group);
     entry.set_split(static_cast<int>(label.split));
   }
   const std::span<const std::byte> records = bytes_of(scan.records);
@@ -101,7 +102,7 @@ Scan take_scan(wire::Scan& message) {
   scan.format = static_cast<Scan::Format>(message.format());
   for (const auto& label : message.labels()) {
     scan.labels.push_back({label.is_number() ? std::optional<Index>(label.number()) : std::nullopt,
-                           label.name(), static_cast<Split>(label.split())});
+                           label.name(), static_cast<Split>(label.split()), label.group()});
   }
   scan.records.resize(message.records().size() / sizeof(Record));
   message.records().copy(reinterpret_cast<char*>(scan.records.data()),

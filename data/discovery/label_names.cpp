@@ -31,7 +31,7 @@ void name_negative_labels(Reading& reading, const DataOptions& options) {
     if (!label.is_missing() && trains(label) == has_training) values.insert(label.text());
   });
   const bool are_classes =
-      options.layout.labels_are_classes || values == std::set<std::string>{"-1", "1"};
+      options.layout.labels_are_classes() || values == std::set<std::string>{"-1", "1"};
   const std::vector<std::string>& known =
       options.known_classes ? options.known_classes->names : reading.class_list.names;
   for_each_label(reading, [&](Label& label) {

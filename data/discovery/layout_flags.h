@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "base/task.h"
 
 namespace trainerd::inline data {
 
@@ -18,7 +19,10 @@ struct LayoutFlags {
   std::string label_column{};
   std::string split_column{};
   std::optional<Path> class_names{};
-  bool labels_are_classes = false;
+  std::string group_column{};
+  std::optional<TaskKind> task{};
+
+  bool labels_are_classes() const { return task == TaskKind::classification; }
 };
 
 }  // namespace trainerd::inline data

@@ -10,6 +10,8 @@
 #include "data/discovery/index.h"
 #include "data/discovery/read_data.h"
 #include "data/discovery/read_place.h"
+#include "data/discovery/splits.h"
+#include "data/discovery/targets.h"
 #include "data/discovery/unused.h"
 #include "data/formats/idx.h"
 
@@ -33,14 +35,20 @@ std::optional<IdxSet> find_idx_data(const SharedStorage& storage, const DataOpti
 Data open_idx(const SharedStorage& storage, const IdxSet& set, const DataOptions& options) {
   const LayoutFlags& flags = options.layout;
   if (flags.image_root ||
-      !(flags.label_from + flags.path_column + flags.label_column + flags.split_column).empty() ||
+      !(flags.label_from + flags.path_column + flags.label_column + flags.split_column +
+        flags.group_column)
+           .empty() ||
       (flags.validation_data && flags.validation_data != set.path)) {
     throw BadInput(
         "{} holds IDX files, which bring their own labels and splits. Leave out the flags for "
         "tables and --validation_data, or name other data with --train_data",
         set.path.string());
   }
-  const bool skips_training = options.use == Use::validation && options.validation_fraction == 0;
+  if (flags.task && !flags.labels_are_classes())
+    throw BadInput("{} holds IDX files, whose labels are classes. Leave out --task",
+                   set.path.string());
+  const bool skips_training =
+      options.use == Use::validation && !options.validates_on_training_split();
   Data data = open_idx_data(
       set, {options.classes, options.max_in_memory_bytes, skips_training, options.index_folder});
   const auto account_for = [&](const char* split, const SharedDataset& images, const auto& files) {
@@ -120,19 +128,66 @@ void probe_shapes(Data& data, Use use) {
 }
 
 // The fingerprint covers everything that the sample order depends on.
-std::string fingerprint_of(const Dataset& dataset) {
+std::string fingerprint_of(const Dataset& dataset, const TargetTable* targets) {
   const Index block_bytes = dataset.block_bytes();
   std::uint32_t checksum = crc32c(std::as_bytes(std::span(&block_bytes, 1)));
   constexpr std::size_t kWordsPerCall = 4096;
   std::vector<std::uint32_t> words;
   for (Index i = 0, size = dataset.size(); i < size; ++i) {
     words.push_back(dataset.identity(i));
-    words.push_back(dataset.label(i));
+    words.push_back(targets == nullptr ? dataset.label(i)
+                                       : crc32c(bytes_of(targets->row(dataset.label(i)))));
     if (words.size() < kWordsPerCall && i + 1 < size) continue;
     checksum = crc32c(bytes_of(words), checksum);
     words.clear();
   }
   return fmt::format("{} images with checksum {:08x}", dataset.size(), checksum);
+}
+
+// A fifth is usual. Beyond a few thousand images, a score gains little from more.
+double fraction_to_hold_out(Index images) {
+  constexpr Index kAmpleImages = 5000;
+  return static_cast<double>(std::clamp<Index>(100 * kAmpleImages / images, 1, 20)) / 100;
+}
+
+// This returns the flag that made a validation split from the training split, or "".
+std::string divide_training(Data& data, const DataOptions& options) {
+  std::string flag;
+  if (options.validation_fraction > 0) {
+    if (!hold_out(data, options.validation_fraction)) {
+      throw BadInput(
+          "--validation_fraction={} holds out none of the {} samples. {}",
+          options.validation_fraction, data.training->size(),
+          data.group_names.empty() ? "Use a larger fraction" : "They are all in one group");
+    }
+    data.held_out_fraction = options.validation_fraction;
+  } else if (options.holds_out_if_needed && !data.validation && options.folds == 0) {
+    const double fraction = fraction_to_hold_out(data.training->size());
+    if (hold_out(data, fraction)) data.held_out_fraction = fraction;
+  }
+  if (data.held_out_fraction > 0) flag = "--validation_fraction";
+  if (options.folds == 0) return flag;
+  for (const std::string& warning : check_folds(data, options.folds)) {
+    if (options.use != Use::validation) log_warning(warning);
+  }
+  if (options.fold == 0) return flag;
+  hold_out_fold(data, options.folds, options.fold - 1);
+  return fmt::format("--fold={}", options.fold);
+}
+
+// A trained model's task applies to the data that it is given.
+DataOptions with_known_task(DataOptions options) {
+  if (!options.known_classes) return options;
+  const ClassMap& known = *options.known_classes;
+  LayoutFlags& flags = options.layout;
+  if (flags.task.value_or(known.task.kind) != known.task.kind) {
+    throw BadInput(
+        "the model was trained with --task={}, so it cannot take --task={}. To start a "
+        "new run from it, give it as --init_weights, with another --train_dir",
+        name_of(known.task.kind), name_of(*flags.task));
+  }
+  if (!known.task.is_classification()) flags.task = known.task.kind;
+  return options;
 }
 
 void arrange_splits(Data& data, const DataOptions& options) {
@@ -142,14 +197,17 @@ void arrange_splits(Data& data, const DataOptions& options) {
     data.training = std::exchange(data.validation, nullptr);
     readings.front().split = "training";
   }
-  if (data.training && options.validation_fraction > 0) {
-    hold_out(data, options.validation_fraction);
+  const std::string held_out_by = data.training ? divide_training(data, options) : "";
+  require_groups_apart(data);
+  if (data.classes.task.kind == TaskKind::regression && data.classes.task.means.empty())
+    standardize_targets(data);
+  if (!held_out_by.empty()) {
     readings.resize(1);
     readings[0].images = data.training->size();
-    readings.push_back({"validation", data.validation->size(),
-                        "those, held out by --validation_fraction", "the same source"});
+    readings.push_back({"validation", data.validation->size(), "those, held out by " + held_out_by,
+                        "the same source"});
     if (options.use == Use::validation) {
-      readings[1].images_from = readings[0].images_from + ", held out by --validation_fraction";
+      readings[1].images_from = readings[0].images_from + ", held out by " + held_out_by;
       readings[1].labels_from = readings[0].labels_from;
     }
   }
@@ -163,7 +221,9 @@ void arrange_splits(Data& data, const DataOptions& options) {
 
 }  // namespace
 
-Data open_data(const DataOptions& options, const Peers& peers) {
+Data open_data(const DataOptions& given, const Peers& peers) {
+  DataOptions options;
+  peers.with_shared_errors([&] { options = with_known_task(given); });
   const auto storage = std::make_shared<const Storage>(options.storage);
   std::optional<IdxSet> idx;
   Data data;
@@ -190,17 +250,12 @@ Data open_data(const DataOptions& options, const Peers& peers) {
     data = assemble(storage, std::move(reading), options);
     warn_of_unused(data.account);
     arrange_splits(data, options);
-    data.fingerprint = fingerprint_of(data.main());
-    if (data.validation) data.validation_fingerprint = fingerprint_of(*data.validation);
+    data.fingerprint = fingerprint_of(data.main(), data.targets.get());
+    if (data.validation)
+      data.validation_fingerprint = fingerprint_of(*data.validation, data.targets.get());
     probe_shapes(data, options.use);
   });
   return data;
-}
-
-std::vector<Index> class_counts(const Dataset& dataset, Index classes) {
-  std::vector<Index> counts(classes);
-  for (Index i = 0; i < dataset.size(); ++i) ++counts[dataset.label(i)];
-  return counts;
 }
 
 }  // namespace trainerd::inline data

@@ -16,6 +16,10 @@ struct DataOptions {
   Index classes = 0;                        // If it is 0, the labels decide.
   std::optional<ClassMap> known_classes{};  // Loaded weights bring their own classes.
   double validation_fraction = 0;
+  bool holds_out_if_needed = false;  // Data that has no validation split gets one.
+  int folds = 0;
+  int fold =
+      0;  // Unless this is 0, that fold of the training split, from 1, is the validation split.
   LayoutFlags layout{};
   PixelOptions pixels{};
 
@@ -23,6 +27,8 @@ struct DataOptions {
   Path index_folder{};
   std::optional<DiskCacheOptions> cache{};
   StorageOptions storage{};
+
+  bool validates_on_training_split() const { return validation_fraction > 0 || fold > 0; }
 };
 
 // Peers are the workers that open a dataset together. The default is a single worker.
@@ -40,8 +46,6 @@ struct Peers {
 };
 
 // All workers must call this together. It throws BadInput, or Failure if the storage fails.
-Data open_data(const DataOptions& options, const Peers& peers = {});
-
-std::vector<Index> class_counts(const Dataset& dataset, Index classes);
+Data open_data(const DataOptions& given, const Peers& peers = {});
 
 }  // namespace trainerd::inline data

@@ -344,7 +344,7 @@ Precedence::Tables Precedence::best_of(Tables tables) {
 bool Precedence::outranks_folders(const ScannedSource& table, const Tables& parts, Split split) {
   const TableFacts& facts = table.facts();
   const bool is_chosen = table.source.query.is_named_by_flag || flags_.label_from == "table" ||
-                         !flags_.label_column.empty();
+                         !flags_.label_column.empty() || table.source.query.has_targets();
   if (is_chosen) return true;
   const auto give_way = [&](std::string_view why) {
     for (const ScannedSource& part : parts) ignore(part, why);

@@ -40,10 +40,10 @@ std::vector<Place> places_of(const Storage& storage, const DataOptions& options)
   if (!has_training && options.use == DataOptions::Use::training)
     throw BadInput(
         "--validation_data needs --train_data or --data_dir, with other images to train on");
-  if (flags.validation_data && options.validation_fraction > 0)
-    throw BadInput(
-        "--validation_data and --validation_fraction both give the validation split. Leave one "
-        "out");
+  if (flags.validation_data && options.validates_on_training_split()) {
+    throw BadInput("--validation_data and {} both give the validation split. Leave one out",
+                   options.fold > 0 ? "--folds" : "--validation_fraction");
+  }
   const bool only_validates = options.use == DataOptions::Use::validation && options.known_classes;
   if (has_training && !(flags.validation_data && only_validates)) {
     Place& place =
@@ -102,6 +102,8 @@ void refuse_idle_flags(const Reading& reading, const LayoutFlags& flags) {
   require(!flags.label_column.empty(), has_columns, "--label_column",
           "no table with that column is in use");
   require(!flags.path_column.empty(), has_table || has_columns, "--path_column", no_table);
+  require(!flags.group_column.empty(), has(Source::Kind::table), "--group_column",
+          "no table of labels is in use");
   require(flags.image_root.has_value(), has_table, "--image_root", no_table);
   require(!flags.split_column.empty() && flags.split_column != "none", has_split_column,
           "--split_column", "no table with that column is in use");
@@ -147,8 +149,10 @@ Reading read_data(const SharedStorage& storage, const DataOptions& options, cons
     refuse_idle_flags(reading, options.layout);
     remove_validation_from_training(reading);
     count_unlisted_images(reading);
-    if (options.layout.class_names)
-      reading.class_list = read_class_names(*options.layout.class_names);
+    if (!options.layout.class_names) return;
+    const TaskKind task = reading.class_list.task;
+    reading.class_list = read_class_names(*options.layout.class_names);
+    reading.class_list.task = task;
   });
   return reading;
 }

@@ -39,6 +39,9 @@ struct PlaceState {
       if (names.empty() || names == reading.class_list.names) continue;
       if (reading.class_list.names.empty()) {
         reading.class_list = {tree.name_of(list), names};
+        const JsonValue task = is_info ? parse_json_object(text)["task"] : JsonValue();
+        if (const auto* name = std::get_if<std::string>(&task))
+          reading.class_list.task = task_named(*name);
       } else if (!flags.class_names && !distance(list).first) {
         throw BadInput("{} and {} list different classes. Choose one with --class_names",
                        reading.class_list.path, tree.name_of(list));
@@ -161,7 +164,7 @@ class PlaceReader {
   void skip_unneeded(Sources& folders) const {
     const bool only_validates = state_->place.role == Split::validation ||
                                 (options_.use == DataOptions::Use::validation &&
-                                 options_.known_classes && options_.validation_fraction == 0);
+                                 options_.known_classes && !options_.validates_on_training_split());
     const bool has_validation = has_split(folders, {Split::validation, Split::test}) ||
                                 state_->reading.provides({Split::validation, Split::test});
     if (!only_validates || !has_validation) return;

@@ -41,6 +41,7 @@ struct ClassList {
   std::string path{};
   std::vector<std::string> names{};
   bool is_from_flag = false;
+  TaskKind task = TaskKind::classification;  // A pack records its task beside the names.
 };
 
 struct Reading {

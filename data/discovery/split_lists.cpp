@@ -19,7 +19,7 @@ void move_records(Scan& scan, const Function& split_for) {
     const Split split = split_for(record, label.split);
     const auto [id, is_new] =
         ids.try_emplace({static_cast<Index>(record.label), split}, std::ssize(labels));
-    if (is_new) labels.push_back({label.number, label.name, split});
+    if (is_new) labels.push_back({label.number, label.name, split, label.group});
     record.label = id->second;
   }
   if (std::ssize(labels) > Record::kMaxLabels)

@@ -55,7 +55,9 @@ class Surveyor {
             .label_from = flags_.label_from,
             .path_column = flags_.path_column,
             .label_column = flags_.label_column,
-            .split_column = flags_.split_column};
+            .split_column = flags_.split_column,
+            .group_column = flags_.group_column,
+            .task = flags_.task.value_or(TaskKind::classification)};
   }
 
   void take_file() {

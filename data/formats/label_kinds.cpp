@@ -10,7 +10,8 @@ namespace {
 
 constexpr Index kFewClasses = 20;
 constexpr const char* kTakeAsClasses =
-    "Choose another column with --label_column, or give --task=classification to take each "
+    "Otherwise choose another column with --label_column, or give --task=classification to take "
+    "each "
     "different label as a class";
 
 bool has_fraction(const Label& label) {
@@ -120,15 +121,14 @@ std::string objection_to_values(const std::set<Label>& labels, Index rows, std::
                                 std::string_view source) {
   if (const Label* label = measurement_among(labels, rows, heading)) {
     return fmt::format(
-        "has measurements such as {} in {}, with {} different values for {}. That is regression, "
-        "which trainerd cannot train yet. {}",
+        "has measurements such as {} in {}, with {} different values for {}. To predict them, give "
+        "--task=regression. {}",
         label->text(), source, labels.size(), count_of(rows, "image"), kTakeAsClasses);
   }
   const Label* label = tag_list_among(labels, heading);
   if (label == nullptr) return "";
   return fmt::format(
-      "has lists of tags such as '{}' in {}. That is multi-label data, which trainerd cannot "
-      "train yet. {}",
+      "has lists of tags such as '{}' in {}. For multi-label training, give --task=multilabel. {}",
       label->name, source, kTakeAsClasses);
 }
 
@@ -141,7 +141,7 @@ std::string doubt_about_labels(const Scan& scan) {
   if (std::ssize(labels) <= kFewClasses && std::ranges::none_of(labels, has_fraction)) return "";
   return fmt::format(
       "has {} different numbers in {}, and each is taken as a class. If they are measurements, "
-      "that is regression, which trainerd cannot train yet. --label_column confirms the column",
+      "give --task=regression. --label_column confirms the column",
       labels.size(), scan.table.labels_from);
 }
 
@@ -152,13 +152,15 @@ std::string objection_to_labels(const Scan& scan, std::string_view heading) {
   std::string objection = objection_to_values(labels, rows, heading, scan.table.labels_from);
   if (!objection.empty()) return objection;
   if (rows >= kEnoughRows && std::ssize(labels) == rows) {
-    return fmt::format("gives each of its {} images a class of its own in {}. {}", rows,
-                       scan.table.labels_from, kTakeAsClasses);
+    return fmt::format(
+        "gives each of its {} images a class of its own in {}. If they are measurements, give "
+        "--task=regression. {}",
+        rows, scan.table.labels_from, kTakeAsClasses);
   }
   if (const char* image = image_with_several_labels(scan)) {
     return fmt::format(
-        "has several rows with different labels for many images, such as {}. That is multi-label "
-        "data, which trainerd cannot train yet. {}",
+        "has several rows with different labels for many images, such as {}. For multi-label "
+        "training, give --task=multilabel. {}",
         image, kTakeAsClasses);
   }
   return "";

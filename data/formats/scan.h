@@ -18,6 +18,7 @@ struct Label {
   std::optional<Index> number{};
   std::string name{};
   Split split = Split::unnamed;  // It is set if one file holds several splits.
+  std::string group{};           // This is the cell of --group_column.
 
   // Text that parses as an integer becomes a number. It may be negative.
   static Label of(std::string_view text);

@@ -66,14 +66,16 @@ class TableScanner {
     const TableColumns columns(frame, query_, scan_);
     facts_.content = columns.has_labels() ? Content::labels : Content::list;
     read_rows(frame, columns);
-    treat_na_as_missing(scan_.labels);
+    if (!query_.has_targets()) treat_na_as_missing(scan_.labels);
     if (!frame.names_images && is_table_of_classes()) {
       facts_ = {};
       return scan_.records.clear();
     }
     const FolderMeaning folders(scan_);
     relabel(folders);
-    if (facts_.content == Content::labels) {
+    if (facts_.content == Content::labels && query_.has_targets()) {
+      facts_.with_folders = folders.has_classes() ? Agreement::unrelated : Agreement::unknown;
+    } else if (facts_.content == Content::labels) {
       compare_with_folders(scan_, folders);
       facts_.objection = objection_to_labels(scan_, facts_.label_heading);
       if (std::string doubt = doubt_about_labels(scan_); !doubt.empty())
@@ -84,8 +86,9 @@ class TableScanner {
 
   // Rows like "0,cat" would otherwise match images called 0.jpg, 1.jpg and so on.
   bool is_table_of_classes() const {
-    return !query_.is_named_by_flag && query_.split == Split::unnamed &&
-           facts_.content == Content::labels && scan_.labels.size() == scan_.records.size();
+    return !query_.is_named_by_flag && query_.split == Split::unnamed && !query_.has_targets() &&
+           query_.group_column.empty() && facts_.content == Content::labels &&
+           scan_.labels.size() == scan_.records.size();
   }
 
   // A list of ids also has one column, but each of its rows is a different file.
@@ -155,13 +158,14 @@ class TableScanner {
 
   void read_rows(const TableFrame& frame, const TableColumns& columns) {
     // Each split is searched for apart, because train/1.jpg and test/1.jpg may both be called "1".
-    struct Group {
+    struct SplitRows {
       std::vector<std::string> cells;
       std::vector<const Label*> labels;
       ImageSearch::Result found;
       Index next = 0;
+      std::map<std::string, std::size_t> row_of_path;
     };
-    std::map<Split, Group> groups;
+    std::map<Split, SplitRows> by_split;
     std::set<Label> labels;
     std::vector<Split> splits;
     const auto reject = [&](Index line, std::string why) {
@@ -185,29 +189,43 @@ class TableScanner {
                               : nullptr;
       Label label = Label::of(text);
       label.split = columns.split_in(row);
+      label.group = columns.group_in(row);
       // The test rows of a competition's table have no labels, and that is no fault.
-      if (error == nullptr && columns.has_labels() && text.empty() && label.split != Split::test)
-        error = "has no label";
       if (error != nullptr) return reject(row.line, error);
-      Group& group = groups[label.split];
-      group.cells.push_back(std::move(path));
-      group.labels.push_back(&*labels.insert(label).first);
+      if (columns.has_labels() && text.empty() && label.split != Split::test)
+        return reject(row.line, columns.why_no_label(row));
+      if (columns.has_groups() && label.group.empty() && label.split != Split::test)
+        return reject(row.line, "has no group");
+      SplitRows& rows = by_split[label.split];
+      if (query_.task == TaskKind::multilabel && !text.empty()) {
+        const auto [earlier, is_first] = rows.row_of_path.try_emplace(path, rows.cells.size());
+        if (!is_first) {
+          // The image has a row for each tag, and its label gets a line for each.
+          const Label*& known = rows.labels[earlier->second];
+          if (known->text() != text)
+            label = {std::nullopt, known->text() + '\n' + text, known->split, known->group};
+          known = &*labels.insert(label).first;
+          return;
+        }
+      }
+      rows.cells.push_back(std::move(path));
+      rows.labels.push_back(&*labels.insert(label).first);
       splits.push_back(label.split);
     });
 
     Index found = 0;
     Index missing = 0;
-    for (auto& [split, group] : groups) {
-      group.found = find_images(group.cells, group.labels, split);
-      found += group.found.found;
-      missing += split == Split::test && groups.size() > 1 ? 0 : group.found.missing;
+    for (auto& [split, rows] : by_split) {
+      rows.found = find_images(rows.cells, rows.labels, split);
+      found += rows.found.found;
+      missing += split == Split::test && by_split.size() > 1 ? 0 : rows.found.missing;
     }
     std::string example;
     for (const Split split : splits) {
-      Group& group = groups[split];
-      const Index i = group.next++;
-      if (example.empty() && group.found.files[i].folder == nullptr) example = group.cells[i];
-      builder_.add_file(*group.labels[i], group.found.path_of(i, group.cells[i]));
+      SplitRows& rows = by_split[split];
+      const Index i = rows.next++;
+      if (example.empty() && rows.found.files[i].folder == nullptr) example = rows.cells[i];
+      builder_.add_file(*rows.labels[i], rows.found.path_of(i, rows.cells[i]));
     }
     if (splits.empty() && !scan_.errors.empty())
       throw BadInput("has no usable row: {} {}", scan_.errors[0].location, scan_.errors[0].message);
@@ -277,6 +295,7 @@ class TableScanner {
                             : Label{.name = folders.of(path).class_name};
       }
       label.split = split;
+      label.group = scan_.labels[record.label].group;
       rebuilt.add_file(label, path);
     }
     scan_.labels = std::move(rebuilt.scan.labels);
@@ -315,7 +334,7 @@ bool TableQuery::is_named_for_credits() const {
 std::string TableQuery::key() const {
   return join({file, std::to_string(static_cast<int>(split)), is_named_by_flag ? "named" : "found",
                flat_folder.value_or("/"), training_heading, image_root.value_or(""), label_from,
-               path_column, label_column, split_column},
+               path_column, label_column, split_column, group_column, name_of(task)},
               "\n");
 }
 

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "base/task.h"
 #include "data/formats/scan.h"
 
 namespace trainerd::inline data {
@@ -21,6 +22,11 @@ struct TableQuery {
   std::string path_column{};
   std::string label_column{};
   std::string split_column{};
+  std::string group_column{};
+  TaskKind task = TaskKind::classification;
+
+  // The labels are tags or measurements.
+  bool has_targets() const { return task != TaskKind::classification; }
 
   // A name such as train.csv or labels.csv says that the table is meant for training.
   bool is_named_for_labels() const;

@@ -2,8 +2,10 @@
 
 #include <bit>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "data/formats/label_kinds.h"
+#include "data/formats/target_cells.h"
 
 namespace trainerd::inline data {
 namespace {
@@ -60,8 +62,13 @@ bool is_missing_value(std::string_view cell) {
 TableColumns::TableColumns(const TableFrame& frame, const TableQuery& query, Scan& scan)
     : frame_(frame), query_(query), scan_(scan) {
   profile_columns();
+  choose_group();
   choose_split();
   choose_labels();
+  if (query.has_targets() && has_labels()) confirm_targets();
+  if (!query.group_column.empty() && !group_ && has_labels())
+    scan_.table.problem =
+        fmt::format("has no column '{}', which --group_column names", query.group_column);
 }
 
 void TableColumns::profile_columns() {
@@ -79,6 +86,11 @@ void TableColumns::profile_columns() {
       if (profile.filled++ == 0) profile.first = cell;
       profile.varies = profile.varies || cell != profile.first;
       profile.numbers += parse_number<double>(cell) ? 1 : 0;
+      if (query_.task == TaskKind::regression && cell.find(',') != cell.npos &&
+          measurement_in(cell)) {
+        if (may_have_thousands(cell)) profile.like_thousands = cell;
+        profile.has_decimal_comma |= !may_have_thousands(cell);
+      }
       if (const std::optional<bool> value = boolean_in(cell)) ++(*value ? profile.yes : profile.no);
       const Split split = cell.size() > kLongestWord ? Split::unnamed : split_from_word(cell);
       if (split == Split::unnamed) continue;
@@ -105,6 +117,12 @@ std::string TableColumns::list_of(const std::vector<Index>& columns) const {
   return join(names, ", ") + (columns.size() > kMaxListed ? " and more" : "");
 }
 
+void TableColumns::choose_group() {
+  if (query_.group_column.empty()) return;
+  const std::optional<Index> column = frame_.column_named(query_.group_column);
+  if (column && *column < std::ssize(profiles_)) group_ = column;
+}
+
 void TableColumns::choose_split() {
   if (query_.split_column == "none") return;
   if (!query_.split_column.empty()) {
@@ -116,7 +134,8 @@ void TableColumns::choose_split() {
   for (Index i = 0; i < std::ssize(profiles_); ++i) {
     const std::string& heading = frame_.header.cell(i);
     const Profile& profile = profiles_[i];
-    if (label_heading_rank(heading) || i == frame_.column_named(query_.label_column)) continue;
+    if (label_heading_rank(heading) || i == group_ || i == frame_.column_named(query_.label_column))
+      continue;
     const bool has_words = is_split_heading(heading) ? profile.split_words > 0
                                                      : std::popcount(profile.splits) > 1 &&
                                                            2 * profile.split_words > profile.filled;
@@ -181,7 +200,7 @@ void TableColumns::choose_labels() {
   for (Index i = 0; i < std::ssize(profiles_); ++i) {
     const std::string& heading = frame_.header.cell(i);
     const bool is_row_number = heading.empty() && !frame_.header.cells.empty();
-    if (i == frame_.path_column || i == split_ || is_row_number) continue;
+    if (i == frame_.path_column || i == split_ || i == group_ || is_row_number) continue;
     if (label_heading_rank(heading)) {
       headed.push_back(i);
     } else if (profiles_[i].filled > 0 && !describes_the_file(heading) &&
@@ -216,7 +235,12 @@ void TableColumns::choose_among_others(const std::vector<Index>& others) {
   const bool has_header = !frame_.header.cells.empty();
   std::vector<Index> booleans = others;
   std::erase_if(booleans, [&](Index column) { return !profiles_[column].is_mostly_boolean(); });
-  if (has_header && booleans.size() > 1 && choose_one_hot(booleans, others)) return;
+  if (has_header && booleans.size() > 1 && query_.task == TaskKind::multilabel &&
+      booleans == others)
+    return use_one_hot(booleans);
+  if (has_header && booleans.size() > 1 && !query_.has_targets() &&
+      choose_one_hot(booleans, others))
+    return;
   // Without a header, a name may be followed by numbers such as a box, or by the same label again.
   const Index first = others[0];
   const auto is_rival = [&](Index column) {
@@ -226,10 +250,11 @@ void TableColumns::choose_among_others(const std::vector<Index>& others) {
     return !is_detail && profiles_[column].varies && !are_equivalent(first, column);
   };
   if (std::ranges::none_of(std::span(others).subspan(1), is_rival)) return use_label(first, false);
-  scan_.table.problem = fmt::format(
-      "has the columns {}, and none is called 'label'. Choose the one that holds the classes with "
-      "--label_column",
-      list_of(others));
+  scan_.table.problem =
+      fmt::format("has the columns {}, and none is called 'label'. Choose {} with --label_column",
+                  list_of(others),
+                  query_.has_targets() ? "one, or several with commas between them,"
+                                       : "the one that holds the classes");
 }
 
 // Returns false if the columns of 0 and 1 are not meant as classes at all.
@@ -274,7 +299,7 @@ void TableColumns::use_named_one_hot(const std::vector<std::string>& names) {
 }
 
 void TableColumns::use_one_hot(const std::vector<Index>& columns) {
-  one_hot_ = columns;
+  label_columns_ = columns;
   scan_.table.has_certain_labels = true;
   scan_.table.labels_from = "the one-hot columns " + list_of(columns);
 }
@@ -288,7 +313,74 @@ void TableColumns::use_label(Index column, bool is_certain) {
   label_precedes_boxes_ = heading_key(scan_.table.label_heading) == "predictionstring";
 }
 
+void TableColumns::confirm_targets() {
+  const bool is_regression = query_.task == TaskKind::regression;
+  scan_.table.has_certain_labels = true;
+  if (label_ &&
+      (is_regression || (profiles_[*label_].is_boolean() && !frame_.header.cells.empty())))
+    label_columns_ = {*std::exchange(label_, std::nullopt)};
+  if (label_columns_.size() > 1) scan_.table.labels_from = "the columns " + list_of(label_columns_);
+  for (const Index column : label_columns_) {
+    const std::string& heading = frame_.header.cell(column);
+    if (std::ranges::count(scan_.class_names, heading) > 0)
+      scan_.table.problem =
+          fmt::format("would give '{}' twice among the labels. Check --label_column", heading);
+    scan_.class_names.push_back(heading.empty() ? "value" : heading);
+    const Profile& profile = profiles_[column];
+    // Spreadsheets separate cells with semicolons exactly where the comma is the decimal mark.
+    if (profile.like_thousands.empty() || profile.has_decimal_comma ||
+        frame_.text->rows(frame_.spacing).separator() == ';')
+      continue;
+    scan_.table.problem = fmt::format(
+        "has numbers such as {} in {}, where the comma could mark the decimals or the thousands. "
+        "Write them with a decimal point, or without a separator",
+        profile.like_thousands, frame_.describe(column));
+  }
+}
+
+std::optional<Index> TableColumns::first_bad_target(const CsvRow& row) const {
+  for (const Index column : label_columns_) {
+    const std::string& cell = row.cell(column);
+    if (query_.task == TaskKind::regression ? !measurement_in(cell) : !boolean_in(cell))
+      return column;
+  }
+  return std::nullopt;
+}
+
+std::string TableColumns::targets_in(const CsvRow& row) const {
+  if (label_) {
+    const std::string& cell = row.cell(*label_);
+    // An empty cell is an image with no tag, except among a competition's unlabeled test rows.
+    if (cell.empty()) return split_in(row) == Split::test ? "" : "[]";
+    return is_missing_value(cell) ? "" : cell;
+  }
+  if (first_bad_target(row)) return "";
+  std::vector<std::string> items;
+  for (const Index column : label_columns_) {
+    if (query_.task == TaskKind::regression) {
+      items.push_back(fmt::format("{}", measurement_in(row.cell(column)).value_or(0)));
+    } else if (boolean_in(row.cell(column)) == true) {
+      items.push_back(frame_.header.cell(column));
+    }
+  }
+  return json_strings(items);
+}
+
+std::string TableColumns::why_no_label(const CsvRow& row) const {
+  const std::optional<Index> column = query_.has_targets() ? first_bad_target(row) : std::nullopt;
+  if (!column) return "has no label";
+  const std::string& cell = row.cell(*column);
+  if (cell.empty()) return "has no value in " + frame_.describe(*column);
+  return fmt::format("has '{}' in {}, which is not {}", cell, frame_.describe(*column),
+                     query_.task == TaskKind::regression ? "a finite number" : "0 or 1");
+}
+
+std::string TableColumns::group_in(const CsvRow& row) const {
+  return group_ && !is_missing_value(row.cell(*group_)) ? row.cell(*group_) : "";
+}
+
 std::string TableColumns::label_in(const CsvRow& row) const {
+  if (query_.has_targets() && has_labels()) return targets_in(row);
   if (label_) {
     const std::string& cell = row.cell(*label_);
     if (is_missing_value(cell)) return "";
@@ -303,7 +395,7 @@ std::string TableColumns::label_in(const CsvRow& row) const {
     return label_precedes_boxes_ ? cell.substr(0, cell.find(' ')) : cell;
   }
   std::vector<std::string> classes;
-  for (const Index column : one_hot_) {
+  for (const Index column : label_columns_) {
     const std::optional<bool> is_marked = boolean_in(row.cell(column));
     if (!is_marked && !is_missing_value(row.cell(column))) return "";
     if (is_marked == true) classes.push_back(frame_.header.cell(column));
@@ -322,7 +414,9 @@ Split TableColumns::split_in(const CsvRow& row) const {
 
 bool TableColumns::has_extra_cells(const CsvRow& row) const {
   const Index width = std::ssize(frame_.header.cells);
-  return label_ && *label_ + 1 == width && std::ssize(row.cells) > width;
+  // An unquoted comma among tags or in a number shifts all the later cells.
+  const bool is_affected = query_.has_targets() ? width > 0 : label_ && *label_ + 1 == width;
+  return is_affected && std::ssize(row.cells) > width;
 }
 
 }  // namespace trainerd::inline data

@@ -1,4 +1,4 @@
-// TableColumns say how a row of a table gives its label and its split.
+// TableColumns say how a row of a table gives its label, its split and its group.
 
 #pragma once
 
@@ -15,9 +15,13 @@ class TableColumns {
   // notes. Where two choices are possible, it makes none and sets the facts' problem.
   TableColumns(const TableFrame& frame, const TableQuery& query, Scan& scan);
 
-  bool has_labels() const { return label_ || !one_hot_.empty(); }
+  bool has_labels() const { return label_ || !label_columns_.empty(); }
+  bool has_groups() const { return group_.has_value(); }
   // The result is empty if the row has no label. Several one-hot classes are joined by "|".
+  // Tags and measurements have the form that target_cells.h describes.
   std::string label_in(const CsvRow& row) const;
+  std::string why_no_label(const CsvRow& row) const;
+  std::string group_in(const CsvRow& row) const;
   Split split_in(const CsvRow& row) const;
   // An unquoted separator inside the last column's label would cut that label short.
   bool has_extra_cells(const CsvRow& row) const;
@@ -33,6 +37,8 @@ class TableColumns {
     unsigned splits = 0;  // It has a bit for each Split that occurs.
     std::string first{};
     bool varies = false;
+    std::string like_thousands{};    // This is a cell such as 1,250.
+    bool has_decimal_comma = false;  // A cell such as 1,25 settles what the comma means.
 
     bool is_boolean() const { return filled > 0 && yes + no == filled; }
     // A row of totals or a typing slip must not take a class out of a one-hot table.
@@ -43,6 +49,7 @@ class TableColumns {
   bool are_equivalent(Index a, Index b) const;
   std::string list_of(const std::vector<Index>& columns) const;
 
+  void choose_group();
   void choose_split();
   void use_split(Index column);
   void choose_labels();
@@ -52,6 +59,9 @@ class TableColumns {
   void use_named_one_hot(const std::vector<std::string>& names);
   void use_one_hot(const std::vector<Index>& columns);
   void use_label(Index column, bool is_certain);
+  void confirm_targets();
+  std::string targets_in(const CsvRow& row) const;
+  std::optional<Index> first_bad_target(const CsvRow& row) const;
 
   const TableFrame& frame_;
   const TableQuery& query_;
@@ -60,7 +70,9 @@ class TableColumns {
 
   std::optional<Index> label_;
   bool label_precedes_boxes_ = false;
-  std::vector<Index> one_hot_;
+  // These columns hold a 0 or 1 for each class or tag, or else the measurements.
+  std::vector<Index> label_columns_;
+  std::optional<Index> group_;
   std::optional<Index> split_;
   // A column such as is_valid holds true for this split, and false for the other.
   std::optional<Split> split_when_true_;

@@ -121,6 +121,11 @@ std::vector<LabelField> SampleReader::labels_in(std::string_view field, std::str
     labels.insert(key == kJsonLabelKeys[0] ? labels.begin() : labels.end(),
                   {key, Label::of(std::visit(as_text, value))});
   }
+  const bool is_own_list = is_among(field, {kTagsField, kValuesField});
+  const auto list = labels.empty() && (is_own_list || !label_flag_.empty())
+                        ? json_list_in(text, label_flag_)
+                        : std::nullopt;
+  if (list) labels.push_back({is_own_list ? "list" : label_flag_, {.name = json_strings(*list)}});
   return labels;
 }
 
@@ -135,6 +140,9 @@ Label SampleReader::label_of(const TarSample& sample) {
       }
     }
   }
+  // A sample that has a class keeps it, whatever lists come with it.
+  const auto is_list = [](const LabelField& field) { return field.name.ends_with(".json.list"); };
+  if (!std::ranges::all_of(fields, is_list)) std::erase_if(fields, is_list);
   prefer_exact(fields, label_flag_, [](const LabelField& field) { return field.name; });
   return chooser_.choose(fields, sample.key);
 }
@@ -181,7 +189,7 @@ std::string SampleReader::note_of_missing_labels() const {
   return fmt::format(
       "has no labels: no sample has a single number or name in {}. Its images come with {}{}. "
       "--label_column names the field or key, and --label_from=folder takes the name of the folder "
-      "or tar. Multi-label data is not supported",
+      "or tar",
       wanted, quoted_fields(side_fields_), keys);
 }
 

@@ -9,6 +9,10 @@
 
 namespace trainerd::inline data {
 
+// These members hold a JSON list of a sample's tags, or of its measurements.
+constexpr const char* kTagsField = "tags.json";
+constexpr const char* kValuesField = "values.json";
+
 // A SampleMember is an image, holds labels, or is some other side file.
 struct SampleMember {
   std::string field;  // It is in lower case, and at first follows the name's first dot.

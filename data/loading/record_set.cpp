@@ -36,6 +36,11 @@ class RecordSet final : public Dataset {
   Index size() const override { return ends_.empty() ? 0 : ends_.back(); }
   std::int32_t label(Index index) const override { return find(index).record.label; }
   std::uint32_t identity(Index index) const override { return find(index).record.checksum; }
+  std::optional<Index> group(Index index) const override {
+    const Location location = find(index);
+    if (location.part.groups.empty()) return std::nullopt;
+    return location.part.groups[&location.record - location.part.records.data()];
+  }
   std::string name_of(Index index) const override {
     const Location location = find(index);
     return name_of_record(store_->roots[location.scan], scan(location.scan), location.record);
@@ -74,6 +79,7 @@ class RecordSet final : public Dataset {
   struct Location {
     Index scan;
     const Record& record;
+    const Part& part;
   };
 
   const Scan& scan(Index id) const { return store_->scans[id]; }
@@ -85,7 +91,8 @@ class RecordSet final : public Dataset {
   Location find(Index index) const {
     Index part = hints_[index / kRecordsPerHint];
     while (ends_[part] <= index) ++part;
-    return {parts_[part].scan, parts_[part].records[index - (part == 0 ? 0 : ends_[part - 1])]};
+    return {parts_[part].scan, parts_[part].records[index - (part == 0 ? 0 : ends_[part - 1])],
+            parts_[part]};
   }
 
   // A checksum mismatch counts as corruption only if the file is unchanged and a reread fails too.

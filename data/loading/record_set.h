@@ -23,10 +23,11 @@ struct RecordStore {
 // Returns an image file's path, or a shard's path and an offset.
 std::string name_of_record(const Path& root, const Scan& scan, const Record& record);
 
-// A Part holds one scan's records for one split. Their labels are class indices.
+// A Part holds one scan's records for one split. Their labels are the Dataset's.
 struct Part {
   Index scan;
   std::vector<Record> records;
+  std::vector<std::uint32_t> groups{};  // If the data has groups, each record has one.
 };
 
 SharedDataset make_record_set(std::shared_ptr<RecordStore> store, std::vector<Part> parts);

@@ -128,6 +128,8 @@ inline std::vector<OpCase> small_op_cases() {
       {"concat of whole blocks", Concat{}, {kWhole, {2, 16, 4, 4}}},
       {"concat of odd parts", Concat{}, {kOdd, {3, 2, 5, 7}, {3, 19, 5, 7}}},
       {"softmax cross-entropy", SoftmaxCrossEntropy{}, {{6, 21}}},
+      {"binary cross-entropy", ElementwiseLoss{}, {{6, 21}}, false, false, kWideInputs},
+      {"squared error", ElementwiseLoss{ElementwiseLoss::Kind::squared_error}, {{5, 3}}},
   };
 }
 
@@ -152,6 +154,7 @@ inline std::vector<OpCase> op_cases() {
       {"multiply of many pixels", Multiply{}, {{2, 17, 37, 31}, {2, 17}}},
       {"mean of many pixels", Mean{}, {{2, 17, 37, 31}}},
       {"softmax cross-entropy of many classes", SoftmaxCrossEntropy{}, {{11, 1001}}},
+      {"binary cross-entropy of many tags", ElementwiseLoss{}, {{3, 300}}},
   };
   std::vector<OpCase> all = small_op_cases();
   all.insert(all.end(), large.begin(), large.end());

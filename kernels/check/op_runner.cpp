@@ -186,8 +186,12 @@ Tensors run_op(const Backend& backend, const OpCase& op, const Tensors& operands
         n % 2 == 0 ? Target{label(n * 4)} : Target{label(n * 4), 0.9F, label(n), 0.4F, 0.2F};
   }
   const GuardedBuffer& ranks = buffers.flat(std::vector<std::int32_t>(shape.n));
-  const SliceContext slice{
+  SliceContext slice{
       11, 5, 2, 0.5F, buffers.flat(targets).data<Target>(), ranks.data<std::int32_t>()};
+  if (std::holds_alternative<ElementwiseLoss>(op.op)) {
+    slice.target_values = classes * classes;
+    slice.target_rows = buffers.flat(noise(slice.target_values, 99)).data();
+  }
 
   Operands io;
   std::vector<const GuardedBuffer*> inputs;

@@ -36,6 +36,7 @@ std::unique_ptr<Kernel> make_kernel(const Multiply& op, const Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const Concat& op, const Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const Learned& op, const Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& op, const Setup& setup);
+std::unique_ptr<Kernel> make_kernel(const ElementwiseLoss& op, const Setup& setup);
 std::unique_ptr<Kernel> make_kernel(const StridedView& view, const Setup& setup);
 
 template <Rearrangement AnOp>

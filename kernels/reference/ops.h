@@ -58,6 +58,8 @@ void forward(const StridedView& op, const Call& call);
 void backward(const StridedView& op, const Call& call);
 void forward(const SoftmaxCrossEntropy& op, const Call& call);
 void backward(const SoftmaxCrossEntropy& op, const Call& call);
+void forward(const ElementwiseLoss& op, const Call& call);
+void backward(const ElementwiseLoss& op, const Call& call);
 
 template <Rearrangement AnOp>
 void forward(const AnOp& op, const Call& call) {

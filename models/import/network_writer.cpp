@@ -138,6 +138,8 @@ struct OpWriter {
     ensure(false, "an imported graph has no loss");
   }
 
+  void operator()(const ElementwiseLoss& /*op*/) const { (*this)(SoftmaxCrossEntropy()); }
+
   void write_dense(Index units, bool bias, file::Dense* dense) const {
     if (!is_head) dense->set_units(narrow(units));
     if (!bias) dense->set_bias(false);

@@ -230,6 +230,7 @@ Slice read(As<Slice> /*tag*/, const Layer& layer, const LayerContext& context) {
 // A file does not list the loss, which the builder appends.
 template <class AnOp>
 concept HasLayerForm = std::is_same_v<AnOp, SoftmaxCrossEntropy> ||
+    std::is_same_v<AnOp, ElementwiseLoss> ||
     requires(const Layer& layer, const LayerContext& context) {
   read(As<AnOp>(), layer, context);
 };

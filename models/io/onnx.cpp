@@ -156,17 +156,21 @@ Index axis_in(Layout layout, SampleAxis axis) {
 // compile.
 class ModelWriter {
  public:
-  ModelWriter(const Model& model, onnx::GraphProto& graph)
-      : model_(model), graph_(graph), values_(model.shapes.size()) {}
+  ModelWriter(const Model& model, const OnnxOptions& options, onnx::GraphProto& graph)
+      : model_(model), options_(options), graph_(graph), values_(model.shapes.size()) {}
 
-  void write(std::span<const float> state, PixelScaling scaling) {
+  void write(std::span<const float> state) {
     for (const Node& node : model_.nodes) write_parameters(node, state);
-    values_[kImages] = {{take_images(scaling)}, true};
+    values_[kImages] = {{take_images(options_.scaling)}, true};
     for (const Node& node : model_.nodes) {
       values_[node.output] = {
           std::visit([&](const auto& op) { return convert(op, node); }, node.op),
           std::ranges::any_of(node.inputs, [&](Value v) { return values_[v].has_batch; })};
     }
+    if (!options_.gives_features) return;
+    const Value features = model_.outputs.at("features");
+    graph_.add("Identity", {as(Layout::vector, features)}, {}, "features");
+    graph_.declare_output("features", {model_.shapes[features].sample_size()});
   }
 
  private:
@@ -184,7 +188,7 @@ class ModelWriter {
   // The graph's input and outputs keep their names, even if a model file gives one to a tensor.
   std::string parameter(const Node& node, std::size_t which) const {
     const std::string& name = model_.tensors[node.parameters[which]].name;
-    return is_among(name, {"images", "logits", "scores"}) ? "/" + name : name;
+    return is_among(name, {"images", "logits", "scores", "values", "features"}) ? "/" + name : name;
   }
 
   // The state dict may have other dims than the op's, so they come from the op.
@@ -465,14 +469,33 @@ class ModelWriter {
     return {};
   }
 
+  Tensor convert(const ElementwiseLoss& op, const Node& node) {
+    graph_.add("Identity", operands(node, Layout::vector), {}, "logits");
+    const auto constant = [&](const std::vector<double>& numbers) {
+      return graph_.constant("", {model_.classes()},
+                             std::vector<float>(numbers.begin(), numbers.end()));
+    };
+    const std::string result =
+        op.kind == ElementwiseLoss::Kind::binary_cross_entropy
+            ? graph_.add("Sigmoid", {"logits"}, {}, "scores")
+            : graph_.add("Add",
+                         {graph_.add("Mul", {"logits", constant(options_.task.deviations)}),
+                          constant(options_.task.means)},
+                         {}, "values");
+    for (const char* name : {result.c_str(), "logits"})
+      graph_.declare_output(name, {model_.classes()});
+    return {};
+  }
+
   const Model& model_;
+  const OnnxOptions& options_;
   GraphBuilder graph_;
   std::vector<WrittenValue> values_;
 };
 
 }  // namespace
 
-std::string as_onnx(const Model& model, std::span<const float> state, PixelScaling scaling,
+std::string as_onnx(const Model& model, std::span<const float> state, const OnnxOptions& options,
                     const Metadata& metadata) {
   if (model.size * kFloatBytes > kMaxBytes) {
     throw BadInput("{} has {} of weights, and an ONNX file holds under 2 GiB", model.name,
@@ -489,7 +512,7 @@ std::string as_onnx(const Model& model, std::span<const float> state, PixelScali
     property.set_value(value);
   }
   file.mutable_graph()->set_name(model.name);
-  ModelWriter(model, *file.mutable_graph()).write(state, scaling);
+  ModelWriter(model, options, *file.mutable_graph()).write(state);
   return file.SerializeAsString();
 }
 

@@ -53,12 +53,14 @@ void make_head_identity(const Model& model, std::span<float> state) {
 std::string shape_text(Shape input) { return fmt::format("[{},{},{}]", input.c, input.h, input.w); }
 
 Metadata describe_weights(const Model& model, PixelScaling scaling, Metadata more) {
-  // A file without the keys that version 2 added keeps the bytes that it had in version 1.
+  // A file has the lowest version that knows all of its keys, so that older releases can read it.
   constexpr std::array kKeysOfVersion2{"model_args", "interpolation", "eval_crop_mode",
                                        "crop",       "background",    "pixel_range"};
   const bool needs_version_2 =
       std::ranges::any_of(kKeysOfVersion2, [&](const char* key) { return more.contains(key); });
-  more.insert({{"format_version", needs_version_2 ? "2" : "1"},
+  more.insert({{"format_version", more.contains("task") ? "3"
+                                  : needs_version_2     ? "2"
+                                                        : "1"},
                {"model", model.name},
                {"input_shape", shape_text(model.input())},
                {"input_scaling", scaling_text(scaling)}});

@@ -8,7 +8,7 @@
 
 namespace trainerd::inline models {
 
-constexpr int kWeightsFormatVersion = 2;
+constexpr int kWeightsFormatVersion = 3;
 
 // The text looks like "[3,224,224]".
 std::string shape_text(Shape input);

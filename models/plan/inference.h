@@ -1,10 +1,12 @@
-// Inference runs a model's forward pass on the CPU, for its logits rather than its loss.
+// Inference runs a model's forward pass as far as one of its outputs, on any back end.
 #pragma once
 
-#include "kernels/host_backend.h"
 #include "models/plan/program.h"
 
 namespace trainerd::inline models {
+
+// This returns the model without the layers after an output, such as "logits" or "features".
+Model cut_after(Model model, const std::string& output);
 
 class Inference {
  public:
@@ -12,24 +14,25 @@ class Inference {
   // layers.
   using ForwardHook = std::function<void(const Node& node, std::span<const float> output)>;
 
-  // The model, the back end and the state must outlive this object.
-  Inference(const Model& model, const HostBackend& backend, std::span<const float> state,
+  // `model` comes from cut_after, and `state` is in the back end's memory. The model, the back end
+  // and the state must outlive this object.
+  Inference(const Model& model, const Backend& backend, std::span<const float> state,
             Index samples);
 
-  // `images` is NCHW, with room for all `samples`. The result is valid until the next call.
-  std::span<const float> logits(const float* images, Index count, const ForwardHook& hook = {});
+  // Fill this program's input before each `run`.
+  const Program& program() const { return program_; }
+  // This returns the first `count` samples of the last layer's output, as NCHW. They are valid
+  // until the next call.
+  std::span<const float> run(Index count, const ForwardHook& hook = {});
 
  private:
-  Inference(const Model& model, const HostBackend& backend, std::span<const float> state,
-            Plan plan);
+  Inference(const Model& model, const Backend& backend, std::span<const float> state, Plan plan);
+  void export_value(Value value, const float* tensor, std::vector<float>& plain, Index count) const;
 
   const Model& model_;
-  const HostBackend& backend_;
+  const Backend& backend_;
   Pages arena_;
   Program program_;
-  std::vector<Target> targets_;
-  std::vector<float> losses_;
-  std::vector<std::int32_t> label_ranks_;
   std::vector<float> output_;
 };
 
@@ -37,7 +40,7 @@ struct Prediction {
   Index label;
   double score;
 };
-// This returns the `count` likeliest classes in order, with their softmax probabilities.
-std::vector<Prediction> top_predictions(std::span<const float> logits, Index count);
+// This returns the `count` highest scores in order, each with the number of its output.
+std::vector<Prediction> top_predictions(std::span<const double> scores, Index count);
 
 }  // namespace trainerd::inline models

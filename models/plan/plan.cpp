@@ -81,7 +81,7 @@ class Planner {
     if (const auto reason = backend_.why_unsupported(node.op)) {
       throw BadInput("{}, layer {} ({}): {}", model_.name, node.output, node.name, *reason);
     }
-    Task task{index};
+    KernelTask task{index};
     for (const Value input : fused.inputs) {
       task.inputs.push_back(use(values_[input].buffer));
       task.input_moments.push_back(use(values_[input].moments));
@@ -155,7 +155,8 @@ class Planner {
     if (!index) return;
     const FusedNode& node = nodes()[*index];
     for (const Value input : node.inputs) restore(input);
-    Task task{.kernel = *index, .saved = use(plan_.forward[*index].saved), .recomputes = true};
+    KernelTask task{
+        .kernel = *index, .saved = use(plan_.forward[*index].saved), .recomputes = true};
     for (const Value input : node.inputs) task.inputs.push_back(use(values_[input].buffer));
     task.output = values_[value].buffer = create_like(value);
     plan_.backward.push_back(std::move(task));
@@ -167,12 +168,13 @@ class Planner {
     const ValueState& output = values_[node.output];
     ensure(output.gradient != kNoBuffer, "every layer leads to the loss");
     const Needs needs = plan_.kernels[index]->needs();
-    const Task& forward = plan_.forward[index];
+    const KernelTask& forward = plan_.forward[index];
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (needs.backward_reads_inputs.contains(i)) restore(node.inputs[i]);
     }
     if (needs.backward_reads_output) restore(node.output);
-    Task task{.kernel = index, .side_output = use(forward.side_output), .weights = forward.weights};
+    KernelTask task{
+        .kernel = index, .side_output = use(forward.side_output), .weights = forward.weights};
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const bool is_read = needs.backward_reads_inputs.contains(i);
       task.inputs.push_back(is_read ? use(values_[node.inputs[i]].buffer) : kNoBuffer);

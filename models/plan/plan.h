@@ -22,7 +22,7 @@ struct Merge {
 };
 
 // A task is one pass of one kernel. Operands describes its buffers.
-struct Task {
+struct KernelTask {
   Index kernel = 0;
   std::vector<BufferId> inputs{};
   BufferId output = kNoBuffer;
@@ -63,9 +63,9 @@ struct Plan {
   Index samples = 0;
   Subgraph graph;
   std::vector<std::unique_ptr<Kernel>> kernels;  // Each node of the graph has one.
-  std::vector<Task> forward;
+  std::vector<KernelTask> forward;
   std::vector<Merge> output_merges;  // These come before the backward pass.
-  std::vector<Task> backward;
+  std::vector<KernelTask> backward;
 
   std::vector<Buffer> buffers;
   std::vector<Port> inputs;

@@ -27,8 +27,8 @@ Program::Program(const Model& model, const Backend& backend, Plan plan, const Pr
         {memory.state.data(), memory.sum.data(), bytes(weights.copies), bytes(weights.gradients)},
         plan_.graph.weight_launches);
   }
-  for (const Task& task : plan_.forward) forward_.push_back(bind(task, memory));
-  for (const Task& task : plan_.backward) backward_.push_back(bind(task, memory));
+  for (const KernelTask& task : plan_.forward) forward_.push_back(bind(task, memory));
+  for (const KernelTask& task : plan_.backward) backward_.push_back(bind(task, memory));
 }
 
 std::span<float> Program::floats(BufferId buffer) const {
@@ -38,7 +38,7 @@ std::span<float> Program::floats(BufferId buffer) const {
           static_cast<std::size_t>(place.bytes / kFloatBytes)};
 }
 
-Operands Program::bind(const Task& task, const ProgramMemory& memory) const {
+Operands Program::bind(const KernelTask& task, const ProgramMemory& memory) const {
   Operands io;
   for (const BufferId input : task.inputs) io.inputs.push_back(floats(input).data());
   for (const BufferId moments : task.input_moments) {
@@ -79,6 +79,13 @@ void Program::forward(const SliceContext& slice, std::span<float> losses) {
   backend_.copy(floats(plan_.outputs[0].buffer), losses);
 }
 
+std::vector<float> Program::logits() const {
+  const Shape shape{plan_.samples, model_.classes()};
+  std::vector<float> plain(shape.size());
+  backend_.export_tensor(shape, forward_.back().inputs[0], plain.data());
+  return plain;
+}
+
 void Program::backward(std::span<const float> sample_weights, const BackwardHooks& hooks) {
   backend_.copy(sample_weights.first(plan_.samples), floats(plan_.outputs[0].gradient));
   run_backward(hooks);
@@ -91,7 +98,7 @@ void Program::run_forward(const SliceContext& slice) {
     if (observer) observer("weights", plan_.graph.nodes[0], nullptr);
   }
   for (std::size_t i = 0; i < forward_.size(); ++i) {
-    const Task& task = plan_.forward[i];
+    const KernelTask& task = plan_.forward[i];
     plan_.kernels[task.kernel]->forward(forward_[i], slice_);
     if (observer) observer("forward", plan_.graph.nodes[task.kernel], forward_[i].output);
   }
@@ -102,7 +109,7 @@ void Program::run_backward(const BackwardHooks& hooks) {
   // The gradients of these layers are still working copies.
   Range unconverted{std::ssize(plan_.weights.layers), std::ssize(plan_.weights.layers)};
   for (std::size_t i = 0; i < backward_.size(); ++i) {
-    const Task& task = plan_.backward[i];
+    const KernelTask& task = plan_.backward[i];
     if (task.recomputes) {
       plan_.kernels[task.kernel]->recompute(backward_[i], slice_);
       if (observer) observer("recompute", plan_.graph.nodes[task.kernel], nullptr);

@@ -64,6 +64,9 @@ class Program {
 
   // This copies each sample's loss to `losses`.
   void forward(const SliceContext& slice, std::span<float> losses);
+  // This returns the logits of the last forward pass, if no backward pass has followed it. It waits
+  // for the back end.
+  std::vector<float> logits() const;
   // This differentiates the last forward pass's losses, weighted by sample.
   void backward(std::span<const float> sample_weights, const BackwardHooks& hooks = {});
 
@@ -72,9 +75,9 @@ class Program {
   void run_backward(const BackwardHooks& hooks = {});
 
  private:
-  Operands bind(const Task& task, const ProgramMemory& memory) const;
+  Operands bind(const KernelTask& task, const ProgramMemory& memory) const;
   std::byte* bytes(BufferId buffer) const { return std::as_writable_bytes(floats(buffer)).data(); }
-  const Node& node_of(const Task& task) const {
+  const Node& node_of(const KernelTask& task) const {
     return model_.nodes[plan_.graph.nodes[task.kernel].node];
   }
   void add_up(const std::vector<Merge>& merges) const;

@@ -18,6 +18,7 @@ bool treats_tokens_alone(const Op& op) {
 // This returns how many leading rows of each value are read.
 std::vector<Index> rows_read(const Model& model) {
   std::vector<Index> rows(model.shapes.size(), 1);
+  rows[model.nodes.back().output] = model.shapes[model.nodes.back().output].h;
   for (auto node = model.nodes.rbegin(); node != model.nodes.rend(); ++node) {
     const auto* slice = std::get_if<Slice>(&node->op);
     for (const Value input : node->inputs) {

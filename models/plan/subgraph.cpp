@@ -5,7 +5,7 @@
 namespace trainerd::inline models {
 
 Subgraph Subgraph::whole(const Model& model) {
-  Subgraph all{{}, {kImages}, {model.outputs.at("loss")}};
+  Subgraph all{{}, {kImages}, {model.nodes.back().output}};
   for (const Node& node : model.nodes) {
     all.nodes.push_back({std::ssize(all.nodes), node.inputs, node.output, node.parameters});
   }

@@ -30,7 +30,7 @@ struct Subgraph {
                                [](const FusedNode& node) { return node.form.reads_plain_input; });
   }
 
-  // This has a plain kernel for each node, from the images to the loss.
+  // This has a plain kernel for each node, from the images to the last, which is usually the loss.
   static Subgraph whole(const Model& model);
 };
 

@@ -150,8 +150,10 @@ TEST_CASE("a model that only runs forward has no separate batch norms and the sa
     }
     const std::vector<float> images = noise(2 * model.input().size(), 0);
     const auto logits_of = [&](const Model& network, const HostBackend& backend) {
-      Inference inference(network, backend, state, 2);
-      const std::span<const float> logits = inference.logits(images.data(), 2);
+      const Model without_loss = cut_after(network, "logits");
+      Inference inference(without_loss, backend, state, 2);
+      inference.program().import_images(images.data());
+      const std::span<const float> logits = inference.run(2);
       return std::vector(logits.begin(), logits.end());
     };
     const auto cpu = make_cpu_backend({2});

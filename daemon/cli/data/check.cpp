@@ -13,17 +13,17 @@ namespace {
 
 constexpr Index kSliceSize = 256;
 
-// Returns the number of good samples in each class.
-std::vector<Index> decode_all(const OpenedData& opened, const SharedDataset& split,
-                              const char* name, FullAudit& audit, CheckReport& report) {
-  std::vector<Index> counts(opened.data.classes.size());
+GoodSamples decode_all(const OpenedData& opened, const SharedDataset& split, const char* name,
+                       FullAudit& audit, CheckReport& report) {
+  GoodSamples counts{std::vector<Index>(opened.data.classes.size())};
   if (!split) return counts;
   TaskProgress progress(fmt::format("checking the {} images", name), split->size());
   const auto count = [&](const ReadAhead::Slice& slice) {
     for (std::size_t n = 0; n < slice.images.size(); ++n) {
       const Index sample = slice.request.samples[n];
       if (slice.images[n].error.empty()) {
-        ++counts[split->label(sample)];
+        ++counts.images;
+        for (const Index c : opened.data.classes_of(split->label(sample))) ++counts.by_class[c];
         continue;
       }
       progress.clear();

@@ -14,6 +14,7 @@ class TextCheckReport final : public CheckReport {
     const config::InputOptions& input = opened.config.input;
     print_field("Data", input.data.path.native());
     print_field("Format", opened.data.format);
+    if (opened.data.targets) print_field("Task", name_of(opened.data.classes.task.kind));
     for (const std::string& line : opened.data.account.reading_lines()) print_field("Read", line);
     // The log already says why each of these is unused.
     for (const Account::Unused& unused : opened.data.account.unused)
@@ -32,21 +33,17 @@ class TextCheckReport final : public CheckReport {
     print_now(fmt::format("Bad: {}\n", printable(message)));
   }
 
-  void add_classes(const ClassMap& classes, const std::vector<Index>& training,
-                   const std::vector<Index>& validation) override {
+  void add_classes(const ClassMap& classes, const GoodSamples& training,
+                   const GoodSamples& validation) override {
     print_now("Training  Validation  Class\n");
-    Index all_training = 0;
-    Index all_validation = 0;
     for (Index i = 0; i < classes.size(); ++i) {
-      print_now(fmt::format("{:>8}  {:>10}  {}\n", training[i], validation[i],
+      print_now(fmt::format("{:>8}  {:>10}  {}\n", training.by_class[i], validation.by_class[i],
                             printable(classes.names[i])));
-      all_training += training[i];
-      all_validation += validation[i];
     }
-    const std::vector<Index>& main = all_training > 0 ? training : validation;
+    const std::vector<Index>& main = (training.images > 0 ? training : validation).by_class;
     const auto [smallest, largest] = std::minmax_element(main.begin(), main.end());
-    print_field("Training", count_of(all_training, "image"));
-    print_field("Validation", count_of(all_validation, "image"));
+    print_field("Training", count_of(training.images, "image"));
+    print_field("Validation", count_of(validation.images, "image"));
     print_field("Classes", fmt::format("{}, of {} to {}", classes.size(), *smallest,
                                        count_of(*largest, "image")));
     print_field("Bad records", std::to_string(bad_records_));
@@ -115,12 +112,12 @@ class JsonCheckReport final : public CheckReport {
     object_["bad_records"].push_back(printable(message));
   }
 
-  void add_classes(const ClassMap& classes, const std::vector<Index>& training,
-                   const std::vector<Index>& validation) override {
+  void add_classes(const ClassMap& classes, const GoodSamples& training,
+                   const GoodSamples& validation) override {
     for (Index i = 0; i < classes.size(); ++i) {
       object_["classes"].push_back({{"name", printable(classes.names[i])},
-                                    {"training", training[i]},
-                                    {"validation", validation[i]}});
+                                    {"training", training.by_class[i]},
+                                    {"validation", validation.by_class[i]}});
     }
   }
 

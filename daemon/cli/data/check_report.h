@@ -7,6 +7,12 @@
 
 namespace trainerd::cli {
 
+// These count the images of a split that can be read. An image may have several tags, or none.
+struct GoodSamples {
+  std::vector<Index> by_class;
+  Index images = 0;
+};
+
 class CheckReport {
  public:
   virtual ~CheckReport() = default;
@@ -15,8 +21,8 @@ class CheckReport {
   // `message` begins with the record's name.
   virtual void add_bad_record(std::string_view message) = 0;
   // The counts are of the good samples in each class. All bad records must have been added.
-  virtual void add_classes(const ClassMap& classes, const std::vector<Index>& training,
-                           const std::vector<Index>& validation) = 0;
+  virtual void add_classes(const ClassMap& classes, const GoodSamples& training,
+                           const GoodSamples& validation) = 0;
   virtual void add_sheet(const Path& path) = 0;
   virtual void add_finding(const Finding& finding) = 0;
   // An error may come at any stage, so the calls above may all be missing.

@@ -1,5 +1,6 @@
 // `trainerd data pack` rewrites a data set as shuffled WebDataset shards.
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include "base/console.h"
@@ -12,6 +13,7 @@
 #include "daemon/launch/signals.h"
 #include "data/discovery/inspect.h"
 #include "data/formats/tar_writer.h"
+#include "data/formats/webdataset.h"
 
 namespace trainerd::cli {
 namespace {
@@ -81,6 +83,16 @@ Conversion prepare(StoredImage& image, Index shorter_side) {
   return conversion;
 }
 
+// Returns the field and the content of the member that holds a sample's label.
+std::pair<const char*, std::string> label_member(const Data& data, std::int32_t label) {
+  if (!data.targets) return {"cls", std::to_string(label)};
+  if (data.classes.task.kind == TaskKind::regression)
+    return {kValuesField, fmt::format("[{}]", fmt::join(data.targets->row(label), ", "))};
+  std::vector<std::string> tags;
+  for (const Index tag : data.classes_of(label)) tags.push_back(data.classes.names[tag]);
+  return {kTagsField, json_strings(tags)};
+}
+
 class Packer {
  public:
   Packer(const config::PackConfig& config, const OpenedData& opened)
@@ -94,11 +106,15 @@ class Packer {
     std::vector<std::string> splits;
     if (opened_.data.training) splits.push_back(pack(opened_.data.training, "train"));
     if (opened_.data.validation) splits.push_back(pack(opened_.data.validation, "validation"));
+    // Version 2 adds the other tasks, so a pack of classes is still written as version 1.
+    const TaskInfo& task = opened_.data.classes.task;
+    const std::string version =
+        task.is_classification() ? "1" : fmt::format("2,\n\"task\": \"{}\"", name_of(task.kind));
     write_atomically(
         folder_.path() / "_info.json",
         fmt::format(
-            "{{\n\"format_version\": 1,\n\"class_names\": {},\n\"splits\": {{\n{}\n}}\n}}\n",
-            json_strings(opened_.data.classes.names), join(splits, ",\n")));
+            "{{\n\"format_version\": {},\n\"class_names\": {},\n\"splits\": {{\n{}\n}}\n}}\n",
+            version, json_strings(opened_.data.classes.names), join(splits, ",\n")));
     folder_.publish();
     report_conversions();
     print_now(summary_ + fmt::format("Bad records: {}\n", bad_records_.count()));
@@ -111,7 +127,7 @@ class Packer {
     std::vector<std::string> files;
     std::vector<Index> lengths;
     Index written = 0;
-    const auto write = [&](const StoredImage& image, Index label) {
+    const auto write = [&](const StoredImage& image, std::int32_t label) {
       if (!shard || shard->size() + std::ssize(image.bytes) > config_.shard_bytes) {
         if (shard) shard->finish();
         shard.emplace(folder_.path() /
@@ -119,7 +135,8 @@ class Packer {
         lengths.push_back(0);
       }
       shard->add(fmt::format("{:09}.{}", written, image_extension(image.bytes)), image.bytes);
-      shard->add(fmt::format("{:09}.cls", written++), std::to_string(label));
+      const auto [field, text] = label_member(opened_.data, label);
+      shard->add(fmt::format("{:09}.{}", written++, field), text);
       ++lengths.back();
     };
 

@@ -3,34 +3,18 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/task_progress.h"
 #include "base/text.h"
-#include "daemon/cli/html_report/history.h"
-#include "daemon/cli/trained_model.h"
-#include "daemon/config/data_location.h"
-#include "daemon/launch/machine.h"
-#include "daemon/train/scored_data.h"
-#include "data/image/codec.h"
+#include "daemon/cli/html_report/run_analysis.h"
 
 namespace trainerd::cli {
 namespace {
 
 constexpr std::size_t kMaxListed = 20;
 constexpr std::size_t kMaxInMatrix = 12;
-constexpr std::size_t kMaxMistakes = 24;
-
-struct Mistake {
-  double margin;  // The predicted class's logit exceeds the true class's by this much.
-  std::string file;
-  Index label;
-  Prediction predicted;
-  std::vector<std::uint8_t> pixels;
-};
 
 struct ConfusionMatrix {
   std::vector<Index> samples;                         // This counts the samples of each class.
   std::map<std::pair<Index, Index>, Index> counts{};  // The key is (true, predicted).
-  std::vector<Mistake> worst{};
 
   Index count(Index label, Index predicted) const {
     const auto found = counts.find({label, predicted});
@@ -39,21 +23,6 @@ struct ConfusionMatrix {
   double share(Index label, Index predicted) const {
     return static_cast<double>(count(label, predicted)) /
            static_cast<double>(std::max<Index>(samples[label], 1));
-  }
-
-  void add(const Dataset& images, Index sample, std::span<const float> logits,
-           std::span<const std::uint8_t> pixels) {
-    const Index label = images.label(sample);
-    const Prediction predicted = top_predictions(logits, 1)[0];
-    ++samples[label];
-    ++counts[{label, predicted.label}];
-    if (predicted.label == label) return;
-    const double margin = logits[predicted.label] - logits[label];
-    const auto place =
-        std::ranges::find_if(worst, [&](const Mistake& other) { return other.margin < margin; });
-    worst.insert(
-        place, {margin, images.name_of(sample), label, predicted, {pixels.begin(), pixels.end()}});
-    if (worst.size() > kMaxMistakes) worst.pop_back();
   }
 
   // Returns the classes that have samples, the least accurate first.
@@ -136,80 +105,29 @@ std::string matrix_table(const ConfusionMatrix& matrix, const ClassMap& classes)
       std::ssize(labels) < classes.size() ? "The most confused classes" : "Confusion", cells);
 }
 
-std::string gallery(const ConfusionMatrix& matrix, const ClassMap& classes, ImageShape shape) {
-  constexpr Index kSmallSide = 64;
-  if (matrix.worst.empty()) return "<p>It makes no mistake on these images.</p>";
-  const bool is_small = shape.width <= kSmallSide || shape.channels % 2 == 0;
-  std::string figures;
-  for (const Mistake& one : matrix.worst) {
-    const std::string url = is_small
-                                ? as_data_url("image/png", encode_png(shape, one.pixels))
-                                : as_data_url("image/jpeg", encode_jpeg(shape, one.pixels, 80));
-    figures += fmt::format(
-        "<figure><img src=\"{0}\" alt=\"{1}\" title=\"{1}\" "
-        "class=\"{2}\"><figcaption><span>is</span> {3}<br><span>taken for</span> {4} "
-        "<span>{5:.0f}%<br>{6}</span></figcaption></figure>\n",
-        url, html(one.file), is_small ? "small" : "", html(classes.names[one.label]),
-        html(classes.names[one.predicted.label]), 100 * one.predicted.score,
-        html(Path(one.file).filename().native()));
-  }
-  return fmt::format(
-      "<h3>The surest mistakes, which are often wrong labels</h3><div class=gallery>{}</div>",
-      figures);
-}
-
-Data open_for_report(DataOptions options) {
-  options.use = DataOptions::Use::inspection;
-  options.max_in_memory_bytes = launch::free_memory_bytes();
-  return open_data(options);
-}
-
 }  // namespace
 
-std::string class_results(const History& run, const config::ReportConfig& config) {
-  const config::Settings scored = train::settings_to_score(
-      config.given, {run.settings, run.data_fingerprint, run.classes}, open_for_report);
-  std::optional<DataOptions> options = config::ReportConfig::data_of(scored, run.settings);
-  if (!options) return "<p>Its data is synthetic.</p>";
-  const TrainedModel trained(config.model_of(run.folder));
-  options->known_classes = trained.classes;
-  const Data data = open_for_report(*options);
-  const bool is_other = config::ScoredData(config.given, run.settings).has_new_paths() &&
-                        data.fingerprint != run.data_fingerprint;
-  if (!data.validation && !is_other)
-    throw BadInput("{} has no validation part", options->path.string());
-  const SharedDataset& split = data.validation ? data.validation : data.training;
-  const Dataset& images = *split;
-  ImageShape shape = trained.config.input.keeps_size_of(data)
-                         ? data.common_shape.value_or(trained.input())
-                         : trained.input();
-  shape.channels = trained.input().channels;
-
-  std::vector<Index> samples(std::min(config.max_images, images.size()));
-  for (Index n = 0; n < std::ssize(samples); ++n)
-    samples[n] = n * images.size() / std::ssize(samples);
-  ConfusionMatrix matrix{std::vector<Index>(trained.classes.size())};
-  TaskProgress progress("classifying", std::ssize(samples));
-  Index done = 0;
-  trained.classify(split, samples, shape, [&](Index sample, auto logits, auto pixels) {
-    matrix.add(images, sample, logits, pixels);
-    progress.show(++done);
-  });
-  if (done == 0) throw BadInput("no validation image can be read");
-
-  Index right = 0;
-  for (const Index label : matrix.ranking()) right += matrix.count(label, label);
-  return fmt::format(
-      "<p>{} gets {} of {} right{}.</p>{}<div class=pair>{}{}</div>{}",
-      html(trained.path.filename().native()),
-      percent(static_cast<double>(right) / static_cast<double>(done)),
-      count_of(done, data.validation ? "validation image" : "image"),
-      done < images.size() ? fmt::format(", out of the {} that there are", images.size()) : "",
-      is_other ? fmt::format("<p>They are from {}, which differs from the run's own data.</p>",
-                             html(options->path.native()))
-               : "",
-      class_table(matrix, trained.classes), matrix_table(matrix, trained.classes),
-      gallery(matrix, trained.classes, shape));
+std::string class_results(const RunAnalysis& run) {
+  const ClassMap& classes = run.trained.classes;
+  const LabeledLogits& outputs = run.scored.outputs;
+  ConfusionMatrix matrix{std::vector<Index>(classes.size())};
+  std::vector<Prediction> answers;
+  for (Index row = 0; row < outputs.size(); ++row) {
+    answers.push_back(top_predictions(run.task->scores(outputs.row(row)), 1)[0]);
+    ++matrix.samples[outputs.labels[row]];
+    ++matrix.counts[{outputs.labels[row], answers.back().label}];
+  }
+  const auto is_wrong = [&](Index row) { return answers[row].label != outputs.labels[row]; };
+  const auto caption = [&](Index row) {
+    return fmt::format("<span>is</span> {}<br><span>taken for</span> {} <span>{:.0f}%</span>",
+                       html(classes.names[outputs.labels[row]]),
+                       html(classes.names[answers[row].label]), 100 * answers[row].score);
+  };
+  return fmt::format("<p>{} gets {} of {} right.</p><div class=pair>{}{}</div>{}",
+                     html(run.trained.path.filename().native()),
+                     percent(run.task->evaluate(outputs).main().value), run.describe_scored(),
+                     class_table(matrix, classes), matrix_table(matrix, classes),
+                     run.worst_images(is_wrong, caption));
 }
 
 }  // namespace trainerd::cli

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/overloaded.h"
+#include "base/text.h"
 #include "daemon/config/resume.h"
 #include "daemon/store/train_folder.h"
 
@@ -51,9 +52,11 @@ History::History(const Path& train_dir) : folder(absolute_path(train_dir)) {
     settings = config::saved_settings(run->record.settings);
     data_fingerprint = run->record.data;
     classes = run->record.classes;
+    task = classes.task.kind;
   }
 
-  double first_time = 0;
+  const std::string metric = Task::main_metric(task).key;
+  double last_time = 0;
   double last_step_time = 0;
   std::size_t next_gap = 0;
   for (std::string line; std::getline(stream, line);) {
@@ -61,8 +64,10 @@ History::History(const Path& train_dir) : folder(absolute_path(train_dir)) {
     const std::string event = record.text("event");
     if (event.empty()) continue;
     const double now = record.number("time");
-    if (first_time == 0) first_time = now;
-    seconds = std::clamp(now - first_time, 0.0, 1e9);
+    const bool begins_job = event == "head" || is_among(record.text("reason"), {"start", "resume"});
+    if (last_time > 0 && !begins_job) seconds += std::clamp(now - last_time, 0.0, 1e9);
+    if (event == "head") seconds += std::clamp(record.number("seconds"), 0.0, 1e9);
+    last_time = now;
     step = std::max(step, record.count("step"));
     is_finished = event == "done";
     if (record.has("input_share"))
@@ -78,7 +83,12 @@ History::History(const Path& train_dir) : folder(absolute_path(train_dir)) {
       last_step_time = now;
     } else if (event == "eval") {
       validation_loss.push_back(record.point("loss"));
-      top1.push_back(record.point("top1", 100));
+      scores.push_back(record.point(metric.c_str()));
+      Best own{record.count("step"), scores.back().value, record.number("loss")};
+      if (record.has("interval_low"))
+        own.interval = {record.number("interval_low"), record.number("interval_high")};
+      if (!best || std::pair(-own.score, own.loss) < std::pair(-best->score, best->loss))
+        best = own;
     } else if (event == "membership") {
       changes.push_back({record.count("step"), record.count("workers"), record.text("reason"),
                          record.text("detail"), std::clamp(now, 0.0, 1e11)});

@@ -4,6 +4,7 @@
 #include "daemon/cli/html_report/html.h"
 #include "daemon/config/command_config.h"
 #include "daemon/report/time_watch.h"
+#include "models/task/task.h"
 
 namespace trainerd::cli {
 
@@ -21,20 +22,45 @@ struct History {
     std::optional<double> gap_seconds{};  // This lies between the logged steps on either side.
   };
 
+  struct Best {
+    Index step = 0;
+    double score = 0;
+    double loss = 0;
+    std::optional<Interval> interval{};
+  };
+
+  std::string label() const { return (*colour != 0 ? key_of(colour) : "") + html(name); }
+
   Path folder;
+  std::string name;
+  const char* colour = "";  // It is empty for a run that the charts leave out.
   config::Settings settings;
   std::string data_fingerprint;
   ClassMap classes;
-  std::vector<Point> loss, learning_rate, speed, validation_loss, top1;
+  std::vector<Point> loss, learning_rate, speed, validation_loss;
+  TaskKind task = TaskKind::classification;
+  std::vector<Point> scores;  // These are the task's main metric.
+  std::optional<Best> best;
   std::vector<Change> changes;
   report::TimeSplit time;
   Index step = 0;
   bool is_finished = false;
-  double seconds = 0;  // This is the time from the first record to the last.
+  double seconds = 0;  // This leaves out the time between a stop and a resume.
 };
 
-// Classifies the run's validation images, and returns HTML with each class's accuracy, the
-// confusion matrix and the worst mistakes. Throws Error.
-std::string class_results(const History& run, const config::ReportConfig& config);
+class Ranking {
+ public:
+  explicit Ranking(const std::vector<History>& runs);
+
+  std::string as_html() const;
+  std::string as_text() const;
+
+  std::vector<const History*> order;  // The best run comes first.
+
+ private:
+  std::vector<std::string> titles_{">Rank",     "Run",    "Model", "State", ">Steps",       ">Time",
+                                   ">Images/s", "Metric", ">Last", ">Best", ">95% interval"};
+  std::vector<std::vector<std::string>> rows_;
+};
 
 }  // namespace trainerd::cli

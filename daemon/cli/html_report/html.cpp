@@ -34,6 +34,7 @@ svg { width: 100%; max-width: 560px; } svg text { font-size: 12px; fill: var(--s
 .gallery { display: grid; grid-template-columns: repeat(auto-fill, 120px); gap: 1em; }
 figure { margin: 0; font-size: 12px; line-height: 1.35; overflow-wrap: anywhere; }
 figure img { width: 120px; display: block; margin-bottom: .3em; border-radius: 3px; }
+.twins { grid-column: span 2; display: flex; gap: 4px; } .twins figure { width: 120px; }
 .small { image-rendering: pixelated; }
 )";
 
@@ -57,6 +58,14 @@ std::string as_data_url(std::string_view type, std::string_view bytes) {
 }
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+
+std::string html_list(std::string_view text) {
+  return text.empty() ? "none" : html(join(split(text, '|'), ", "));
+}
+
+std::string key_of(const char* colour) {
+  return fmt::format(R"(<span class=key style="background:{}"></span>)", colour);
+}
 
 std::string table(const std::vector<std::string>& titles,
                   const std::vector<std::vector<std::string>>& rows) {

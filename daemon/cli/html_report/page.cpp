@@ -8,61 +8,37 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/cli/commands.h"
-#include "daemon/cli/html_report/history.h"
-#include "daemon/cli/trained_model.h"
+#include "daemon/cli/html_report/run_analysis.h"
+#include "daemon/train/scored_data.h"
 
 namespace trainerd::cli {
 namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-constexpr std::array kColours{"#2f6fde", "#e0733c", "#2a9d6f", "#b455c4",
-                              "#c9a227", "#2aa5b8", "#d6456b", "#7d8696"};
-
-std::string key_of(const char* colour) {
-  return fmt::format(R"(<span class=key style="background:{}"></span>)", colour);
-}
-
-struct Run : History {
-  using History::History;
-
-  std::string name;
-  const char* colour = "";
-
-  std::string label() const { return key_of(colour) + html(name); }
-};
+using Run = History;
 using Runs = std::vector<Run>;
 
 Runs runs_in(const std::vector<std::string>& folders) {
-  if (folders.empty() || folders.size() > kColours.size())
-    throw BadInput("name from 1 to {} train folders", kColours.size());
+  if (folders.empty()) throw BadInput("name one train folder or more");
   Runs runs(folders.begin(), folders.end());
   std::set<Path> names;
   for (const Run& run : runs) names.insert(run.folder.filename());
-  for (std::size_t i = 0; i < runs.size(); ++i) {
+  for (std::size_t i = 0; i < runs.size(); ++i)
     runs[i].name = names.size() == runs.size() ? runs[i].folder.filename().string() : folders[i];
-    runs[i].colour = kColours[i];
-  }
   return runs;
 }
 
-std::string overview(const Runs& runs) {
-  Rows rows;
-  for (const Run& run : runs) {
-    const bool has_top1 = !run.top1.empty();
-    const Point best = has_top1 ? std::ranges::max(run.top1, {}, &Point::value) : Point();
-    std::vector<Point> speeds = run.speed;
-    std::ranges::sort(speeds, {}, &Point::value);
-    rows.push_back({run.label(), html(config::JobFlags::from(run.settings).model),
-                    run.is_finished ? "finished" : "unfinished", std::to_string(run.step),
-                    format_duration(run.seconds),
-                    speeds.empty() ? "" : fmt::format("{:.1f}", speeds[speeds.size() / 2].value),
-                    has_top1 ? fmt::format("{:.2f}%", run.top1.back().value) : "",
-                    has_top1 ? fmt::format("{:.2f}% at step {:.0f}", best.value, best.step) : ""});
+// The ranking lists every run. The rest of the page has room for as many as there are colours.
+Runs colour_the_best(Runs& runs, const Ranking& ranking) {
+  const auto best = std::span(ranking.order).first(std::min(runs.size(), kColours.size()));
+  Runs shown;
+  for (Run& run : runs) {
+    if (std::ranges::count(best, &run) == 0) continue;
+    run.colour = kColours[shown.size()];
+    shown.push_back(run);
   }
-  return table(
-      {"Run", "Model", "State", ">Steps", ">Time", ">Images/s", ">Last top-1", ">Best top-1"},
-      rows);
+  return shown;
 }
 
 std::string settings_table(const Runs& runs) {
@@ -90,11 +66,23 @@ std::string charts(const Runs& runs) {
     }
     return curves;
   };
+  std::string scores;
+  for (const TaskKind task :
+       {TaskKind::classification, TaskKind::multilabel, TaskKind::regression}) {
+    const bool is_share = task != TaskKind::regression;
+    std::vector<Curve> curves;
+    for (const Run& run : runs) {
+      if (run.task != task) continue;
+      for (Point& point : curves.emplace_back(Curve{run.scores, run.colour, true}).points)
+        point.value *= is_share ? 100 : 1;
+    }
+    if (!curves.empty())
+      scores += chart("Validation " + Task::main_metric(task).title, curves, is_share ? "%" : "");
+  }
   return fmt::format("<h2>Curves</h2><div class=pair>{}{}{}{}</div>",
                      chart("Loss: training solid, validation dashed",
                            of(&History::loss, &History::validation_loss)),
-                     chart("Validation top-1", of(nullptr, &History::top1), "%"),
-                     chart("Learning rate", of(&History::learning_rate, nullptr)),
+                     scores, chart("Learning rate", of(&History::learning_rate, nullptr)),
                      chart("Images a second", of(&History::speed, nullptr)));
 }
 
@@ -156,31 +144,109 @@ std::string failures(const Runs& runs) {
                      omissions);
 }
 
-std::string classes(const Run& run, const config::ReportConfig& config) {
-  const std::string title = fmt::format("<h2>How {} classifies</h2>", html(run.name));
-  try {
-    return title + class_results(run, config);
-  } catch (const Error& error) {
-    if (config.must_classify) throw;
-    log_warning(fmt::format(
-        "the report shows only the curves of {}: {}. --data_dir names the data if it has moved",
-        printable(run.name), error.what()));
-    return fmt::format("{}<p>Its images were not classified: {}.</p>", title, html(error.what()));
-  }
+std::string task_results(const RunAnalysis& run, const DataOptions& options) {
+  if (!run.scored_split)
+    return fmt::format("<p>{} has no validation part.</p>", html(options.path.native()));
+  std::string notes;
+  if (run.scored.outputs.size() < run.scored_split->size())
+    notes += fmt::format("<p>This is a sample of the {} images that there are.</p>",
+                         run.scored_split->size());
+  if (run.is_other_data)
+    notes += fmt::format("<p>The images are from {}, which differs from the run's own data.</p>",
+                         html(options.path.native()));
+  const TaskKind task = run.task->info().kind;
+  return notes + (task == TaskKind::classification ? class_results(run)
+                  : task == TaskKind::multilabel   ? tag_results(run)
+                                                   : value_results(run));
 }
+
+std::string cross_validation(const Run& run) {
+  const std::optional<std::string> text =
+      read_text_if_readable(store::TrainFolder(run.folder).fold_summary());
+  Rows rows;
+  for (std::string line : split(text.value_or(""), '\n')) {
+    if (line.ends_with(',')) line.pop_back();
+    auto fields = parse_json_object(line);
+    const auto* metric = std::get_if<std::string>(&fields["metric"]);
+    const auto* mean = std::get_if<double>(&fields["mean"]);
+    const auto* deviation = std::get_if<double>(&fields["std"]);
+    if (metric == nullptr || mean == nullptr || deviation == nullptr) continue;
+    rows.push_back(
+        {html(*metric), fmt::format("{:.4f}", *mean), fmt::format("{:.4f}", *deviation)});
+  }
+  return rows.empty() ? ""
+                      : "<h3>Cross-validation</h3>" +
+                            table({"Metric", ">Mean", ">Standard deviation"}, rows);
+}
+
+// Runs on the same data have the same faults, so only the first of them is searched for those.
+class ImageSections {
+ public:
+  explicit ImageSections(const config::ReportConfig& config) : config_(config) {}
+
+  std::string of(const Run& run) {
+    const std::string title =
+        fmt::format("<h2>How {} does</h2>{}", html(run.name), cross_validation(run));
+    try {
+      return title + analyze(run);
+    } catch (const Error& error) {
+      if (config_.must_classify) throw;
+      log_warning(fmt::format(
+          "the report shows only the curves of {}: {}. --data_dir names the data if it has moved",
+          printable(run.name), error.what()));
+      return fmt::format("{}<p>Its images were not classified: {}.</p>", title, html(error.what()));
+    }
+  }
+
+  bool has_examined_data() const { return !examined_.empty(); }
+  const std::string& csv() const { return csv_; }
+
+ private:
+  std::string analyze(const Run& run) {
+    const config::Settings scored = train::settings_to_score(
+        config_.given, {run.settings, run.data_fingerprint, run.classes}, open_for_report);
+    const std::optional<DataOptions> options = config::ReportConfig::data_of(scored, run.settings);
+    if (!options) return "<p>Its data is synthetic.</p>";
+    const bool is_new = !examined_.contains(run.data_fingerprint);
+    const RunAnalysis analysis(run, config_, *options, is_new);
+    const std::string results = task_results(analysis, *options);
+    if (!is_new) return results;
+    if (analysis.why_unexamined.empty()) examined_.insert(run.data_fingerprint);
+    return fmt::format("{}<h2>Faults in the data of {}</h2>{}", results, html(run.name),
+                       data_faults(analysis, run.name, csv_));
+  }
+
+  const config::ReportConfig& config_;
+  std::set<std::string> examined_;
+  std::string csv_ = kFaultsHeader;
+};
 
 }  // namespace
 
 void write_report(const config::ReportConfig& config) {
-  const Runs runs = runs_in(config.train_dirs);
+  Runs all = runs_in(config.train_dirs);
   check_output(config.output);
-  std::string body = overview(runs) + charts(runs) + time_split(runs) + failures(runs);
+  const Ranking ranking(all);
+  const Runs runs = colour_the_best(all, ranking);
+  std::string body = ranking.as_html();
+  if (runs.size() < all.size())
+    body += fmt::format("<p>The rest of this page shows the best {}.</p>", runs.size());
+  // A run that only fits a head has no steps to draw.
+  if (!std::ranges::all_of(runs, [](const Run& run) { return run.is_finished && run.step == 0; }))
+    body += charts(runs) + time_split(runs) + failures(runs);
+  ImageSections sections(config);
   std::vector<std::string> names;
   for (const Run& run : runs) {
     names.push_back(run.name);
-    if (config.max_images > 0) body += classes(run, config);
+    if (config.max_images > 0) body += sections.of(run);
   }
   write_atomically(config.output, document(join(names, ", "), body + settings_table(runs)));
+  print_now(ranking.as_text());
+  if (sections.has_examined_data()) {
+    const Path csv = Path(config.output).replace_extension(".faults.csv");
+    write_atomically(csv, sections.csv());
+    print_now(fmt::format("The likely faults in the data are in {}\n", csv.string()));
+  }
   print_now(fmt::format("The report is in {}\n", config.output.string()));
 }
 

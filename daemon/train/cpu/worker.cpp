@@ -84,7 +84,7 @@ class CpuWorker final : public Worker {
   void forward(Program& program, SliceContext context, Index /*first*/) override {
     context.targets = targets_.data();
     context.label_ranks = label_ranks_.data();
-    program.forward(context, losses_);
+    program.forward(with_target_rows(context), losses_);
     result_.score += Score::of(targets_, losses_, label_ranks_);
   }
 

@@ -27,7 +27,7 @@ Index device_bytes(const Workload& workload, Index arena_bytes) {
                                 ? 0
                                 : workload.model.summed_size / kParameterAlignment * kFloatBytes;
   return workload.state_bytes() + workload.gradient_bytes() + arena_bytes + rate_scales +
-         prefetch_bytes(workload) + kOverheadBytes +
+         workload.target_bytes() + prefetch_bytes(workload) + kOverheadBytes +
          (workload.config.input.decodes_on_gpu ? JpegDecoder::kDeviceBytes : 0);
 }
 

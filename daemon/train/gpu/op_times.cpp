@@ -61,7 +61,7 @@ Peaks measure_peaks(const Device& device, Index arena_bytes, double flops) {
 }
 
 // The traffic counts each tensor of the task once, which is the least that any kernel could do.
-OpTime cost_of(const Model& model, const Plan& plan, const Task& task, bool is_forward) {
+OpTime cost_of(const Model& model, const Plan& plan, const KernelTask& task, bool is_forward) {
   const FusedNode& fused = plan.graph.nodes[task.kernel];
   const Node& node = model.nodes[fused.node];
   OpTime op{is_forward ? "forward" : "backward", kernel_name(model, fused), node.name};
@@ -92,8 +92,8 @@ std::vector<OpTime> costs_of(const Model& model, const Plan& plan, Precision pre
   }
   std::vector<OpTime> ops;
   if (!plan.weights.layers.empty()) ops.push_back(copies);
-  for (const Task& task : plan.forward) ops.push_back(cost_of(model, plan, task, true));
-  for (const Task& task : plan.backward) ops.push_back(cost_of(model, plan, task, false));
+  for (const KernelTask& task : plan.forward) ops.push_back(cost_of(model, plan, task, true));
+  for (const KernelTask& task : plan.backward) ops.push_back(cost_of(model, plan, task, false));
   ops.push_back(gradients);
   return ops;
 }
@@ -113,12 +113,15 @@ void time_ops(const Model& model, const Device& device, Plan plan, std::vector<O
   const Pages targets = on_device(std::vector<Target>(samples, Target{0}));
   const Pages weights = on_device(std::vector<float>(samples, 1));
   const Pages ranks = on_device(std::vector<std::int32_t>(samples));
+  const Pages target_row = on_device(std::vector<float>(model.classes()));
   const Pages sum = device.allocate(model.summed_size * kFloatBytes);
   const Pages arena = device.allocate(plan.arena_bytes);
   Program program(model, device, std::move(plan),
                   {arena.as<std::byte>(), state.as<float>(), sum.as<float>()});
   const SliceContext slice{.targets = targets.as<Target>().data(),
-                           .label_ranks = ranks.as<std::int32_t>().data()};
+                           .label_ranks = ranks.as<std::int32_t>().data(),
+                           .target_rows = target_row.as<float>().data(),
+                           .target_values = model.classes()};
   // The first pass loads the kernels' code.
   for (int pass = 0; pass < 2; ++pass) {
     device.fill_with_noise(program.input(), ElementType::activation, {-1, 1}, 0, program.images());

@@ -188,7 +188,7 @@ class GpuWorker final : public Worker {
     context.live_step = &control_.on_device().data()->step;
     context.targets = samples_->prefetcher.targets(first);
     context.label_ranks = &samples_->label_ranks.on_device()[first];
-    program.forward(context, samples_->losses.as<float>().subspan(first));
+    program.forward(with_target_rows(context), samples_->losses.as<float>().subspan(first));
   }
 
   void apply(const Commit& commit) override {

@@ -1,5 +1,5 @@
-// This file has the training step, the update that ends it, and the validation loop. The CPU and
-// the GPU share all three. They differ only in the hooks in cpu/worker.cpp and gpu/worker.cpp.
+// This file has the training step and the update that ends it. The CPU and
+// the GPU share both. They differ only in the hooks in cpu/worker.cpp and gpu/worker.cpp.
 
 #include "daemon/train/step/worker.h"
 
@@ -50,43 +50,6 @@ void Worker::update(const Position& at, double learning_rate) {
   apply(stages_ ? stages_->before(commit) : commit);
   if (stages_) stages_->after(at.step);
   trace.mark("update", "update");
-}
-
-report::Evaluation Worker::validate() {
-  const std::vector<Range> slices = own_slices(workload_.data.validation->size());
-  Score own;
-  std::vector<std::int64_t> counts(2 * config_.classes);  // Each class has samples, then hits.
-  exchange_.activity.set("validating");
-  input_.begin_validation();
-  for (std::size_t i = 0; i < slices.size(); ++i) {
-    exchange_.check();
-    const auto [targets, losses, label_ranks] = run_validation_slice(slices, i, [&] {
-      Program& program = program_for(Mode::inference, slices[i]);
-      load_slice(program, 0);
-      forward(program, {}, 0);
-    });
-    own += Score::of(targets, losses, label_ranks);
-    for (std::size_t n = 0; n < targets.size(); ++n) {
-      if (targets[n].total() == 0) continue;  // The sample could not be read.
-      ++counts[2 * targets[n].label];
-      if (label_ranks[n] == 0) ++counts[2 * targets[n].label + 1];
-    }
-  }
-  exchange_.activity.set("adding up a validation");
-  share_input_errors(std::exchange(input_errors_, {}));
-
-  report::Evaluation all;
-  for (const Score& score : all_gather(exchange_, own)) all += score;
-  exchange_.run(AllReduce{std::span(counts)});
-  double classes = 0;
-  for (std::size_t i = 0; i < counts.size(); i += 2) {
-    if (counts[i] == 0) continue;
-    all.balanced_top1 += static_cast<double>(counts[i + 1]) / static_cast<double>(counts[i]);
-    ++classes;
-  }
-  if (classes == 0) throw InputFailure(ExitStatus::bad_input, "no validation image can be read");
-  all.balanced_top1 /= classes;
-  return all;
 }
 
 }  // namespace trainerd::train

@@ -17,7 +17,13 @@ Worker::Worker(const Workload& workload, Plans&& plans, Exchange& exchange, Devi
       gradients_(workload.model, workload.backend, workload.gradient_options()),
       balancer_(workload.slices(), exchange.size()),
       share_(balancer_.share_of(exchange.rank(), config_.batch_size)),
-      input_(workload, share_, std::move(decoder)) {
+      input_(workload, share_, std::move(decoder)),
+      task_(workload.make_task()) {
+  if (const std::vector<float> rows = task_->target_rows(); !rows.empty()) {
+    target_rows_ = workload.backend.allocate(std::ssize(rows) * kFloatBytes);
+    workload.backend.copy(std::span(rows), target_rows_->as<float>());
+    workload.backend.finish();
+  }
   const std::span<float> state = state_.as<float>();
   for (auto& [key, plan] : plans) {
     const ProgramMemory memory{arena_.as<std::byte>(),
@@ -131,6 +137,13 @@ bool Worker::lower_loss_scale(const StepResult& result) {
 
 float Worker::sample_weight(const Position& at) const {
   return (loss_scale ? loss_scale->factor() : 1) / static_cast<float>(workload_.samples_at(at));
+}
+
+SliceContext Worker::with_target_rows(SliceContext context) const {
+  if (!target_rows_) return context;
+  context.target_rows = target_rows_->as<float>().data();
+  context.target_values = std::ssize(target_rows_->as<float>());
+  return context;
 }
 
 void Worker::fit_buckets_to_network(Reducer& reducer, const std::function<void()>& wait) {

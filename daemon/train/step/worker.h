@@ -3,6 +3,7 @@
 #pragma once
 
 #include "comm/collectives.h"
+#include "daemon/report/prediction_table.h"
 #include "daemon/report/sink.h"
 #include "daemon/report/trace.h"
 #include "daemon/train/step/balancer.h"
@@ -25,10 +26,13 @@ class Worker {
   // Only a Stepper calls this. All others call Stepper::step.
   StepOutcome step(const Position& at, Stepper& stepper);
   // This collective counts each validation sample once. It throws InputFailure.
-  report::Evaluation validate();
+  Evaluation validate();
+  // This takes the logits as given, in place of a pass over the validation split.
+  Evaluation validate_with(report::ScoredSamples scored);
   // This collective begins a new generation, and drops any step that was under way.
   void regroup();
 
+  const Task& task() const { return *task_; }
   const Optimizer& optimizer() const { return optimizer_; }
   // Returns the model's tensors followed by the optimizer's state, in host memory.
   virtual std::span<const float> state() = 0;
@@ -58,6 +62,8 @@ class Worker {
   std::optional<LossScale> loss_scale;  // Only fp16 has one.
   BadRecords bad_records;               // All workers hold the same set.
   config::ValidationHistory validation_history;
+  std::vector<double> thresholds;         // The last validation of a multi-label run chose these.
+  report::ScoredSamples last_validation;  // It is empty where a validation needs no logits.
   std::optional<PowerSgd> power_sgd;
   report::Trace trace;
 
@@ -93,6 +99,8 @@ class Worker {
   void fit_buckets_to_network(Reducer& reducer, const std::function<void()>& wait);
   // Each sample's loss is weighted so that the gradients add up to the scaled mean.
   float sample_weight(const Position& at) const;
+  // This tells the loss where the task's table of targets is.
+  SliceContext with_target_rows(SliceContext context) const;
 
   Workload workload_;
   const config::RunConfig& config_;
@@ -116,6 +124,8 @@ class Worker {
   void rebalance(std::span<const StepResult> results);
   void adopt_share();
 
+  std::unique_ptr<const Task> task_;
+  std::optional<Pages> target_rows_;  // They are in the device's memory.
   std::optional<UpdateStages> stages_;
   std::optional<report::LinkCost> link_cost_;
 };

@@ -8,6 +8,13 @@ Index arena_bytes(const Plans& plans) {
   return most;
 }
 
+std::unique_ptr<const Task> Workload::make_task() const {
+  TaskInfo info = data.classes.task;
+  // Each validation of a training run chooses the thresholds anew, and --eval tests the saved ones.
+  if (!config.eval_only) info.thresholds.clear();
+  return Task::make({info, data.classes.names, data.targets});
+}
+
 Plans Workload::make_plans(const Position& start) const {
   Plans plans;
   const auto plan_for = [&](Mode mode, Index batch) {
@@ -67,7 +74,7 @@ Index Workload::common_host_bytes() const {
   const Index residuals = config.optimizer.powersgd_rank > 0 && config.train_dir
                               ? 2 * model.learned_size * kFloatBytes
                               : 0;
-  return state_bytes() + read_ahead + mpi + residuals + overhead;
+  return state_bytes() + target_bytes() + read_ahead + mpi + residuals + overhead;
 }
 
 }  // namespace trainerd::train

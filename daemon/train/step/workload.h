@@ -7,7 +7,7 @@
 #include "daemon/config/run_config.h"
 #include "daemon/train/step/gradient_reducer.h"
 #include "data/image/input_transform.h"
-#include "models/plan/plan.h"
+#include "models/task/task.h"
 
 namespace trainerd::train {
 
@@ -74,12 +74,16 @@ struct Workload {
   Index slices() const { return ceil_div(samples(), config.batch_size); }
   Index own_slices() const { return ceil_div(slices(), workers); }
 
+  std::unique_ptr<const Task> make_task() const;
   // Plans every size of slice that a run from `start` will meet.
   Plans make_plans(const Position& start) const;
   InputTransform::Options input_options() const;
   GradientReducer::Options gradient_options() const;
 
   Index state_bytes() const;
+  Index target_bytes() const {
+    return data.targets ? std::ssize(data.targets->values) * kFloatBytes : 0;
+  }
   Index gradient_bytes() const {
     return GradientReducer::memory_bytes(model, gradient_options()) +
            PowerSgd::memory_bytes(model, config.optimizer.powersgd_rank);

@@ -22,6 +22,7 @@ std::unique_ptr<Kernel> make_kernel(const Add& op, const KernelSpec& spec, Queue
 std::unique_ptr<Kernel> make_kernel(const Multiply& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const Concat& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const Learned& op, const KernelSpec& spec, Queue queue);
+std::unique_ptr<Kernel> make_kernel(const ElementwiseLoss& op, const KernelSpec& spec, Queue queue);
 std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& op, const KernelSpec& spec,
                                     Queue queue);
 std::unique_ptr<Kernel> make_kernel(const StridedView& view, const KernelSpec& spec, Queue queue);

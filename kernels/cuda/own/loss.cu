@@ -1,4 +1,5 @@
-// This computes softmax cross-entropy, and the label's rank, from which top-1 and top-5 follow.
+// These are the losses. Softmax cross-entropy also gives the label's rank, from which top-1 and
+// top-5 follow.
 
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/launch.cuh"
@@ -108,7 +109,92 @@ class LossKernel final : public Kernel {
   Logits shape_;
 };
 
+__device__ inline float wanted_output(const Target& target, In<float> rows, int width, int c) {
+  if (target.total() == 0) return 0;
+  return target.blend(rows[Index{target.label} * width + c],
+                      rows[Index{target.other_label} * width + c]) /
+         target.total();
+}
+
+// Each sample has a warp.
+template <class T>
+__global__ void elementwise_loss(Logits shape, bool is_squared, In<Pack<T>> logits,
+                                 In<Target> targets, In<float> rows, Out<float> losses) {
+  const unsigned n = thread_index() / kWarpThreads;
+  if (n >= losses.size) return;
+  const Target target = targets[n];
+  float sum = 0;
+  for (int pack = threadIdx.x % kWarpThreads; pack < shape.row_packs; pack += kWarpThreads) {
+    const Lanes x = load(logits[n * shape.row_packs + pack]);
+    FOR_EACH_LANE {
+      const int c = pack * kLanes + lane;
+      if (c >= shape.classes) continue;
+      const float wanted = wanted_output(target, rows, shape.classes, c);
+      sum += is_squared ? (x[lane] - wanted) * (x[lane] - wanted)
+                        : rectified(x[lane]) - x[lane] * wanted + log1pf(expf(-fabsf(x[lane])));
+    }
+  }
+  sum = sum_across(kWarpThreads, sum);
+  if (threadIdx.x % kWarpThreads == 0)
+    losses[n] = target.total() * sum / static_cast<float>(shape.classes);
+}
+
+template <class T>
+__global__ void elementwise_loss_gradient(Logits shape, bool is_squared, In<Pack<T>> logits,
+                                          In<Target> targets, In<float> rows, In<float> weights,
+                                          Out<Pack<T>> gradient) {
+  const unsigned i = thread_index();
+  if (i >= gradient.size) return;
+  const unsigned n = i / shape.row_packs;
+  const Target target = targets[n];
+  const float weight = target.total() * weights[n] / static_cast<float>(shape.classes);
+  Lanes x = load(logits[i]);
+  FOR_EACH_LANE {
+    const int c = static_cast<int>(i % shape.row_packs) * kLanes + lane;
+    const float wanted = c < shape.classes ? wanted_output(target, rows, shape.classes, c) : 0;
+    const float slope = is_squared ? 2 * (x[lane] - wanted) : 1 / (1 + expf(-x[lane])) - wanted;
+    x[lane] = c < shape.classes ? weight * slope : 0;
+  }
+  store(x, gradient[i]);
+}
+
+template <class T>
+class ElementwiseLossKernel final : public Kernel {
+ public:
+  ElementwiseLossKernel(const ElementwiseLoss& op, const KernelSpec& spec, Queue queue)
+      : is_squared_(op.kind == ElementwiseLoss::Kind::squared_error),
+        queue_(queue),
+        samples_(spec.output.n),
+        packs_(Nhwc{spec.inputs[0]}.packs()),
+        shape_{static_cast<int>(spec.inputs[0].c), static_cast<int>(packs_ / samples_)} {}
+
+  Needs needs() const override { return {.backward_reads_inputs = kFirstInput}; }
+  void forward(const Operands& io, const SliceContext& slice) override {
+    launch(queue_, elementwise_loss<T>, Grid::of(samples_ * kWarpThreads), shape_, is_squared_,
+           {io.inputs[0], packs_}, {slice.targets, samples_},
+           {slice.target_rows, slice.target_values}, {io.output, samples_});
+  }
+  void backward(const Operands& io, const SliceContext& slice) override {
+    launch(queue_, elementwise_loss_gradient<T>, Grid::of(packs_), shape_, is_squared_,
+           {io.inputs[0], packs_}, {slice.targets, samples_},
+           {slice.target_rows, slice.target_values}, {io.output_gradient, samples_},
+           {io.input_gradients[0], packs_});
+  }
+
+ private:
+  bool is_squared_;
+  Queue queue_;
+  Index samples_;
+  Index packs_;
+  Logits shape_;
+};
+
 }  // namespace
+
+std::unique_ptr<Kernel> make_kernel(const ElementwiseLoss& op, const KernelSpec& spec,
+                                    Queue queue) {
+  return make_typed<ElementwiseLossKernel>(op, spec, queue);
+}
 
 std::unique_ptr<Kernel> make_kernel(const SoftmaxCrossEntropy& op, const KernelSpec& spec,
                                     Queue queue) {
