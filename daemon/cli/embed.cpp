@@ -39,7 +39,7 @@ void embed(const config::EmbedConfig& config) {
     throw BadInput("{} is where the weights come from. Choose another file",
                    config.output.string());
   images->prepare_for(trained);
-  const Index width = trained.model.shapes[trained.model.outputs.at("features")].sample_size();
+  const Index width = trained.model.feature_count();
   if (const Index bytes = images->size() * width * kFloatBytes;
       bytes > launch::free_memory_bytes() / 2) {
     throw BadInput(
@@ -54,7 +54,7 @@ void embed(const config::EmbedConfig& config) {
   const std::vector<BadSample> bad =
       trained.run(device.backend(),
                   {images, train::evenly_spaced_samples(*images, images->size()), trained.input(),
-                   "features", config.averages_flips},
+                   trained.model.features(), config.averages_flips},
                   [&](Index sample, std::span<const float> own) {
                     features.insert(features.end(), own.begin(), own.end());
                     ids.push_back(printable(images->id_of(sample)));

@@ -166,8 +166,8 @@ void predict(const config::PredictConfig& config) {
   printer.print_header();
   const std::vector<BadSample> bad = trained.run(
       device.backend(),
-      {images, train::evenly_spaced_samples(*images, images->size()), trained.input(), "logits",
-       config.averages_flips},
+      {images, train::evenly_spaced_samples(*images, images->size()), trained.input(),
+       trained.model.logits(), config.averages_flips},
       [&](Index sample, std::span<const float> logits) { printer.print(sample, logits); });
   printer.print_unreadable_before(images->size());
   images->report(bad);

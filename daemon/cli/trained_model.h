@@ -21,7 +21,7 @@ struct TrainedModel {
     SharedDataset images;
     std::vector<Index> samples;
     ImageShape loaded_shape;
-    std::string output = "logits";  // The alternative is "features".
+    Value output;  // This is the model's logits or its features.
     bool averages_flips =
         false;  // The output is the mean of those for an image and its mirror image.
   };

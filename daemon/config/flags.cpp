@@ -58,7 +58,7 @@ constexpr auto kJob = std::to_array<Flag>({
     {"fine_tune", Scope::length, kBoolean, "",
      "Go on from the fitted head to train the whole network, and keep whichever is better"},
     {"feature_cache_gb", Scope::operation, real(0, 1e4), "2",
-     "The size limit of the features of --fit_head, in GiB"},
+     "The size limit of frozen layers' cached outputs, in GiB"},
     {"disable_dropout", Scope::result, kBoolean, "false", "Remove the model's dropout layers"},
     {"dropout_rate", Scope::result, real(0, 0.99), "", "The p of every dropout layer"},
     {"drop_path_rate", Scope::result, real(0, 0.99), "",

@@ -74,8 +74,9 @@ constexpr auto kConditions = std::to_array<Condition>({
     {"eval_interval_secs eval_dir", [](const Situation& run) { return !only_validates(run); },
      "there is no --eval"},
 
-    {"feature_cache_gb", [](const Situation& run) { return !run.boolean("fit_head"); },
-     "there is no --fit_head"},
+    {"feature_cache_gb",
+     [](const Situation& run) { return !run.boolean("fit_head") && !run.has("freeze"); },
+     "no layer is frozen"},
 
     // A benchmark does augment its images, so that its speed includes that work.
     {"[The data's layout] folds fold validation_fraction max_bad_records decode background "

@@ -136,7 +136,7 @@ class SummariesLog final : public Sink {
       backend_ = make_cpu_backend({run_.threads});
       predictor_.emplace(model_, state, *backend_,
                          store::Predictor::Options{shape, kSamples, run_.config.model_spec.scaling,
-                                                   "logits", false});
+                                                   model_.logits(), false});
     }
     predictor_->run(pixels_, count, watch);
   }

@@ -1,20 +1,19 @@
 #include "daemon/store/feature_cache.h"
 
+#include <set>
+
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/nfs.h"
 #include "base/text.h"
 #include "models/io/weights.h"
+#include "models/plan/inference.h"
 
 namespace trainerd::store {
 namespace {
 
 constexpr const char* kFeatureFormatVersion = "1";
 constexpr std::string_view kPartPrefix = "part-";
-
-std::string_view as_text(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 std::string checksum_of(std::span<const FeatureCache::Hash> hashes, std::span<const float> values) {
   return fmt::format("{:08x}", crc32c(std::as_bytes(values), crc32c(std::as_bytes(hashes))));
@@ -32,16 +31,21 @@ std::vector<Path> parts_in(const TrainFolder& folder) {
 
 }  // namespace
 
-FeatureCache::Key FeatureCache::Key::of(const Model& model, std::span<const float> state,
-                                        std::string description, std::string arithmetic) {
-  description += shape_text(model.input());
-  for (Index index = 0; index < std::ssize(model.tensors); ++index) {
-    if (std::ranges::count(model.head().parameters, index) > 0) continue;
+FeatureCache::Key FeatureCache::Key::of(const Model& model, Value output,
+                                        std::span<const float> state, std::string description,
+                                        std::string arithmetic) {
+  description += fmt::format("{} {}", shape_text(model.input()), output);
+  // Fusion reorders the layers, but not the tensors.
+  std::set<Index> tensors;
+  const Model backbone = cut_after(model, output);
+  for (const Node& node : backbone.nodes)
+    tensors.insert(node.parameters.begin(), node.parameters.end());
+  for (const Index index : tensors) {
     const Parameter& tensor = model.tensors[index];
-    description += tensor.name + short_digest(as_text(std::as_bytes(part(state, tensor.range()))));
+    description +=
+        fmt::format("{} {}", tensor.name, crc64(std::as_bytes(part(state, tensor.range()))));
   }
-  return {short_digest(description), std::move(arithmetic),
-          model.shapes[model.outputs.at("features")].sample_size()};
+  return {short_digest(description), std::move(arithmetic), model.shapes[output].sample_size()};
 }
 
 std::span<const float> FeatureCache::find(Hash image) const {
@@ -115,7 +119,7 @@ void FeatureCache::save_only(const TrainFolder& folder, std::vector<Hash> images
 
 Path FeatureCache::path_for(const TrainFolder& folder, std::span<const Hash> images) const {
   return folder.features() /
-         fmt::format("{}{}.safetensors", kPartPrefix, short_digest(as_text(std::as_bytes(images))));
+         fmt::format("{}{:016x}.safetensors", kPartPrefix, crc64(std::as_bytes(images)));
 }
 
 void FeatureCache::write(const TrainFolder& folder, std::span<const Hash> images,

@@ -20,8 +20,8 @@ class FeatureCache {
     Index width = 0;
 
     // `description` must differ for networks that differ in more than their tensors.
-    static Key of(const Model& model, std::span<const float> state, std::string description,
-                  std::string arithmetic);
+    static Key of(const Model& model, Value output, std::span<const float> state,
+                  std::string description, std::string arithmetic);
   };
 
   explicit FeatureCache(Key key) : key_(std::move(key)) {}

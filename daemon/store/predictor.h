@@ -12,8 +12,8 @@ class Predictor {
     ImageShape source;
     Index max_samples;
     PixelScaling scaling;
-    std::string output = "logits";  // The alternative is "features".
-    bool fuses = true;              // With fused ops, a watcher sees fewer layers.
+    Value output;       // This is usually the logits or the features.
+    bool fuses = true;  // With fused ops, a watcher sees fewer layers.
   };
 
   // Returns a number of samples that keeps such a back end busy in little memory.

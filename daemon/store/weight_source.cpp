@@ -72,14 +72,13 @@ bool ends_with_head(const Model& model) {
 }
 
 // Our weights have timm's names, so users expect timm to give the same outputs with them.
-void warn_if_timm_resizes_otherwise(const Model& model) {
+void note_if_timm_resizes_otherwise(const Model& model, void (*log)(std::string_view)) {
   const auto is_plain_resize = [](const Node& node) {
     const auto* resize = std::get_if<Resize>(&node.op);
     return resize != nullptr && !resize->antialias;
   };
   if (!is_in_zoo(model.name) || std::ranges::none_of(model.nodes, is_plain_resize)) return;
-  log_warning(
-      "these weights resize their positions without antialiasing, which timm cannot do. To use the "
+  log("these weights resize their positions without antialiasing, which timm cannot do. To use the "
       "result in timm, train with --model_args=pos_antialias=true");
 }
 
@@ -313,6 +312,9 @@ std::string WeightSource::tensor_prefix(const Model& model) const {
 void WeightSource::read_for(const ClassMap& classes, bool is_order_given, const Model& model,
                             std::span<float> state, Head head) {
   const ClassMap own = metadata_.classes_to_match();
+  // The backbone of a fitted head is usually trainerd's own choice, which is no reason to warn.
+  if (head != Head::must_match)
+    note_if_timm_resizes_otherwise(model, head == Head::skipped ? log_info : log_warning);
   if (head == Head::skipped) return read(model, state, head);
   if (head == Head::may_reinitialize && own.task.kind != classes.task.kind) {
     log_info(fmt::format("the weights are for {} and this run is for {}, so {} is new",
@@ -336,8 +338,6 @@ void WeightSource::read_for(const ClassMap& classes, bool is_order_given, const 
 }
 
 void WeightSource::read(const Model& model, std::span<float> state, Head head) {
-  if (head == Head::may_reinitialize || head == Head::skipped)
-    warn_if_timm_resizes_otherwise(model);
   if (!file_) {
     read_pass(path_, model, state, request_.missing_parameter_strategy);
   } else if (SafetensorsReader* checkpoint = as_checkpoint(*file_)) {

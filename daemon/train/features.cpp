@@ -19,10 +19,10 @@ struct FeatureExtractor::Entry {
 store::FeatureCache::Key Backbone::cache_key(bool any_arithmetic) const {
   std::string description = config::describe_network(settings);
   description +=
-      fmt::format(" {} {} {}", loading.shape.channels, loading.shape.height, loading.shape.width);
+      fmt::format(" {} {} {}", loaded_shape.channels, loaded_shape.height, loaded_shape.width);
   for (Index c = 0; c < 3; ++c)
     description += fmt::format(" {} {}", scaling.of(c).scale, scaling.of(c).offset);
-  return store::FeatureCache::Key::of(model, state, description,
+  return store::FeatureCache::Key::of(model, output, state, description,
                                       any_arithmetic ? "" : backend.fingerprint());
 }
 
@@ -32,14 +32,15 @@ FeatureExtractor::FeatureExtractor(const Backbone& backbone, store::FeatureCache
       cache_(cache),
       exchange_(exchange),
       slice_size_(store::Predictor::suitable_samples(backbone.model, backbone.backend)),
-      pixels_(slice_size_ * backbone.loading.shape.size()) {
+      pixels_(slice_size_ * backbone.loaded_shape.size()) {
   const std::vector<store::FeatureCache::Hash> hashes =
       broadcast_vector(exchange, 0, cache.hashes());
   known_.insert(hashes.begin(), hashes.end());
 }
 
 SplitFeatures FeatureExtractor::extract(const SharedDataset& split,
-                                        const std::vector<Index>& samples, bool is_for_training) {
+                                        const std::vector<Index>& samples,
+                                        const LoaderOptions& loading, bool is_for_training) {
   constexpr Index kSlicesInARound = 4;
   const Index slices = ceil_div(std::ssize(samples), slice_size_);
   const auto samples_of = [&](Index slice) {
@@ -51,7 +52,7 @@ SplitFeatures FeatureExtractor::extract(const SharedDataset& split,
     const std::span<const Index> own = samples_of(std::exchange(next, next + exchange_.size()));
     return SliceRequest{.samples = {own.begin(), own.end()}};
   };
-  Loader loader(split, sampler, backbone_.loading);
+  Loader loader(split, sampler, loading);
   TaskProgress progress(fmt::format("running the backbone on the {} images",
                                     is_for_training ? "training" : "validation"),
                         slices);
@@ -90,7 +91,7 @@ SplitFeatures FeatureExtractor::extract(const SharedDataset& split,
 // A slice is computed whole, and always at one size, so its bits do not depend on the workers.
 std::string FeatureExtractor::compute_slice(Loader& loader, std::span<const Index> samples,
                                             std::vector<BadSample>& bad) {
-  const Index image_bytes = backbone_.loading.shape.size();
+  const Index image_bytes = backbone_.loaded_shape.size();
   std::vector<Target> targets(slice_size_);
   const Index count = loader.load(pixels_, targets, bad);
   std::vector<std::pair<Index, Entry>> readable;
@@ -108,8 +109,8 @@ std::string FeatureExtractor::compute_slice(Loader& loader, std::span<const Inde
   if (!is_known) {
     if (!predictor_) {
       predictor_.emplace(backbone_.model, backbone_.state, backbone_.backend,
-                         store::Predictor::Options{backbone_.loading.shape, slice_size_,
-                                                   backbone_.scaling, "features"});
+                         store::Predictor::Options{backbone_.loaded_shape, slice_size_,
+                                                   backbone_.scaling, backbone_.output});
     }
     features = predictor_->run(pixels_, count);
     if (!std::ranges::all_of(features, [](float value) { return std::isfinite(value); }))

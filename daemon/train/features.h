@@ -14,10 +14,11 @@ namespace trainerd::train {
 
 struct Backbone {
   const Model& model;
+  Value output;                  // The backbone is the layers up to this value.
   std::span<const float> state;  // It is in the host's memory.
   const Backend& backend;
   const config::Settings& settings;
-  LoaderOptions loading;
+  ImageShape loaded_shape;
   PixelScaling scaling;
 
   // With `any_arithmetic`, features from another device or precision count too.
@@ -38,7 +39,7 @@ class FeatureExtractor {
 
   // This is a collective, and only the chief gets the features. It throws SharedError.
   SplitFeatures extract(const SharedDataset& split, const std::vector<Index>& samples,
-                        bool is_for_training);
+                        const LoaderOptions& loading, bool is_for_training);
 
   // All workers call this every few slices. It may be a collective.
   std::function<void()> between_rounds = [] {};

@@ -4,9 +4,8 @@
 
 #include "base/console.h"
 #include "base/log.h"
-#include "daemon/launch/signals.h"
 #include "daemon/report/fold_summary.h"
-#include "daemon/train/open_data.h"
+#include "daemon/train/run_features.h"
 #include "data/discovery/splits.h"
 
 namespace trainerd::train {
@@ -17,22 +16,18 @@ constexpr int kFoldsForRegularization = 5;
 class HeadStage {
  public:
   HeadStage(const Workload& workload, Worker& worker, const FolderClaim& claim, Exchange& exchange)
-      : config_(workload.config),
+      : workload_(workload),
+        config_(workload.config),
         data_(workload.data),
         worker_(worker),
         folder_(claim.folder()),
-        exchange_(exchange),
-        backbone_{workload.model,
-                  worker.state(),
-                  workload.backend,
-                  config_.settings,
-                  config_.input.for_validation(workload.loaded_shape),
-                  config_.model_spec.scaling},
-        cache_(backbone_.cache_key(false)) {}
+        exchange_(exchange) {}
 
   HeadResult run() && {
     const Stopwatch stopwatch;
-    extract_features();
+    RunFeatures features =
+        RunFeatures::extract(workload_, workload_.model.features(), worker_, folder_, exchange_);
+    training_ = std::move(features.training);
     const double backbone_seconds = stopwatch.seconds();
     FittedHead fitted;
     HeadResult result;
@@ -44,14 +39,16 @@ class HeadStage {
       log_info(fmt::format(
           "fitted the head in {:.1f} s. Held-out training images chose the L2 penalty {:.2g}",
           stopwatch.seconds() - backbone_seconds, fitted.regularization));
-      result.validation = {fitted.head.apply(validation_.features), validation_.samples};
+      result.validation = {fitted.head.apply(features.validation.features),
+                           features.validation.samples};
       // A validation chooses other thresholds, if there is one.
       if (fitted.held_out.size() > 0)
         worker_.thresholds = worker_.task().evaluate(fitted.held_out).thresholds;
       if (config_.input.data.folds > 0 && config_.input.data.fold == 0) cross_validate();
     });
     give_to_workers(fitted.head);
-    const auto images = static_cast<double>(training_.samples.size() + validation_.samples.size());
+    const auto images =
+        static_cast<double>(training_.samples.size() + features.validation.samples.size());
     const report::HeadFit fit{fitted.regularization, stopwatch.seconds(),
                               images / backbone_seconds};
     return {broadcast_from_chief(exchange_, fit),
@@ -59,60 +56,6 @@ class HeadStage {
   }
 
  private:
-  void extract_features() {
-    if (folder_ != nullptr) cache_.load(*folder_);
-    FeatureExtractor extractor(backbone_, cache_, exchange_);
-    extractor.between_rounds = [&] {
-      worker_.bad_records.add(std::exchange(extractor.bad_samples, {}));
-      if (const auto excess =
-              too_many_bad_records(worker_.bad_records.count(), config_.input, data_))
-        throw SharedError(ExitStatus::bad_input, *excess);
-      save_or_stop();
-    };
-    const auto extract = [&](const SharedDataset& split, bool is_for_training) {
-      return extractor.extract(split, evenly_spaced_samples(*split, split->size()),
-                               is_for_training);
-    };
-    training_ = extract(data_.training, true);
-    if (data_.validation) validation_ = extract(data_.validation, false);
-    if (!exchange_.is_chief()) return;
-    std::vector<store::FeatureCache::Hash> used = training_.hashes;
-    used.insert(used.end(), validation_.hashes.begin(), validation_.hashes.end());
-    log_info(fmt::format("the features of {} take {}, and {} of them were cached",
-                         count_of(std::ssize(used), "image"),
-                         format_bytes(std::ssize(used) * cache_.width() * kFloatBytes),
-                         extractor.cached_images));
-    if (!used.empty()) save_or_warn([&] { cache_.save_only(*folder_, used); });
-  }
-
-  void save_or_stop() {
-    constexpr double kSecondsBetweenSaves = 5;
-    const std::vector<char> requests =
-        all_gather(exchange_, static_cast<char>(launch::stop_was_requested()));
-    const bool stops = std::ranges::count(requests, 1) > 0;
-    if (stops || since_save_.seconds() > kSecondsBetweenSaves) {
-      save_or_warn([&] { cache_.save_new(*folder_); });
-      since_save_.lap();
-    }
-    if (!stops) return;
-    // Under mpirun the first rank to exit ends the others, so all wait for the chief's write.
-    broadcast_from_chief(exchange_, true);
-    if (!config_.train_dir)
-      throw SharedError(ExitStatus::failed,
-                        "stopped on request. With no --train_dir, nothing was saved");
-    throw SharedError(
-        ExitStatus::stopped,
-        "stopped on request, and saved the features so far. The same command goes on from there");
-  }
-
-  // The cache only saves time, so a run goes on without it.
-  void save_or_warn(const std::function<void()>& save) try {
-    if (folder_ != nullptr) save();
-  } catch (const Failure& failure) {
-    if (!std::exchange(has_warned_, true))
-      log_warning(fmt::format("the features are not cached: {}", failure.what()));
-  }
-
   std::vector<Index> all_rows() const {
     std::vector<Index> rows(training_.samples.size());
     std::iota(rows.begin(), rows.end(), 0);
@@ -163,22 +106,18 @@ class HeadStage {
                           broadcast_vector(exchange_, 0, chiefs.bias)};
     worker_.thresholds = broadcast_vector(exchange_, 0, worker_.thresholds);
     worker_.load([&](std::span<float> state) {
-      head.write(backbone_.model, state);
+      head.write(workload_.model, state);
       worker_.optimizer().reset_slots(state);
     });
   }
 
+  const Workload& workload_;
   const config::RunConfig& config_;
   const Data& data_;
   Worker& worker_;
   const store::TrainFolder* folder_;  // Only the chief of a run with a --train_dir has one.
   Exchange& exchange_;
-  Backbone backbone_;
-  store::FeatureCache cache_;
   SplitFeatures training_;
-  SplitFeatures validation_;
-  Stopwatch since_save_;
-  bool has_warned_ = false;
 };
 
 }  // namespace
@@ -186,9 +125,9 @@ class HeadStage {
 std::string why_head_is_too_large(const Workload& workload) {
   constexpr double kMaxCost = 1e11;
   const Data& data = workload.data;
-  const Index width = workload.model.shapes[workload.model.outputs.at("features")].sample_size();
+  const Index width = workload.model.feature_count();
   const Index images = data.training->size() + (data.validation ? data.validation->size() : 0);
-  if (const Index bytes = images * width * kFloatBytes;
+  if (const Index bytes = RunFeatures::bytes_of(workload, workload.model.features());
       bytes > workload.config.feature_cache_bytes) {
     return fmt::format("the features of {} would take {}, and --feature_cache_gb allows {}",
                        count_of(images, "image"), format_bytes(bytes),

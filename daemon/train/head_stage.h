@@ -3,7 +3,6 @@
 // new.
 #pragma once
 
-#include "daemon/train/features.h"
 #include "daemon/train/folder_claim.h"
 #include "daemon/train/step/worker.h"
 

@@ -8,6 +8,7 @@
 #include "daemon/launch/signals.h"
 #include "daemon/train/description.h"
 #include "daemon/train/open_data.h"
+#include "daemon/train/run_features.h"
 #include "daemon/train/step/async_stepper.h"
 
 namespace trainerd::train {
@@ -64,6 +65,8 @@ std::optional<ExitStatus> Training::run_generation() {
   if (broadcast_from_chief(exchange_, exchange_.size() < config_.min_workers) && !is_over()) {
     return wait_for_workers();
   }
+  cache_frozen_outputs(run_.workload(), is_over() ? 0 : last_step_ - at_.step, worker_, folder(),
+                       exchange_);
   start_stepper();
   return take_steps();
 }

@@ -24,6 +24,11 @@ struct Augmentation {
   double label_smoothing = 0;
   AutoAugment auto_augment{};
   double crop_aspect = 1;  // The width over the height of random crops varies around this.
+
+  bool changes_pixels() const {
+    return cropping != Cropping::none || flip || auto_augment.policy != AutoAugment::Policy::none ||
+           color_jitter + hue_jitter + erasing + mixup + cutmix > 0;
+  }
 };
 
 // The mode says how an image is resized and cropped when there is no random crop.

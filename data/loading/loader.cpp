@@ -34,7 +34,7 @@ class Loader::SliceTask {
     parallel_tasks(count_, [&](Index n) { load(n); });
     if (augmentation_.mixup > 0 || augmentation_.cutmix > 0) mix();
     for (Index n = 0; n < count_; ++n) {
-      if (is_training_) weight_and_smooth(targets_[n]);
+      weight_and_smooth(options_, targets_[n]);
       bad.insert(bad.end(), bad_[n].begin(), bad_[n].end());
     }
     return count_;
@@ -128,19 +128,14 @@ class Loader::SliceTask {
   }
 
   void load(Index n) {
-    constexpr int kMaxReplacements = 16;
-    Index sample = slice_.request.samples[n];
-    bool is_good =
-        is_decoded_[n] ||
-        (slice_.images.empty() ? try_decode(n, sample, loader_.read_ahead_.read_one(sample))
-                               : try_decode(n, sample, slice_.images[n]));
-    RandomStream replacements = random_stream(Purpose::stand_in, n);
-    for (int attempt = 0; !is_good && is_training_ && attempt < kMaxReplacements; ++attempt) {
-      sample = replacements.below(dataset_.size());
-      is_good = try_decode(n, sample, loader_.read_ahead_.read_one(sample));
-    }
-    targets_[n] = is_good ? Target{dataset_.label(sample)} : Target::none();
-    if (is_good) return augment(n);
+    const std::optional<Index> sample = readable_sample(
+        slice_.request, n, dataset_.size(), options_, [&](Index one, bool is_stand_in) {
+          if (is_stand_in || slice_.images.empty())
+            return try_decode(n, one, loader_.read_ahead_.read_one(one));
+          return is_decoded_[n] || try_decode(n, one, slice_.images[n]);
+        });
+    targets_[n] = sample ? Target{dataset_.label(*sample)} : Target::none();
+    if (sample) return augment(n);
     std::fill_n(pixels_of(n).begin(), options_.shape.size(), 0);
   }
 
@@ -197,17 +192,6 @@ class Loader::SliceTask {
     });
   }
 
-  void weight_and_smooth(Target& target) const {
-    if (!options_.class_weights.empty()) {
-      target.amount *= options_.class_weights[target.label];
-      target.other_amount *= options_.class_weights[target.other_label];
-    }
-    const auto smoothing = static_cast<float>(augmentation_.label_smoothing);
-    target.spread = smoothing * target.total();
-    target.amount *= 1 - smoothing;
-    target.other_amount *= 1 - smoothing;
-  }
-
   Loader& loader_;
   const Dataset& dataset_;
   const LoaderOptions& options_;
@@ -230,6 +214,31 @@ Index Loader::load(Pixels pixels, std::span<Target> targets, std::vector<BadSamp
                    DeviceSlice* on_device) {
   std::optional<ReadAhead::Slice> slice = read_ahead_.take();
   return slice ? SliceTask(*this, std::move(*slice), pixels, targets).run(bad, on_device) : 0;
+}
+
+std::optional<Index> readable_sample(
+    const SliceRequest& request, Index n, Index dataset_size, const LoaderOptions& options,
+    const std::function<bool(Index sample, bool is_stand_in)>& try_read) {
+  constexpr int kMaxStandIns = 16;
+  if (try_read(request.samples[n], false)) return request.samples[n];
+  RandomStream stand_ins(
+      random_block(options.seed, Purpose::stand_in, request.step, request.batch_offset + n, 0));
+  for (int attempt = 0; options.augmentation && attempt < kMaxStandIns; ++attempt) {
+    if (const Index sample = stand_ins.below(dataset_size); try_read(sample, true)) return sample;
+  }
+  return std::nullopt;
+}
+
+void weight_and_smooth(const LoaderOptions& options, Target& target) {
+  if (!options.augmentation) return;
+  if (!options.class_weights.empty()) {
+    target.amount *= options.class_weights[target.label];
+    target.other_amount *= options.class_weights[target.other_label];
+  }
+  const auto smoothing = static_cast<float>(options.augmentation->label_smoothing);
+  target.spread = smoothing * target.total();
+  target.amount *= 1 - smoothing;
+  target.other_amount *= 1 - smoothing;
 }
 
 std::vector<float> balanced_weights(const std::vector<Index>& class_counts) {

@@ -71,6 +71,14 @@ class Loader {
   ReadAhead read_ahead_;
 };
 
+// This returns the `n`th sample of a slice if it can be read. In training, the seed chooses
+// stand-ins for one that cannot.
+std::optional<Index> readable_sample(
+    const SliceRequest& request, Index n, Index dataset_size, const LoaderOptions& options,
+    const std::function<bool(Index sample, bool is_stand_in)>& try_read);
+// This applies the class weights and the label smoothing, in training.
+void weight_and_smooth(const LoaderOptions& options, Target& target);
+
 // These class weights make all classes count equally, and average 1 over the samples.
 std::vector<float> balanced_weights(const std::vector<Index>& class_counts);
 

@@ -43,4 +43,22 @@ Model frozen_up_to(Model model, const std::string& last) {
   return model;
 }
 
+Value last_fixed_value(const Model& model) {
+  std::vector<Index> last_reader(model.shapes.size());
+  for (Index i = 0; i < std::ssize(model.nodes); ++i) {
+    for (const Value input : model.nodes[i].inputs) last_reader[input] = i;
+  }
+  Value found = kImages;
+  Index needed_until = last_reader[kImages];
+  bool has_parameters = false;
+  for (Index i = 0; i < std::ssize(model.nodes); ++i) {
+    const Node& node = model.nodes[i];
+    if (!node.is_frozen || model.info(node).trains_when_frozen) break;
+    has_parameters |= !node.parameters.empty();
+    if (has_parameters && needed_until <= i) found = node.output;
+    needed_until = std::max(needed_until, last_reader[node.output]);
+  }
+  return found;
+}
+
 }  // namespace trainerd::inline models

@@ -69,7 +69,10 @@ struct Model {
   Index size = 0;
 
   Shape input() const { return shapes[kImages]; }
-  Index classes() const { return shapes[outputs.at("logits")].c; }
+  Value logits() const { return outputs.at("logits"); }
+  Value features() const { return outputs.at("features"); }
+  Index classes() const { return shapes[logits()].c; }
+  Index feature_count() const { return shapes[features()].sample_size(); }
   // The result is for one sample.
   OpInfo info(const Node& node) const;
   // The head is the last convolution or dense layer.
@@ -88,5 +91,8 @@ void initialize(const Model& model, std::uint64_t seed, std::span<float> state);
 // This freezes `model` through the last layer named `last` or `last.*`. "body" means all but the
 // head. It throws BadInput if no layer matches or nothing is left to train.
 Model frozen_up_to(Model model, const std::string& last);
+// This returns the last value that depends only on the image and on frozen layers, and that is all
+// which the later layers need of the earlier ones. It is kImages if no layer is frozen.
+Value last_fixed_value(const Model& model);
 
 }  // namespace trainerd::inline models

@@ -168,9 +168,8 @@ class ModelWriter {
           std::ranges::any_of(node.inputs, [&](Value v) { return values_[v].has_batch; })};
     }
     if (!options_.gives_features) return;
-    const Value features = model_.outputs.at("features");
-    graph_.add("Identity", {as(Layout::vector, features)}, {}, "features");
-    graph_.declare_output("features", {model_.shapes[features].sample_size()});
+    graph_.add("Identity", {as(Layout::vector, model_.features())}, {}, "features");
+    graph_.declare_output("features", {model_.feature_count()});
   }
 
  private:

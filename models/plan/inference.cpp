@@ -15,10 +15,10 @@ Plan tuned_inference_plan(const Model& model, const Backend& backend, Index samp
 
 }  // namespace
 
-Model cut_after(Model model, const std::string& output) {
-  const auto last = std::ranges::find(model.nodes, model.outputs.at(output), &Node::output);
+Model cut_after(Model model, Value output) {
+  const auto last = std::ranges::find(model.nodes, output, &Node::output);
   if (last == model.nodes.end())
-    throw BadInput("{} has no {}, because its last layer reads the pixels", model.name, output);
+    throw BadInput("{} has no features, because its last layer reads the pixels", model.name);
   model.nodes.erase(last + 1, model.nodes.end());
   return model;
 }

@@ -5,8 +5,8 @@
 
 namespace trainerd::inline models {
 
-// This returns the model without the layers after an output, such as "logits" or "features".
-Model cut_after(Model model, const std::string& output);
+// This returns the model without the layers after a value, such as its logits or its features.
+Model cut_after(Model model, Value output);
 
 class Inference {
  public:

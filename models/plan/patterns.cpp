@@ -248,8 +248,8 @@ void rewrite_all(const Pattern& pattern, const Model& model, Subgraph& graph,
   }
 }
 
-Subgraph with_fixed_forms(const Model& model, const Backend& backend, const KernelSpecs& specs) {
-  Subgraph graph = Subgraph::whole(model);
+Subgraph with_fixed_forms(const Model& model, const Backend& backend, const KernelSpecs& specs,
+                          Subgraph graph) {
   for (const Pattern& pattern : kFixedPatterns) {
     rewrite_all(pattern, model, graph,
                 [&](const Rewrite& rewrite) { return backend.fuses(specs.of(rewrite.fused)); });

@@ -33,7 +33,8 @@ std::span<const Pattern> patterns();
 void rewrite_all(const Pattern& pattern, const Model& model, Subgraph& graph,
                  const std::function<bool(const Rewrite&)>& consider);
 
-// This gives a model's graph the forms that the back end always uses.
-Subgraph with_fixed_forms(const Model& model, const Backend& backend, const KernelSpecs& specs);
+// This gives a graph the forms that the back end always uses.
+Subgraph with_fixed_forms(const Model& model, const Backend& backend, const KernelSpecs& specs,
+                          Subgraph graph);
 
 }  // namespace trainerd::inline models

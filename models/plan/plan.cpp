@@ -239,9 +239,10 @@ std::string Plan::tune() const {
   return choices;
 }
 
-Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode) {
-  Subgraph graph = model.is_fused ? with_fixed_forms(model, backend, {model, samples, mode})
-                                  : Subgraph::whole(model);
+Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode, Value input) {
+  Subgraph graph = Subgraph::after(model, input);
+  if (model.is_fused)
+    graph = with_fixed_forms(model, backend, {model, samples, mode}, std::move(graph));
   return make_plan(model, backend, samples, mode, std::move(graph), Ports::reused);
 }
 

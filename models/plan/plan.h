@@ -83,8 +83,9 @@ struct Plan {
 Model fuse(Model model, const Backend& backend);
 
 // This derives the backward pass and places every buffer by its lifetime. It throws BadInput for a
-// layer that the back end does not support.
-Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode);
+// layer that the back end does not support. The plan runs the layers after `input`.
+Plan make_plan(const Model& model, const Backend& backend, Index samples, Mode mode,
+               Value input = kImages);
 
 // A plan that keeps its ports can run again on the same inputs, and its results can be read.
 enum class Ports { reused, kept };

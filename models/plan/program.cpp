@@ -18,7 +18,8 @@ Program::Program(const Model& model, const Backend& backend, Plan plan, const Pr
     : model_(model),
       backend_(backend),
       plan_(std::move(plan)),
-      input_(model.input().with_samples(plan_.samples)),
+      input_(model.shapes[plan_.inputs.empty() ? kImages : plan_.inputs[0].value].with_samples(
+          plan_.samples)),
       arena_(memory.arena) {
   ensure(std::ssize(arena_) >= plan_.arena_bytes, "the arena holds the plan");
   if (const PlannedWeights& weights = plan_.weights; !weights.layers.empty()) {

@@ -4,12 +4,14 @@
 
 namespace trainerd::inline models {
 
-Subgraph Subgraph::whole(const Model& model) {
-  Subgraph all{{}, {kImages}, {model.nodes.back().output}};
-  for (const Node& node : model.nodes) {
-    all.nodes.push_back({std::ssize(all.nodes), node.inputs, node.output, node.parameters});
+Subgraph Subgraph::after(const Model& model, Value input) {
+  Subgraph rest{{}, {input}, {model.nodes.back().output}};
+  for (Index index = 0; index < std::ssize(model.nodes); ++index) {
+    const Node& node = model.nodes[index];
+    rest.nodes.push_back({index, node.inputs, node.output, node.parameters});
+    if (node.output == input) rest.nodes.clear();
   }
-  return all;
+  return rest;
 }
 
 KernelSpecs::KernelSpecs(const Model& model, Index samples, Mode mode)

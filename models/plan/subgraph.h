@@ -31,7 +31,9 @@ struct Subgraph {
   }
 
   // This has a plain kernel for each node, from the images to the last, which is usually the loss.
-  static Subgraph whole(const Model& model);
+  static Subgraph whole(const Model& model) { return after(model, kImages); }
+  // This leaves out the nodes up to the one that writes `input`.
+  static Subgraph after(const Model& model, Value input);
 };
 
 // This derives what each kernel of a model is made from, for slices of one size.

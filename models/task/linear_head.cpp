@@ -236,11 +236,10 @@ LabeledFeatures LabeledFeatures::subset(std::span<const Index> rows) const {
 
 bool LinearHead::ends(const Model& model) {
   const Node& head = model.head();
-  const Index features = model.shapes[head.inputs[0]].sample_size();
   const auto* dense = std::get_if<Dense>(&head.op);
   return dense != nullptr && dense->bias && !dense->relu && head.inputs[0] != kImages &&
-         head.output == model.outputs.at("logits") &&
-         model.head_weight().size() == model.classes() * features;
+         head.output == model.logits() &&
+         model.head_weight().size() == model.classes() * model.feature_count();
 }
 
 LinearHead LinearHead::read(const Model& model, std::span<const float> state) {

@@ -13,6 +13,7 @@ dependencies:
   - onnx
   - onnxscript
   - onnxruntime=*=*cpu
+  - scikit-learn
   - pytest
   - pytest-xdist
   - ruff

@@ -150,7 +150,7 @@ TEST_CASE("a model that only runs forward has no separate batch norms and the sa
     }
     const std::vector<float> images = noise(2 * model.input().size(), 0);
     const auto logits_of = [&](const Model& network, const HostBackend& backend) {
-      const Model without_loss = cut_after(network, "logits");
+      const Model without_loss = cut_after(network, network.logits());
       Inference inference(without_loss, backend, state, 2);
       inference.program().import_images(images.data());
       const std::span<const float> logits = inference.run(2);

@@ -38,12 +38,9 @@ std::vector<float> sketch_of(ImageShape shape, std::span<const std::uint8_t> pix
 void extract_features(RunAnalysis& run, const Path& folder, const Backend& backend,
                       Index max_images, bool with_training) {
   const TrainedModel& trained = run.trained;
-  const train::Backbone backbone{trained.model,
-                                 trained.state,
-                                 backend,
-                                 trained.settings,
-                                 trained.config.input.for_validation(run.shape),
-                                 trained.config.model_spec.scaling};
+  const train::Backbone backbone{
+      trained.model, trained.model.features(),         trained.state, backend, trained.settings,
+      run.shape,     trained.config.model_spec.scaling};
   store::FeatureCache cache(backbone.cache_key(true));
   cache.load(store::TrainFolder(folder));
   const std::unique_ptr<Exchange> alone = make_single_worker_exchange();
@@ -54,7 +51,8 @@ void extract_features(RunAnalysis& run, const Path& folder, const Backend& backe
       std::ranges::copy(sketch_of(run.shape, pixels), std::back_inserter(sketches));
     };
     train::SplitFeatures features =
-        extractor.extract(split, train::evenly_spaced_samples(*split, max_images), is_for_training);
+        extractor.extract(split, train::evenly_spaced_samples(*split, max_images),
+                          trained.config.input.for_validation(run.shape), is_for_training);
     return RunAnalysis::Split{std::move(features), std::move(sketches)};
   };
   if (run.scored_split) run.validation = extract(run.scored_split, false);
@@ -66,7 +64,7 @@ std::string why_training_is_not_examined(const RunAnalysis& run, Index max_image
   if (!run.data.training || run.data.training == run.scored_split)
     return "the data has no training split of its own";
   if (!LinearHead::ends(model)) return "the model does not end in a linear layer on features";
-  const Index width = model.shapes[model.outputs.at("features")].sample_size();
+  const Index width = model.feature_count();
   if (HeadProblem::cost(std::min(max_images, run.data.training->size()), width, model.classes()) <=
       kMaxCostForAllFolds)
     return "";
@@ -112,7 +110,7 @@ RunAnalysis::RunAnalysis(const History& run, const config::ReportConfig& config,
     const std::vector<Index> samples =
         train::evenly_spaced_samples(*scored_split, config.max_images);
     TaskProgress progress("scoring the validation images", std::ssize(samples));
-    trained.run(device.backend(), {scored_split, samples, shape},
+    trained.run(device.backend(), {scored_split, samples, shape, trained.model.logits()},
                 [&](Index sample, std::span<const float> logits) {
                   scored.outputs.add(logits, scored_split->label(sample));
                   scored.samples.push_back(sample);

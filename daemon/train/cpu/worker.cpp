@@ -27,12 +27,13 @@ class CpuWorker final : public Worker {
         pixels_(workload.input_options().max_samples * workload.loaded_shape.size()),
         losses_(workload.input_options().max_samples),
         label_ranks_(losses_.size()) {
-    if (!config_.output.trace_file) return;
-    for (auto& [key, program] : programs_) {
-      program.observer = [this](const char* pass, const FusedNode& fused, const float* /*output*/) {
-        trace.mark(pass, workload_.model.nodes[fused.node].name);
-      };
-    }
+    trace_layers();
+  }
+
+  void skip_frozen_layers(FrozenOutputs outputs) override {
+    frozen_values_.resize(losses_.size() * outputs.width);
+    Worker::skip_frozen_layers(std::move(outputs));
+    trace_layers();
   }
 
   std::span<const float> state() override { return state_.as<float>(); }
@@ -43,6 +44,15 @@ class CpuWorker final : public Worker {
   std::span<const float> gradients_on_host() override { return gradients_.values(); }
 
  private:
+  void trace_layers() {
+    if (!config_.output.trace_file) return;
+    for (auto& [key, program] : programs_) {
+      program.observer = [this](const char* pass, const FusedNode& fused, const float* /*output*/) {
+        trace.mark(pass, workload_.model.nodes[fused.node].name);
+      };
+    }
+  }
+
   StepResult run_on_device(const Position& at,
                            const std::function<void(const StepResources&)>& work) override try {
     if (!std::exchange(knows_network_, true)) fit_buckets_to_network(*reducer_, [] {});
@@ -72,13 +82,21 @@ class CpuWorker final : public Worker {
     const Stopwatch loading;
     targets_.resize(program.input().n);
     exchange_.activity.set("waiting for its samples");
-    input_.load(pixels_.as<std::uint8_t>(), targets_, input_errors_);
+    const float* images = frozen_outputs() != nullptr ? load_frozen_outputs() : load_images();
     exchange_.activity.set("computing a slice");
-    const float* images =
-        input_transform_.apply(pixels_.as<std::uint8_t>().data(), std::ssize(targets_));
     result_.time.input += loading.seconds();
     program.import_images(images);
     trace.mark("input", "load");
+  }
+
+  const float* load_images() {
+    input_.load(pixels_.as<std::uint8_t>(), targets_, input_errors_);
+    return input_transform_.apply(pixels_.as<std::uint8_t>().data(), std::ssize(targets_));
+  }
+
+  const float* load_frozen_outputs() {
+    input_.load_frozen(frozen_values_, targets_);
+    return frozen_values_.data();
   }
 
   void forward(Program& program, SliceContext context, Index /*first*/) override {
@@ -109,6 +127,7 @@ class CpuWorker final : public Worker {
   std::unique_ptr<Reducer> reducer_;
   InputTransform input_transform_;
   Pages pixels_;
+  std::vector<float> frozen_values_;
   std::vector<Target> targets_;
   std::vector<float> losses_;
   std::vector<std::int32_t> label_ranks_;

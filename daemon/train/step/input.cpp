@@ -16,43 +16,54 @@ InputPipeline::InputPipeline(const Workload& workload, SliceShare share,
 }
 
 void InputPipeline::begin_step(const Position& at) {
-  validation_.reset();
+  validation_ = {};
   const config::RunConfig& config = workload_.config;
   const Epochs epochs = workload_.epochs();
-  if (std::exchange(next_, epochs.after(at)) == at && training_) return;
+  if (std::exchange(next_, epochs.after(at)) == at && training_.is_open()) return;
   const Index last_step =
       config.has_length() ? config.last_step(epochs, at) : std::numeric_limits<Index>::max();
   const SharedDataset& data = workload_.data.training;
-  training_ = std::make_unique<Loader>(
+  training_ = open(
       data, training_sampler(*data, config.global_batch_size, share_, config.seed, at, last_step),
-      with_device_decoder(config.input.for_training(workload_.data, workload_.loaded_shape)));
+      config.input.for_training(workload_.data, workload_.loaded_shape));
 }
 
 void InputPipeline::begin_validation() {
   const SharedDataset& data = workload_.data.validation;
-  validation_ = std::make_unique<Loader>(
-      data, validation_sampler(*data, share_),
-      with_device_decoder(workload_.config.input.for_validation(workload_.loaded_shape)));
+  validation_ = open(data, validation_sampler(*data, share_),
+                     workload_.config.input.for_validation(workload_.loaded_shape));
 }
 
-LoaderOptions InputPipeline::with_device_decoder(LoaderOptions options) const {
+InputPipeline::Source InputPipeline::open(const SharedDataset& split, BatchSampler sampler,
+                                          LoaderOptions options) const {
+  if (frozen_outputs_)
+    return {nullptr, std::make_unique<FrozenInput>(*split, *frozen_outputs_, std::move(sampler),
+                                                   std::move(options))};
   options.device_decoder = device_decoder_;
   options.is_deterministic = workload_.config.deterministic;
-  return options;
+  return {std::make_unique<Loader>(split, std::move(sampler), std::move(options)), nullptr};
 }
 
 void InputPipeline::restart(SliceShare share) {
   share_ = share;
-  training_.reset();
-  validation_.reset();
+  training_ = {};
+  validation_ = {};
+}
+
+void InputPipeline::use(FrozenOutputs outputs) {
+  restart(share_);
+  frozen_outputs_ = std::make_unique<FrozenOutputs>(std::move(outputs));
+}
+
+void InputPipeline::load_frozen(std::span<float> values, std::span<Target> targets) {
+  current().frozen->load(values, targets);
 }
 
 void InputPipeline::load(Pixels pixels, std::span<Target> targets, InputErrors& input_errors,
                          DeviceSlice* on_device) {
   if (!error_) {
     try {
-      const Index count = (validation_ ? validation_ : training_)
-                              ->load(pixels, targets, input_errors.bad, on_device);
+      const Index count = current().images->load(pixels, targets, input_errors.bad, on_device);
       ensure(count == std::ssize(targets), "the sampler gives the worker's slices");
       return;
     } catch (const Error& error) {

@@ -1,6 +1,7 @@
 // An InputPipeline loads one worker's slices, in the order in which the worker computes them.
 #pragma once
 
+#include "daemon/train/step/frozen_input.h"
 #include "daemon/train/step/workload.h"
 
 namespace trainerd::train {
@@ -33,14 +34,29 @@ class InputPipeline {
   void load(Pixels pixels, std::span<Target> targets, InputErrors& input_errors,
             DeviceSlice* on_device = nullptr);
 
+  // From now on `load_frozen` gives the slices, in place of `load`.
+  void use(FrozenOutputs outputs);
+  const FrozenOutputs* frozen_outputs() const { return frozen_outputs_.get(); }
+  void load_frozen(std::span<float> values, std::span<Target> targets);
+
  private:
-  LoaderOptions with_device_decoder(LoaderOptions options) const;
+  // One of the two is set while a split is being read.
+  struct Source {
+    std::unique_ptr<Loader> images;
+    std::unique_ptr<FrozenInput> frozen;
+
+    bool is_open() const { return images || frozen; }
+  };
+
+  Source open(const SharedDataset& split, BatchSampler sampler, LoaderOptions options) const;
+  const Source& current() const { return validation_.is_open() ? validation_ : training_; }
 
   Workload workload_;
   SliceShare share_;
   DeviceDecoder device_decoder_;
-  std::unique_ptr<Loader> training_;
-  std::unique_ptr<Loader> validation_;
+  std::unique_ptr<const FrozenOutputs> frozen_outputs_;
+  Source training_;
+  Source validation_;
   Position next_;
   std::optional<Error> error_;
 };

@@ -25,18 +25,34 @@ Worker::Worker(const Workload& workload, Plans&& plans, Exchange& exchange, Devi
     workload.backend.finish();
   }
   const std::span<float> state = state_.as<float>();
-  for (auto& [key, plan] : plans) {
-    const ProgramMemory memory{arena_.as<std::byte>(),
-                               key.first == Mode::inference ? optimizer_.result_in(state) : state,
-                               gradients_.values()};
-    programs_.try_emplace(key, workload.model, workload.backend, std::move(plan), memory);
-  }
+  bind_programs(std::move(plans));
   if (config_.optimizer.has_stages())
     stages_.emplace(workload.model, optimizer_, workload.backend, state, gradients_.values());
   if (config_.optimizer.powersgd_rank > 0 && workload.data.training) {
     power_sgd.emplace(workload.model, optimizer_, workload.backend, state, gradients_.values(),
                       config_.wire_is_bf16);
   }
+}
+
+void Worker::bind_programs(Plans&& plans) {
+  const std::span<float> state = state_.as<float>();
+  for (auto& [key, plan] : plans) {
+    const ProgramMemory memory{arena_.as<std::byte>(),
+                               key.first == Mode::inference ? optimizer_.result_in(state) : state,
+                               gradients_.values()};
+    programs_.try_emplace(key, workload_.model, workload_.backend, std::move(plan), memory);
+  }
+}
+
+void Worker::skip_frozen_layers(FrozenOutputs outputs) {
+  Plans plans;
+  for (const auto& [key, program] : programs_)
+    plans.emplace(
+        key, make_plan(workload_.model, workload_.backend, key.second, key.first, outputs.value));
+  programs_.clear();
+  arena_ = workload_.backend.allocate(arena_bytes(plans));
+  bind_programs(std::move(plans));
+  input_.use(std::move(outputs));
 }
 
 void Worker::choose_compression(const Position& at) {

@@ -32,6 +32,10 @@ class Worker {
   // This collective begins a new generation, and drops any step that was under way.
   void regroup();
 
+  // Only a CPU's worker takes these. Its steps and validations then begin after the frozen layers.
+  virtual void skip_frozen_layers(FrozenOutputs outputs);
+  const FrozenOutputs* frozen_outputs() const { return input_.frozen_outputs(); }
+
   const Task& task() const { return *task_; }
   const Optimizer& optimizer() const { return optimizer_; }
   // Returns the model's tensors followed by the optimizer's state, in host memory.
@@ -116,6 +120,7 @@ class Worker {
   InputErrors input_errors_;
 
  private:
+  void bind_programs(Plans&& plans);
   Program& program_for(Mode mode, Range slice) { return programs_.at({mode, slice.size()}); }
   // Returns false if the loss scale cannot be the reason that the gradients are not finite.
   bool lower_loss_scale(const StepResult& result);
