@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "daemon/config/run_config.h"
 #include "daemon/config/weights_metadata.h"
+#include "daemon/store/feature_cache.h"
 #include "daemon/store/train_folder.h"
 #include "models/io/weights.h"
 #include "tests/samples_folder.h"
@@ -90,6 +91,23 @@ TEST_CASE("weights of version 2 bring their model's arguments and their resizing
   CHECK(settings.text("model_args") == "norm_eps=0.001");
   CHECK(settings.text("interpolation") == "bicubic");
   CHECK(settings.text("eval_crop_mode") == "squash");
+}
+
+TEST_CASE("features of version 1 are read for their own network and arithmetic only") {
+  const Scratch scratch;
+  const store::TrainFolder folder(scratch.path());
+  std::filesystem::create_directory(folder.features());
+  std::filesystem::copy(sample("features-v1.safetensors"),
+                        folder.features() / "part-0.safetensors");
+  const auto found = [&](const char* network, const char* arithmetic) {
+    store::FeatureCache cache({network, arithmetic, 4});
+    cache.load(folder);
+    const std::span<const float> features = cache.find(5730296785200657847);
+    return features.empty() ? 0.0F : features[1];
+  };
+  CHECK(found("af8a8f4cea06d78a", "") == -1.3046875F);
+  CHECK(found("af8a8f4cea06d78b", "") == 0);
+  CHECK(found("af8a8f4cea06d78a", "another device") == 0);
 }
 
 TEST_CASE("an input shape in the metadata counts only if it is that of an image") {
