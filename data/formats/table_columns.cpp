@@ -86,11 +86,7 @@ void TableColumns::profile_columns() {
       if (profile.filled++ == 0) profile.first = cell;
       profile.varies = profile.varies || cell != profile.first;
       profile.numbers += parse_number<double>(cell) ? 1 : 0;
-      if (query_.task == TaskKind::regression && cell.find(',') != cell.npos &&
-          measurement_in(cell)) {
-        if (may_have_thousands(cell)) profile.like_thousands = cell;
-        profile.has_decimal_comma |= !may_have_thousands(cell);
-      }
+      if (query_.task == TaskKind::regression) profile.marks.add(cell);
       if (const std::optional<bool> value = boolean_in(cell)) ++(*value ? profile.yes : profile.no);
       const Split split = cell.size() > kLongestWord ? Split::unnamed : split_from_word(cell);
       if (split == Split::unnamed) continue;
@@ -197,10 +193,12 @@ void TableColumns::choose_labels() {
 
   std::vector<Index> headed;
   std::vector<Index> others;
+  std::optional<Index> tags;
   for (Index i = 0; i < std::ssize(profiles_); ++i) {
     const std::string& heading = frame_.header.cell(i);
     const bool is_row_number = heading.empty() && !frame_.header.cells.empty();
     if (i == frame_.path_column || i == split_ || i == group_ || is_row_number) continue;
+    if (query_.task == TaskKind::multilabel && heading_key(heading) == "tags") tags = i;
     if (label_heading_rank(heading)) {
       headed.push_back(i);
     } else if (profiles_[i].filled > 0 && !describes_the_file(heading) &&
@@ -208,6 +206,7 @@ void TableColumns::choose_labels() {
       others.push_back(i);
     }
   }
+  if (tags && headed.empty()) return use_label(*tags, true);
   if (!headed.empty()) return choose_among_headed(headed);
   if (!others.empty()) choose_among_others(others);
 }
@@ -326,15 +325,15 @@ void TableColumns::confirm_targets() {
       scan_.table.problem =
           fmt::format("would give '{}' twice among the labels. Check --label_column", heading);
     scan_.class_names.push_back(heading.empty() ? "value" : heading);
-    const Profile& profile = profiles_[column];
     // Spreadsheets separate cells with semicolons exactly where the comma is the decimal mark.
-    if (profile.like_thousands.empty() || profile.has_decimal_comma ||
-        frame_.text->rows(frame_.spacing).separator() == ';')
-      continue;
+    const std::string doubtful =
+        profiles_[column].marks.doubtful_cell(frame_.text->rows(frame_.spacing).separator() == ';');
+    if (doubtful.empty()) continue;
     scan_.table.problem = fmt::format(
-        "has numbers such as {} in {}, where the comma could mark the decimals or the thousands. "
+        "has numbers such as {} in {}, where the separator could mark the decimals or the "
+        "thousands. "
         "Write them with a decimal point, or without a separator",
-        profile.like_thousands, frame_.describe(column));
+        doubtful, frame_.describe(column));
   }
 }
 

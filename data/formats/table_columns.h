@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/formats/table_frame.h"
+#include "data/formats/target_cells.h"
 
 namespace trainerd::inline data {
 
@@ -37,8 +38,7 @@ class TableColumns {
     unsigned splits = 0;  // It has a bit for each Split that occurs.
     std::string first{};
     bool varies = false;
-    std::string like_thousands{};    // This is a cell such as 1,250.
-    bool has_decimal_comma = false;  // A cell such as 1,25 settles what the comma means.
+    NumberMarks marks{};
 
     bool is_boolean() const { return filled > 0 && yes + no == filled; }
     // A row of totals or a typing slip must not take a class out of a one-hot table.

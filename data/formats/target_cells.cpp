@@ -1,11 +1,32 @@
 #include "data/formats/target_cells.h"
 
 #include <cmath>
+#include <regex>
 
 #include "base/json.h"
 #include "base/text.h"
 
 namespace trainerd::inline data {
+namespace {
+
+std::optional<double> decimal_in(std::string text) {
+  std::ranges::replace(text, ',', '.');
+  return parse_number<double>(text);
+}
+
+// Spreadsheets save a number as they show it, such as 1,040.5 or 1 040,5.
+std::optional<double> grouped_number_in(const std::string& text) {
+  constexpr std::size_t kLongest = 64;
+  static const std::regex grouped(
+      "(-?[1-9]\\d{0,2}([,.' ]|\u00a0|\u202f)\\d{3}(?:\\2\\d{3})*)((?!\\2)[.,]\\d+)?");
+  std::smatch parts;
+  if (text.size() > kLongest || !std::regex_match(text, parts, grouped)) return std::nullopt;
+  std::string digits = parts[1];
+  std::erase_if(digits, [](char c) { return c != '-' && (c < '0' || c > '9'); });
+  return decimal_in(digits + parts[3].str());
+}
+
+}  // namespace
 
 std::optional<std::vector<std::string>> bracketed_items(std::string_view text) {
   if (!text.starts_with('[') || !text.ends_with(']')) return std::nullopt;
@@ -28,16 +49,34 @@ std::optional<std::vector<std::string>> bracketed_items(std::string_view text) {
 std::optional<double> measurement_in(std::string_view cell) {
   std::string text(trim(cell));
   if (text.starts_with('+')) text.erase(0, 1);
-  std::ranges::replace(text, ',', '.');
-  const std::optional<double> number = parse_number<double>(text);
+  constexpr std::string_view kMinusSign = "\u2212";
+  if (text.starts_with(kMinusSign)) text.replace(0, kMinusSign.size(), "-");
+  std::optional<double> number = decimal_in(text);
+  if (!number) number = grouped_number_in(text);
   // The square of a larger number would overflow when the deviation is computed.
   return number && std::abs(*number) < 1e30 ? number : std::nullopt;
 }
 
-bool may_have_thousands(std::string_view cell) {
-  if (cell.starts_with('-')) cell.remove_prefix(1);
-  const std::size_t comma = cell.find(',');
-  return comma >= 1 && comma <= 3 && cell[0] != '0' && cell.size() == comma + 4;
+void NumberMarks::add(std::string_view cell) {
+  const std::size_t last = cell.find_last_of(".,");
+  if (last == cell.npos || !measurement_in(cell)) return;
+  const std::size_t first = cell.find_first_of(".,");
+  const std::size_t digits = cell.find_first_of("0123456789");
+  const bool is_comma = cell[last] == ',';
+  if (first != last) {
+    (cell[first] == ',' ? commas_group_ : points_group_) = true;
+    has_decimal_comma_ |= is_comma && cell[first] == '.';
+  } else if (last > digits && last - digits <= 3 && cell[digits] != '0' &&
+             cell.size() == last + 4) {
+    (is_comma ? doubtful_comma_ : doubtful_point_) = cell;
+  } else {
+    has_decimal_comma_ |= is_comma;
+  }
+}
+
+std::string NumberMarks::doubtful_cell(bool expects_decimal_comma) const {
+  if (points_group_ && !doubtful_point_.empty()) return doubtful_point_;
+  return commas_group_ || !(has_decimal_comma_ || expects_decimal_comma) ? doubtful_comma_ : "";
 }
 
 }  // namespace trainerd::inline data

@@ -37,6 +37,7 @@ def targets_as_read(folder, scratch, **flags):
 
 TAG_FORMS = {
     "bars": (["tags"], lambda one: [["|".join(one.tags)]]),
+    "beside remarks": (["Tags", "remarks"], lambda one: [["|".join(one.tags), one.patient]]),
     "commas": (["labels"], lambda one: [[", ".join(one.tags)]]),
     "semicolons": (["tags"], lambda one: [[";".join(one.tags)]]),
     "a Python list": (["tags"], lambda one: [[str(one.tags)]]),
@@ -81,8 +82,24 @@ def test_decimal_commas_read_as_points(delimiter, tmp_path):
     assert targets == {sample.name: sample.values[::-1] for sample in SAMPLES}
 
 
-def test_a_comma_that_could_mark_thousands_is_refused(tmp_path):
-    write_table(tmp_path, SAMPLES, ["price"], lambda one: [[f"{int(one.values[0]):,}"]])
+@pytest.mark.parametrize(("thousands", "decimals"), [",.", ".,", "\u00a0,", "'."])
+def test_numbers_read_as_a_spreadsheet_shows_them(thousands, decimals, tmp_path):
+    marks = str.maketrans({",": thousands, ".": decimals, "-": "\u2212"})
+
+    def cells(one):
+        return [[f"{value:,}".translate(marks) for value in one.values]]
+
+    folder = write_table(tmp_path / "data", SAMPLES, COLUMNS, cells)
+    targets, _ = targets_as_read(folder, tmp_path, task="regression", label_column="weight,tilt")
+    assert targets == {sample.name: sample.values for sample in SAMPLES}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [("1,250", "980"), ("\u22121,250", "980"), ("1,250", "1,250,000"), ("1.250", "1.250,5")],
+)
+def test_a_separator_that_could_mark_thousands_is_refused(cells, tmp_path):
+    write_table(tmp_path, SAMPLES, ["price"], lambda one: [[cells[one.marks[0]]]])
     message = refusal(QUICK | {"data_dir": tmp_path, "task": "regression"})
     assert "could mark the decimals or the thousands" in message
 
