@@ -21,7 +21,9 @@ Settings with_implied_head(Settings given) {
 }
 
 Settings with_default_backbone_named(const Settings& given) {
-  return with_implied_head(given).over(Settings::decode("model=vit_small_patch14_dinov2"));
+  Settings named = with_implied_head(given);
+  named.set("model", kDefaultBackboneModel);
+  return named;
 }
 
 bool began_with_fitted_head(std::string_view saved) {

@@ -7,6 +7,7 @@
 namespace trainerd::config {
 
 constexpr const char* kDefaultBackbone = "hf:facebook/dinov2-small";
+constexpr const char* kDefaultBackboneModel = "vit_small_patch14_dinov2";
 
 // Says whether a new run with these flags leaves the choice of its model to trainerd.
 bool wants_default_backbone(const Settings& given);

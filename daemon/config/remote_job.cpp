@@ -103,6 +103,7 @@ Settings forwarded_flags(const Settings& given) {
 
 std::string model_in_hub_name(const std::string& weights) {
   constexpr std::string_view kTimm = "hf:timm/";
+  if (weights == kDefaultBackbone) return kDefaultBackboneModel;
   if (!weights.starts_with(kTimm)) return "";
   const std::string name = split(split(weights.substr(kTimm.size()), '@')[0], '.')[0];
   // PyTorch's ResNet-50 is the zoo's resnet50_v1.5.

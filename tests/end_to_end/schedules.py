@@ -36,6 +36,7 @@ JOB = {
     "global_batch_size": 12,
     "num_batches": 10,
     "init_learning_rate": 0.0003,
+    "seed": 11,  # With this seed, the best validation is neither the first nor the last.
     "eval_during_training_every_n_steps": 2,
     "save_model_steps": 3,
     "max_ckpts_to_keep": 2,

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save, save_file
 from torchvision import transforms
 
 import oracle
-from jobs import ONE_HOST, ROOT, metrics, only_error, predictions, refusal, train, weights
+from jobs import ONE_HOST, metrics, only_error, predictions, refusal, train, weights
 from libraries import fetched
 from mirror import mirror
 
@@ -106,7 +106,7 @@ def test_pretrained_models_give_pytorchs_class(public, name):
 
 
 def fine_tune_in_pytorch(start, data, side, epochs, seed):
-    """recipes/fine-tune.flags, on small images."""
+    """It follows the flags of the test below."""
     torch.manual_seed(seed)
     net = torchvision.models.resnet18()
     net.load_state_dict(load_file(start))
@@ -157,11 +157,10 @@ def test_fine_tuning_on_1000_images_comes_within_two_points_of_pytorch(cifar, tm
         (target := tmp_path / "data/train" / source.name).mkdir(parents=True)
         for path in sorted(source.iterdir())[:100]:
             shutil.copy(path, target)
-    flags = {
-        "flagfile": ROOT / "recipes/fine-tune.flags",
-        "data_dir": tmp_path / "data",
-        "image_size": 64,
-    }
+    flags = {"init_weights": "hf:timm/resnet18.a1_in1k", "data_dir": tmp_path / "data"}
+    flags |= {"image_size": 64, "batch_size": 32, "num_epochs": 8, "gradient_clip_norm": 1}
+    flags |= {"optimizer": "adamw", "init_learning_rate": 0.001, "weight_decay": 0.05}
+    flags |= {"num_learning_rate_warmup_epochs": 1, "cosine_decay": True}
     flags |= {"eval_during_training_every_n_epochs": 8, "train_dir": tmp_path / "run"}
     train(flags, env=ONE_HOST | env)
     ours = metrics(tmp_path / "run", "eval")[-1]["top1"]

@@ -25,6 +25,10 @@ VALUES = {
     "model_args": "norm_eps=0.1",
     "checkpoint": "best",
     "freeze": "body",
+    "fit_head": True,
+    "fine_tune": True,
+    "feature_cache_gb": 1,
+    "fold": 1,
     "disable_dropout": True,
     "dropout_rate": 0.3,
     "drop_path_rate": 0.3,
@@ -117,6 +121,7 @@ EXEMPT = """
     init_weights eval allow_changes deterministic early_stopping_patience save_model_secs
     device check_gpu num_intra_threads exchange_factors cross_replica_sync local_workers num_gpus
     powersgd_rank num_ps job_name worker_hosts ps_hosts hosts hostfile ssh_command daemon_port env
+    folds
 """
 # A benchmark warns of these. What they do to data is tested with the data.
 DATA_VALUES = {
@@ -125,6 +130,7 @@ DATA_VALUES = {
     "path_column": 1,
     "label_column": 2,
     "split_column": "none",
+    "group_column": 3,
     "class_names": "names.txt",
     "task": "classification",
     "pixel_range": "0,4095",

@@ -77,7 +77,7 @@ def test_the_man_page_has_every_flag_and_command(prefix):
         ("--init_", "--init_weights --init_learning_rate"),
         ("--model = vgg1", "vgg11 vgg16 vgg19"),
         ("--optimizer ada", "adam adamw"),
-        ("predict --format =", "table csv json logits"),
+        ("predict --format =", "table csv json logits labels scores"),
         ("data pack --sha", "--shard_size_mb"),
         ("--data_dir /t", ""),
     ],

@@ -107,12 +107,13 @@ def test_schedulers_take_a_recipe_that_names_only_weights():
     job = [FINE_TUNE, "--train_data=/data/t.csv", "--image_root=/images", "--freeze="]
     offline = {"HF_ENDPOINT": "http://127.0.0.1:1"}
     script = trainerd("slurm", *job, env=offline)
-    assert "--job-name=trainerd-resnet18\n" in script.stdout and "--freeze= " in script.stdout
+    assert "--job-name=trainerd-vit-small-patch14-dinov2\n" in script.stdout
+    assert "--freeze= " in script.stdout
     assert "no --train_dir" in script.stderr
     manifests = trainerd("k8s", "--image=i", *job, env=offline)
     pod = list(yaml.safe_load_all(manifests.stdout))[-1]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    assert {"--init_weights=hf:timm/resnet18.a1_in1k", "--freeze="} <= set(container["args"])
+    assert {"--init_weights=hf:facebook/dinov2-small", "--freeze="} <= set(container["args"])
     assert container["volumeMounts"][-1]["mountPath"] == "/data"
     assert re.findall(r"--(\w+) is outside", manifests.stderr) == ["image_root"]
 

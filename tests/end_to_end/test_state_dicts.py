@@ -227,7 +227,7 @@ def test_size_and_nesting_are_limited(net, tmp_path):
 
 
 def test_weights_of_a_later_release_are_refused(net, tmp_path):
-    about = {"model": "resnet20", "input_scaling": '{"scale":1,"offset":0}', "format_version": "3"}
+    about = {"model": "resnet20", "input_scaling": '{"scale":1,"offset":0}', "format_version": "4"}
     save_file(net.state_dict(), path := tmp_path / "later.safetensors", about)
     assert "from a later release" in refusal_for(path)
 

@@ -16,7 +16,7 @@ from jobs import checkpoint_steps, contents, metrics, mpirun, started, train, we
 FIELDS = {
     "membership": {"workers", "reason"},
     "step": {"loss", "learning_rate", "images_per_sec", "input_share", "exchange_share"},
-    "eval": {"top1", "top5", "loss", "examples", "balanced_top1"},
+    "eval": {"top1", "top5", "loss", "examples", "balanced_top1", "interval_low", "interval_high"},
     "done": {"images_per_sec", "bad_records", "input_share", "compute_share", "exchange_share"},
 }
 

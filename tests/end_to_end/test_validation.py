@@ -33,8 +33,8 @@ def test_early_stopping_survives_a_resume_and_keeps_the_best(exact_job, tmp_path
     folder = job["train_dir"]
     assert "ending early" in train(job, mpirun(2)).stderr
     scores, final = metrics(folder, "eval"), weights(folder)
-    best = max(scores, key=lambda record: record["top1"])
-    assert scores[-4] == best
+    assert scores[-4] == max(scores, key=lambda record: record["top1"])
+    best = max(scores, key=lambda record: (record["top1"], -record["loss"]))
     theirs = oracle.evaluate(folder / "best.safetensors", job["data_dir"])
     assert theirs["loss"] == pytest.approx(best["loss"], rel=1e-3)
     assert "this run finished" in train(job).stderr
