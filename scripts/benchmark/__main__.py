@@ -12,6 +12,7 @@ from benchmark.cases import AVX2_CASES, BF16_CASES, CASES, ONLY_AVX2, Case
 from benchmark.compare import HEADER, compare
 from benchmark.cost_model import report_predictions
 from benchmark.gpu_plan import report_gpu_plan
+from benchmark.head import report_head
 from benchmark.inference import report_inference
 from benchmark.loading import RECORDS, report_loading
 from benchmark.machine import has_avx2, has_bf16, peak_flops, processor, usable_cores
@@ -40,7 +41,7 @@ def report_models(cases: list[Case], precision: str, cores: int, rounds: int) ->
 def main() -> int:
     everything = [*CASES, "bf16", "start", "ranks", "deterministic", "checkpoints", "wire"]
     everything += ["overlap", "predictions", "servers", "recovery", "loader", "latency", "scale"]
-    everything += ["second-start", "gpu-plan", "powersgd", "avx2", "inference"]
+    everything += ["second-start", "gpu-plan", "powersgd", "avx2", "inference", "head"]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
@@ -75,6 +76,8 @@ def main() -> int:
         print("Skipped avx2: this processor does not have it.")
     if "inference" in parts:
         all_met &= report_inference(cores, args.rounds)
+    if "head" in parts:
+        all_met &= report_head(cores, args.rounds)
     if "start" in parts:
         all_met &= overheads.report_start(cores, args.rounds)
     if "ranks" in parts and cores < 2:
