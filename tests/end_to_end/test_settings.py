@@ -107,7 +107,7 @@ def test_schedulers_take_a_recipe_that_names_only_weights():
     job = [FINE_TUNE, "--train_data=/data/t.csv", "--image_root=/images", "--freeze="]
     offline = {"HF_ENDPOINT": "http://127.0.0.1:1"}
     script = trainerd("slurm", *job, env=offline)
-    assert "--job-name=trainerd-vit-small-patch14-dinov2\n" in script.stdout
+    assert "--job-name=trainerd-vit_small_patch14_dinov2\n" in script.stdout
     assert "--freeze= " in script.stdout
     assert "no --train_dir" in script.stderr
     manifests = trainerd("k8s", "--image=i", *job, env=offline)
