@@ -53,7 +53,9 @@ class MetricsLog final : public Sink {
     log_ = std::make_unique<RecordLog>(folder_, folder_.metrics(), kept);
     if (run.head && !has_head)
       record("head", 0,
-             {{"regularization", run.head->regularization}, {"seconds", run.head->seconds}});
+             {{"regularization", run.head->regularization},
+              {"logit_scale", run.head->logit_scale},
+              {"seconds", run.head->seconds}});
     if (run.takes_over && has_start) return;
     record("membership", run.step,
            {{"workers", Index{run.workers}}, {"reason", run.step > 0 ? "resume" : "start"}});

@@ -13,6 +13,7 @@ namespace trainerd::report {
 // A head was fitted to a frozen backbone before step 1.
 struct HeadFit {
   double regularization = 0;
+  double logit_scale = 1;
   double seconds = 0;  // This includes the backbone's pass over the images.
   double images_per_sec = 0;
 };

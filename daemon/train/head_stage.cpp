@@ -49,7 +49,7 @@ class HeadStage {
     give_to_workers(fitted.head);
     const auto images =
         static_cast<double>(training_.samples.size() + features.validation.samples.size());
-    const report::HeadFit fit{fitted.regularization, stopwatch.seconds(),
+    const report::HeadFit fit{fitted.regularization, fitted.logit_scale, stopwatch.seconds(),
                               images / backbone_seconds};
     return {broadcast_from_chief(exchange_, fit),
             broadcast_scored(exchange_, 0, result.validation)};

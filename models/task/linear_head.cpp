@@ -102,6 +102,7 @@ class HeadFitter {
     std::vector<float> parameters(size_);
     choose_regularization(result, parameters);
     fit(kNoFold, result.regularization, parameters);
+    for (float& parameter : parameters) parameter *= static_cast<float>(result.logit_scale);
     result.head = standardizer_.folded_into(parameters, outputs_);
     return result;
   }
@@ -113,7 +114,7 @@ class HeadFitter {
   void choose_regularization(FittedHead& result, std::vector<float>& best_parameters) {
     constexpr int kStrongestHalfDecade = 4;
     constexpr int kWeakestHalfDecade = -10;
-    constexpr int kPatience = 2;
+    constexpr int kPatience = 3;
     std::set<int> folds(problem_.folds.begin(), problem_.folds.end());
     if (folds.size() < 2) return;
     const bool holds_out_all =
@@ -126,20 +127,24 @@ class HeadFitter {
     for (int power = kStrongestHalfDecade, misses = 0;
          power >= kWeakestHalfDecade && misses < kPatience; --power) {
       const double regularization = std::pow(10, power / 2.0);
-      double loss = 0;
+      std::vector<Index> rows;
       for (auto& [fold, own] : parameters) {
         fit(fold, regularization, own);
-        loss += score(fold, own, held_out);
+        predict_fold(fold, own, held_out, rows);
       }
+      const auto [loss, scale] = calibrate(held_out, rows);
       misses = loss < lowest ? 0 : misses + 1;
       if (misses > 0) continue;
       lowest = loss;
       result.regularization = regularization;
+      result.logit_scale = scale;
       if (holds_out_all) result.held_out = held_out;
       best_parameters = parameters.begin()->second;
     }
+    for (float& logit : result.held_out.logits) logit *= static_cast<float>(result.logit_scale);
   }
 
+  bool is_classification() const { return problem_.task.info().is_classification(); }
   float weight_of(Index n) const {
     return problem_.class_weights.empty() ? 1 : problem_.class_weights[features_.labels[n]];
   }
@@ -147,23 +152,56 @@ class HeadFitter {
     return std::span(values).subspan(n * outputs_, outputs_);
   }
 
-  // This returns the summed loss of a fold, and copies its logits into `held_out`.
-  double score(int fold, std::span<const float> parameters, LabeledLogits& held_out) {
+  // This copies a fold's logits into `held_out`, and appends its rows to `rows`.
+  void predict_fold(int fold, std::span<const float> parameters, LabeledLogits& held_out,
+                    std::vector<Index>& rows) {
     write_logits(features_.matrix(), parameters, logits_.data());
-    double loss = 0;
     for (Index n = 0; n < features_.size(); ++n) {
       if (problem_.folds[n] != fold) continue;
-      loss += weight_of(n) * problem_.task.loss(row_of(logits_, n), features_.labels[n], {});
+      rows.push_back(n);
       std::ranges::copy(row_of(logits_, n), row_of(held_out.logits, n).begin());
     }
-    return loss;
+  }
+
+  // A strong penalty often ranks the classes best, but its logits are too small. So each penalty
+  // is judged at its best temperature. This returns the lowest loss and that scale of the logits.
+  std::pair<double, double> calibrate(const LabeledLogits& held_out,
+                                      std::span<const Index> rows) const {
+    constexpr int kLowestQuarterOctave = -4;
+    constexpr int kHighestQuarterOctave = 16;
+    if (!is_classification()) return {loss_at(1, held_out, rows), 1};
+    std::pair<double, double> best{INFINITY, 1};
+    for (int power = kLowestQuarterOctave; power <= kHighestQuarterOctave; ++power) {
+      const double scale = std::exp2(power / 4.0);
+      best = std::min(best, {loss_at(static_cast<float>(scale), held_out, rows), scale});
+    }
+    return best;
+  }
+
+  double loss_at(float scale, const LabeledLogits& held_out, std::span<const Index> rows) const {
+    // One sample's worth of label smoothing keeps a head that makes no mistake from total
+    // certainty.
+    const double smoothing = is_classification() ? 1 / static_cast<double>(rows.size()) : 0;
+    std::vector<float> logits(outputs_);
+    double total = 0;
+    for (const Index n : rows) {
+      std::ranges::transform(held_out.row(n), logits.begin(), [&](float x) { return scale * x; });
+      double loss = problem_.task.loss(logits, held_out.labels[n], {});
+      if (smoothing > 0) {
+        const double mean =
+            std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(outputs_);
+        loss += smoothing * (logits[held_out.labels[n]] - mean);
+      }
+      total += weight_of(n) * loss;
+    }
+    return total;
   }
 
   void fit(int held_out_fold, double regularization, std::vector<float>& parameters) {
     std::vector<float> weights(features_.size());
     for (Index n = 0; n < features_.size(); ++n)
       weights[n] = problem_.folds[n] == held_out_fold ? 0 : weight_of(n);
-    const Index losses_in_a_sample = problem_.task.info().is_classification() ? 1 : outputs_;
+    const Index losses_in_a_sample = is_classification() ? 1 : outputs_;
     const double scale = static_cast<double>(losses_in_a_sample) /
                          std::accumulate(weights.begin(), weights.end(), 0.0);
     for (float& weight : weights) weight *= static_cast<float>(scale);
@@ -179,11 +217,13 @@ class HeadFitter {
     std::vector<double> losses(chunks_.count());
     parallel_tasks(chunks_.count(),
                    [&](Index chunk) { losses[chunk] = differentiate(chunk, weights, point); });
+    // With few images, free biases would give nearly every doubtful image to the largest class.
+    const float bias_share = is_classification() ? 0.1F : 0;
     double squares = 0;
-    std::ranges::fill(gradient, 0.0F);
-    for (Index i = 0; i < size_ - outputs_; ++i) {
-      squares += point[i] * point[i];
-      gradient[i] = static_cast<float>(regularization) * point[i];
+    for (Index i = 0; i < size_; ++i) {
+      const float share = i < size_ - outputs_ ? 1 : bias_share;
+      squares += share * point[i] * point[i];
+      gradient[i] = static_cast<float>(regularization) * share * point[i];
     }
     for (Index chunk = 0; chunk < chunks_.count(); ++chunk) {
       for (Index i = 0; i < size_; ++i) gradient[i] += partial_gradients_[chunk * size_ + i];

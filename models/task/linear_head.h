@@ -47,8 +47,10 @@ struct HeadProblem {
 struct FittedHead {
   LinearHead head;
   // The objective is the mean loss, plus this times half the squared weights of the standardized
-  // features. For tags and columns, the loss is summed over the outputs.
+  // features. The biases of classes count a tenth, and others do not count. For tags and
+  // columns, the loss is summed over the outputs.
   double regularization = 0;
+  double logit_scale = 1;  // The head for classes is the optimum times this, which calibrates it.
   // Each sample's logits come from a head that did not see its fold. A costly problem holds out
   // only one fold, and leaves this empty.
   LabeledLogits held_out;

@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 from safetensors.torch import load_file
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import oracle
@@ -104,14 +105,18 @@ def test_the_head_is_sklearns_logistic_regression(fitting, tmp_path):
     train(fitting | {"data_dir": data})
     paths = sorted(data.glob("train/*/*"))
     features = standardized(embedded(tmp_path / "run", paths, tmp_path))
-    penalty = metrics(tmp_path / "run", "head")[0]["regularization"]
-    theirs = LogisticRegression(C=1 / (penalty * len(paths)), max_iter=5000, tol=1e-8)
+    (head,) = metrics(tmp_path / "run", "head")
+    # A constant feature of this size stands for a bias with a tenth of the penalty.
+    features = np.c_[features, np.full(len(paths), 10**0.5)]
+    strength = 1 / (head["regularization"] * len(paths))
+    theirs = LogisticRegression(C=strength, fit_intercept=False, max_iter=5000, tol=1e-8)
     theirs.fit(features, [path.parent.name for path in paths])
+    scores = softmax(head["logit_scale"] * theirs.decision_function(features), axis=1)
     answers = predictions(tmp_path / "run", *paths, top=4).values()
     ours = [
         [{one["class"]: one["score"] for one in top}[name] for name in NAMES] for top in answers
     ]
-    assert np.abs(ours - theirs.predict_proba(features)).max() < 0.01
+    assert np.abs(ours - scores).max() < 0.01
     body = load_file(tmp_path / "run/model.safetensors")["conv1.weight"]
     assert body.equal(load_file(fitting["init_weights"])["conv1.weight"])
 
