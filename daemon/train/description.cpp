@@ -27,6 +27,14 @@ void explain_variable_update(const config::RunConfig& config, int workers) {
                                 : fmt::format("Its rates equal {} times as much", factor)));
 }
 
+// A wrong separator gives odd tags, which a user sees at a glance.
+void log_first_tags(std::vector<std::string> tags) {
+  constexpr std::size_t kMaxNamed = 8;
+  const char* more = tags.size() > kMaxNamed ? " and more" : "";
+  tags.resize(std::min(tags.size(), kMaxNamed));
+  log_info(fmt::format("the tags are '{}'{}", printable(join(tags, "', '")), more));
+}
+
 }  // namespace
 
 report::RunInfo info_of(const PreparedRun& run) {
@@ -98,10 +106,13 @@ void log_notices(const PreparedRun& run, int workers) {
   if (!data.validation && config.input.data.folds == 0) {
     log_warning(
         "the data has no validation part, so none is done. --validation_fraction holds one out");
+    if (config.fine_tunes)
+      log_warning("with no validation, the fine-tuned network is kept even if the head was better");
     if (config.validation.may_end_early())
       log_warning("with no validation, the run cannot end early");
   }
   if (!config.input.fake_data) warn_of_odd_classes(data, config.input.balances_classes);
+  if (data.classes.task.kind == TaskKind::multilabel) log_first_tags(data.classes.names);
   if (data.is_in_memory) return;
   const Shape input = run.model.input();
   const std::string outputs =

@@ -332,7 +332,7 @@ void TableColumns::confirm_targets() {
     scan_.table.problem = fmt::format(
         "has numbers such as {} in {}, where the separator could mark the decimals or the "
         "thousands. "
-        "Write them with a decimal point, or without a separator",
+        "Write thousands without a separator, and decimals with four places or more",
         doubtful, frame_.describe(column));
   }
 }

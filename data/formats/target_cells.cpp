@@ -29,7 +29,11 @@ std::optional<double> grouped_number_in(const std::string& text) {
 }  // namespace
 
 std::optional<std::vector<std::string>> bracketed_items(std::string_view text) {
-  if (!text.starts_with('[') || !text.ends_with(']')) return std::nullopt;
+  if (is_among(text, {"()", "set()"})) return std::vector<std::string>();
+  // A tag such as "(other)" is no tuple, because Python quotes a tuple's items.
+  const bool is_tuple_or_set = (text.starts_with("('") && text.ends_with(')')) ||
+                               (text.starts_with("{'") && text.ends_with('}'));
+  if (!is_tuple_or_set && !(text.starts_with('[') && text.ends_with(']'))) return std::nullopt;
   if (auto items = json_list_in(text)) return items;
   std::vector<std::string> items;
   for (text = trim(text.substr(1, text.size() - 2)); !text.empty();) {
@@ -59,24 +63,31 @@ std::optional<double> measurement_in(std::string_view cell) {
 
 void NumberMarks::add(std::string_view cell) {
   const std::size_t last = cell.find_last_of(".,");
-  if (last == cell.npos || !measurement_in(cell)) return;
+  if (!measurement_in(cell)) return;
+  if (last == cell.npos) {
+    has_bare_integer_ = true;
+    return;
+  }
   const std::size_t first = cell.find_first_of(".,");
   const std::size_t digits = cell.find_first_of("0123456789");
   const bool is_comma = cell[last] == ',';
   if (first != last) {
     (cell[first] == ',' ? commas_group_ : points_group_) = true;
-    has_decimal_comma_ |= is_comma && cell[first] == '.';
+    if (cell[first] != cell[last]) (is_comma ? has_decimal_comma_ : has_decimal_point_) = true;
   } else if (last > digits && last - digits <= 3 && cell[digits] != '0' &&
              cell.size() == last + 4) {
     (is_comma ? doubtful_comma_ : doubtful_point_) = cell;
   } else {
-    has_decimal_comma_ |= is_comma;
+    (is_comma ? has_decimal_comma_ : has_decimal_point_) = true;
   }
 }
 
 std::string NumberMarks::doubtful_cell(bool expects_decimal_comma) const {
-  if (points_group_ && !doubtful_point_.empty()) return doubtful_point_;
-  return commas_group_ || !(has_decimal_comma_ || expects_decimal_comma) ? doubtful_comma_ : "";
+  const bool doubts_points = points_group_ || (expects_decimal_comma && !has_decimal_point_);
+  if (doubts_points && !doubtful_point_.empty()) return doubtful_point_;
+  // A column with three fixed decimals would have them on its whole numbers too.
+  const bool trusts_commas = has_decimal_comma_ || (expects_decimal_comma && !has_bare_integer_);
+  return commas_group_ || !trusts_commas ? doubtful_comma_ : "";
 }
 
 }  // namespace trainerd::inline data

@@ -28,6 +28,8 @@ class NumberMarks {
   std::string doubtful_comma_;
   std::string doubtful_point_;
   bool has_decimal_comma_ = false;
+  bool has_decimal_point_ = false;
+  bool has_bare_integer_ = false;
   bool commas_group_ = false;
   bool points_group_ = false;
 };

@@ -42,6 +42,8 @@ TAG_FORMS = {
     "semicolons": (["tags"], lambda one: [[";".join(one.tags)]]),
     "a Python list": (["tags"], lambda one: [[str(one.tags)]]),
     "a NumPy array": (["tags"], lambda one: [[str(one.tags).replace(",", "")]]),
+    "a tuple": (["tags"], lambda one: [[str(tuple(one.tags))]]),
+    "a set": (["tags"], lambda one: [[str(set(one.tags))]]),
     "a JSON list": (["tags"], lambda one: [[json.dumps(one.tags)]]),
     "a row for each": (["label"], lambda one: [[tag] for tag in one.tags] or [[""]]),
     "columns": (TAGS, lambda one: [one.marks]),
@@ -60,6 +62,7 @@ def test_spaces_separate_tags_only_where_nothing_else_does_and_the_run_says_so(t
     folder = write_table(tmp_path / "data", SAMPLES, ["tags"], lambda one: [[" ".join(one.tags)]])
     log = train(QUICK | {"data_dir": folder, "task": "multilabel"}).stderr
     assert "with spaces between the tags" in log and "with 4 tags" in log
+    assert "the tags are 'blue', 'green', 'red', 'sea'" in log
     assert "with no tag, which count as having none" in log
 
 
@@ -102,6 +105,13 @@ def test_a_separator_that_could_mark_thousands_is_refused(cells, tmp_path):
     write_table(tmp_path, SAMPLES, ["price"], lambda one: [[cells[one.marks[0]]]])
     message = refusal(QUICK | {"data_dir": tmp_path, "task": "regression"})
     assert "could mark the decimals or the thousands" in message
+
+
+@pytest.mark.parametrize("grouped", ["1,450", "1.450"])
+def test_semicolons_do_not_make_decimals_of_thousands(grouped, tmp_path):
+    cells = [grouped, "876"]
+    write_table(tmp_path, SAMPLES, ["price"], lambda one: [[cells[one.marks[0]]]], delimiter=";")
+    assert f"such as {grouped} in" in refusal(QUICK | {"data_dir": tmp_path, "task": "regression"})
 
 
 def test_file_names_can_hold_the_measurement(tmp_path):
