@@ -72,9 +72,10 @@ void embed(const config::EmbedConfig& config) {
     write_safetensors(config.output, {&tensor, 1},
                       {{"format_version", "1"}, {"files", json_strings(ids)}});
   }
-  print_now(fmt::format("{} features for each of {} are in {}, and the images' names in {}\n",
-                        width, count_of(std::ssize(ids), "image"),
-                        printable(config.output.native()), printable(list.native())));
+  print_now(
+      fmt::format("The features of {}, {} in each row, are in {}. The rows' names are in {}\n",
+                  count_of(std::ssize(ids), "image"), width, printable(config.output.native()),
+                  printable(list.native())));
   images->report(bad);
 }
 

@@ -62,24 +62,31 @@ class PredictionPrinter {
     if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
       throw Failure("these weights give scores that are not finite");
     const std::vector<double> scores = task_.scores(logits);
-    const std::string id = csv_cell(images_.id_of(sample));
-    print_result(format_ == "labels"
-                     ? fmt::format("{},{}\n", id, csv_cell(report::predicted_text(task_, scores)))
-                 : format_ == "scores" ? id + report::score_cells(scores) + "\n"
-                 : format_ == "json"   ? json_line(sample, json_members(scores))
-                 : format_ == "csv"    ? ranked_rows(id, scores)
-                                       : table_rows(sample, scores));
+    const std::string id = id_cell(sample);
+    print_result(
+        format_ == "labels"
+            ? fmt::format("{},{}\n", id, report::csv_label(report::predicted_text(task_, scores)))
+        : format_ == "scores" ? id + report::score_cells(scores) + "\n"
+        : format_ == "json"   ? json_line(sample, json_members(scores))
+        : format_ == "csv"    ? ranked_rows(id, scores)
+                              : table_rows(sample, scores));
   }
 
   // In the formats with a row for each image, an unreadable one keeps its row, with empty cells.
   void print_unreadable_before(Index sample) {
     if (format_ != "labels" && format_ != "scores") return;
     for (; next_ < sample; ++next_)
-      print_result(csv_cell(images_.id_of(next_)) +
-                   std::string(format_ == "labels" ? 1 : task_.width(), ',') + "\n");
+      print_result(id_cell(next_) + std::string(format_ == "labels" ? 1 : task_.width(), ',') +
+                   "\n");
   }
 
  private:
+  // A table's ids were in a CSV already, and the output must join with it.
+  std::string id_cell(Index sample) const {
+    const std::string& id = images_.id_of(sample);
+    return images_.has_table() ? report::csv_quoted(id) : csv_cell(id);
+  }
+
   std::vector<Prediction> shown(std::span<const double> scores) const {
     if (kind_ == TaskKind::classification) return top_predictions(scores, top_);
     std::vector<Prediction> predictions;

@@ -4,14 +4,21 @@
 
 namespace trainerd::report {
 
-std::string csv_cell(const std::string& text) {
-  const std::string escaped = printable(text);
-  const std::size_t first = escaped.find_first_not_of(' ');
-  const bool is_like_formula =
-      first != escaped.npos && std::string_view("=+-@").find(escaped[first]) != escaped.npos;
-  std::string cell = is_like_formula ? "\"'" : "\"";
-  for (const char c : escaped) cell.append(c == '"' ? 2 : 1, c);
+std::string csv_quoted(const std::string& text) {
+  std::string cell = "\"";
+  for (const char c : printable(text)) cell.append(c == '"' ? 2 : 1, c);
   return cell + '"';
+}
+
+std::string csv_cell(const std::string& text) {
+  const std::size_t first = text.find_first_not_of(' ');
+  const bool is_like_formula =
+      first != text.npos && std::string_view("=+-@").find(text[first]) != text.npos;
+  return csv_quoted(is_like_formula ? "'" + text : text);
+}
+
+std::string csv_label(const std::string& text) {
+  return parse_number<Index>(text) ? csv_quoted(text) : csv_cell(text);
 }
 
 std::string predicted_text(const Task& task, std::span<const double> scores) {
@@ -25,7 +32,7 @@ std::string predicted_text(const Task& task, std::span<const double> scores) {
 
 std::string score_headings(const Task& task) {
   std::string cells;
-  for (const std::string& name : task.names()) cells += "," + csv_cell(name);
+  for (const std::string& name : task.names()) cells += "," + csv_label(name);
   return cells;
 }
 
@@ -51,8 +58,8 @@ std::string out_of_fold_rows(const Task& task, const Data& data, const Dataset& 
     const std::vector<double> scores = task.scores(scored.outputs.row(n));
     const std::string labels = task.info().kind == TaskKind::regression
                                    ? score_cells(task.target(label))
-                                   : fmt::format(",{},{}", csv_cell(data.label_text(label)),
-                                                 csv_cell(predicted_text(task, scores)));
+                                   : fmt::format(",{},{}", csv_label(data.label_text(label)),
+                                                 csv_label(predicted_text(task, scores)));
     rows += fmt::format("{},{}{}{}\n", csv_cell(split.name_of(scored.samples[n])), fold, labels,
                         score_cells(scores));
   }

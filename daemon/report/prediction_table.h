@@ -8,6 +8,10 @@ namespace trainerd::report {
 
 // A cell that begins like a formula gets an apostrophe, or a spreadsheet would evaluate it.
 std::string csv_cell(const std::string& text);
+// These two are for text that a program must find again. The first leaves a whole number as it is,
+// and the second any text.
+std::string csv_label(const std::string& text);
+std::string csv_quoted(const std::string& text);
 
 // This returns the predicted class, or the predicted tags or values with "|" between them.
 std::string predicted_text(const Task& task, std::span<const double> scores);

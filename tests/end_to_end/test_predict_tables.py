@@ -64,6 +64,15 @@ def test_a_table_of_ids_gets_one_row_each_in_its_order(run, ids, tmp_path):
         )
 
 
+def test_ids_and_numeric_classes_keep_their_signs(run, photos, tmp_path):
+    for name in ("-aB3x", "+1"):
+        write(tmp_path / f"{name}.jpg", next(photos.glob("val/*/*")).read_bytes())
+    table = write(tmp_path / "ids.csv", "id\n-aB3x\n+1\n")
+    names = write(tmp_path / "names/names.txt", "-1\n-2\n=x\n1\n")
+    header, *rows = rows_of(run, table, "--format=scores", f"--class_names={names}")
+    assert header == ["id", "-1", "-2", "'=x", "1"] and [row[0] for row in rows] == ["-aB3x", "+1"]
+
+
 def test_an_unreadable_image_keeps_its_row(run, ids, tmp_path):
     for name in ("014", "009"):
         (tmp_path / f"test/{name}.jpg").unlink()
