@@ -6,7 +6,6 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "daemon/cli/html_report/run_analysis.h"
-#include "data/discovery/splits.h"
 
 namespace trainerd::cli {
 namespace {
@@ -22,14 +21,11 @@ struct Suspect {
 // A model has seen its training labels, and may have learned the wrong ones too. So each label is
 // judged by a linear head that was fitted to the other folds.
 std::vector<Suspect> find_suspects(const RunAnalysis& run) {
-  constexpr int kFolds = 5;
   constexpr double kUnusualSquaredError = 6;  // This is about 2.5 times the typical error.
   TaskInfo info = run.task->info();
   info.thresholds.clear();
   const std::unique_ptr<const Task> task = Task::make({info, run.task->names(), run.data.targets});
-  const LabeledLogits outputs =
-      fit_head({*task, run.training.features, assign_folds(run.data, run.training.samples, kFolds)})
-          .held_out;
+  const LabeledLogits outputs = run.held_out_logits();
   if (outputs.size() == 0) return {};
   const double mean_loss = task->evaluate(outputs).mean_loss();
   std::vector<Suspect> suspects;
@@ -130,12 +126,13 @@ std::string suspects_part(const RunAnalysis& run, const std::string& name, std::
                                        html_list(label), html_list(suggested))});
   }
   return fmt::format(
-      "<h3>The training labels that are most likely wrong</h3><p>A linear head that had not seen "
-      "the "
-      "image disagrees with {} of the {}. The surest come first, and many of the later ones are "
-      "only hard.</p>"
+      "<h3>The training labels that are most likely wrong</h3>"
+      "<p>A linear head that had not seen the image disagrees with {} of the {}.{}</p>"
       "<div class=gallery>{}</div>",
-      suspects.size(), count_of(run.training.features.size(), "label"), figures);
+      suspects.size(), count_of(run.training.features.size(), "label"),
+      suspects.size() > 1 ? " The surest come first, and many of the later ones are only hard."
+                          : "",
+      figures);
 }
 
 std::string duplicates_part(const RunAnalysis& run, const std::string& name, std::string& csv) {

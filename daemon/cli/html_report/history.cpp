@@ -38,6 +38,16 @@ class Record {
   std::map<std::string, JsonValue> fields_;
 };
 
+std::vector<History::FoldScore> read_fold_scores(const store::TrainFolder& files) {
+  std::vector<History::FoldScore> scores;
+  for (std::string line : split(read_text_if_readable(files.fold_summary()).value_or(""), '\n')) {
+    if (line.ends_with(',')) line.pop_back();
+    if (const Record record(line); record.has("metric"))
+      scores.push_back({record.text("metric"), record.number("mean"), record.number("std")});
+  }
+  return scores;
+}
+
 }  // namespace
 
 History::History(const Path& train_dir) : folder(absolute_path(train_dir)) {
@@ -54,6 +64,8 @@ History::History(const Path& train_dir) : folder(absolute_path(train_dir)) {
     classes = run->record.classes;
     task = classes.task.kind;
   }
+
+  fold_scores = read_fold_scores(files);
 
   const std::string metric = Task::main_metric(task).key;
   double last_time = 0;

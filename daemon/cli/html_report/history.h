@@ -29,6 +29,12 @@ struct History {
     std::optional<Interval> interval{};
   };
 
+  struct FoldScore {
+    std::string metric;
+    double mean;
+    double deviation;
+  };
+
   std::string label() const { return (*colour != 0 ? key_of(colour) : "") + html(name); }
 
   Path folder;
@@ -41,6 +47,7 @@ struct History {
   TaskKind task = TaskKind::classification;
   std::vector<Point> scores;  // These are the task's main metric.
   std::optional<Best> best;
+  std::vector<FoldScore> fold_scores;  // The main metric comes first.
   std::vector<Change> changes;
   report::TimeSplit time;
   Index step = 0;

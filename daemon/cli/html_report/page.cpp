@@ -19,8 +19,25 @@ using Rows = std::vector<std::vector<std::string>>;
 using Run = History;
 using Runs = std::vector<Run>;
 
-Runs runs_in(const std::vector<std::string>& folders) {
-  if (folders.empty()) throw BadInput("name one train folder or more");
+// The folder of a network's cross-validation stands for the runs of its folds.
+std::vector<std::string> with_folds_listed(const std::vector<std::string>& named) {
+  std::vector<std::string> folders;
+  for (const std::string& folder : named) {
+    const std::size_t before = folders.size();
+    std::error_code ignored;
+    if (!exists(store::TrainFolder(folder).metrics(), ignored)) {
+      for (const Path& entry : entries_of(folder)) {
+        if (entry.filename().native().starts_with("fold-")) folders.push_back(entry);
+      }
+    }
+    if (folders.size() == before) folders.push_back(folder);
+  }
+  return folders;
+}
+
+Runs runs_in(const std::vector<std::string>& named) {
+  if (named.empty()) throw BadInput("name one train folder or more");
+  const std::vector<std::string> folders = with_folds_listed(named);
   Runs runs(folders.begin(), folders.end());
   std::set<Path> names;
   for (const Run& run : runs) names.insert(run.folder.filename());
@@ -148,6 +165,8 @@ std::string task_results(const RunAnalysis& run, const DataOptions& options) {
   if (!run.scored_split)
     return fmt::format("<p>{} has no validation part.</p>", html(options.path.native()));
   std::string notes;
+  if (run.is_out_of_fold)
+    notes += "<p>Each image below is scored by a head that was fitted to four other folds.</p>";
   if (run.scored.outputs.size() < run.scored_split->size())
     notes += fmt::format("<p>This is a sample of the {} images that there are.</p>",
                          run.scored_split->size());
@@ -161,19 +180,9 @@ std::string task_results(const RunAnalysis& run, const DataOptions& options) {
 }
 
 std::string cross_validation(const Run& run) {
-  const std::optional<std::string> text =
-      read_text_if_readable(store::TrainFolder(run.folder).fold_summary());
   Rows rows;
-  for (std::string line : split(text.value_or(""), '\n')) {
-    if (line.ends_with(',')) line.pop_back();
-    auto fields = parse_json_object(line);
-    const auto* metric = std::get_if<std::string>(&fields["metric"]);
-    const auto* mean = std::get_if<double>(&fields["mean"]);
-    const auto* deviation = std::get_if<double>(&fields["std"]);
-    if (metric == nullptr || mean == nullptr || deviation == nullptr) continue;
-    rows.push_back(
-        {html(*metric), fmt::format("{:.4f}", *mean), fmt::format("{:.4f}", *deviation)});
-  }
+  for (const auto& [metric, mean, deviation] : run.fold_scores)
+    rows.push_back({html(metric), fmt::format("{:.4f}", mean), fmt::format("{:.4f}", deviation)});
   return rows.empty() ? ""
                       : "<h3>Cross-validation</h3>" +
                             table({"Metric", ">Mean", ">Standard deviation"}, rows);
@@ -209,7 +218,7 @@ class ImageSections {
     if (!options) return "<p>Its data is synthetic.</p>";
     const bool is_new = !examined_.contains(run.data_fingerprint);
     const RunAnalysis analysis(run, config_, *options, is_new);
-    const std::string results = task_results(analysis, *options);
+    std::string results = task_results(analysis, *options);
     if (!is_new) return results;
     if (analysis.why_unexamined.empty()) examined_.insert(run.data_fingerprint);
     return fmt::format("{}<h2>Faults in the data of {}</h2>{}", results, html(run.name),

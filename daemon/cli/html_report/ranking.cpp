@@ -11,11 +11,17 @@ std::string score_text(const History& run, double value) {
                                           : fmt::format("{:.2f}%", 100 * value);
 }
 
+// A run with no validation of its own is ranked by the mean of its folds.
+std::optional<History::Best> standing_of(const History& run) {
+  if (run.best || run.fold_scores.empty()) return run.best;
+  return History::Best{.score = run.fold_scores[0].mean};
+}
+
 std::vector<std::string> cells_of(const History& run, Index rank) {
   std::vector<Point> speeds = run.speed;
   std::ranges::sort(speeds, {}, &Point::value);
   std::vector<std::string> cells{
-      run.best ? std::to_string(rank) : "",
+      standing_of(run) ? std::to_string(rank) : "",
       run.name,
       config::JobFlags::from(run.settings).model,
       run.is_finished ? "finished" : "unfinished",
@@ -29,6 +35,9 @@ std::vector<std::string> cells_of(const History& run, Index rank) {
                   best->interval ? fmt::format("{} to {}", score_text(run, best->interval->low),
                                                score_text(run, best->interval->high))
                                  : ""});
+  } else if (!run.fold_scores.empty()) {
+    cells.insert(cells.end(), {Task::main_metric(run.task).title, "",
+                               score_text(run, run.fold_scores[0].mean) + " over the folds"});
   }
   return cells;
 }
@@ -43,8 +52,8 @@ Ranking::Ranking(const std::vector<History>& runs) {
   for (const History& run : runs) order.push_back(&run);
   // Scores of different tasks cannot be compared, so each task has a ranking of its own.
   std::ranges::stable_sort(order, {}, [](const History* run) {
-    const History::Best best = run->best.value_or(History::Best());
-    return std::tuple(!run->best, run->task, -best.score, best.loss);
+    const History::Best best = standing_of(*run).value_or(History::Best());
+    return std::tuple(!standing_of(*run), run->task, -best.score, best.loss);
   });
   Index rank = 0;
   for (std::size_t i = 0; i < order.size(); ++i) {

@@ -8,6 +8,7 @@
 #include "daemon/config/data_location.h"
 #include "daemon/config/head_fitting.h"
 #include "daemon/launch/machine.h"
+#include "data/discovery/splits.h"
 #include "data/image/codec.h"
 
 namespace trainerd::cli {
@@ -98,14 +99,20 @@ RunAnalysis::RunAnalysis(const History& run, const config::ReportConfig& config,
                                                    : trained.input();
   shape.channels = trained.input().channels;
   why_unexamined = why_training_is_not_examined(*this, config.max_images);
+  is_out_of_fold =
+      !scored_split && has_frozen_backbone && !run.fold_scores.empty() && why_unexamined.empty();
 
   const InferenceDevice device(trained.config);
   scored.outputs.width = task->width();
   if (LinearHead::ends(trained.model)) {
     extract_features(*this, run.folder, device.backend(), config.max_images,
-                     examines_training && why_unexamined.empty());
+                     (examines_training || is_out_of_fold) && why_unexamined.empty());
     scored = {LinearHead::read(trained.model, trained.state).apply(validation.features),
               validation.samples};
+    if (is_out_of_fold) {
+      scored_split = data.training;
+      scored = {held_out_logits(), training.samples};
+    }
   } else if (scored_split) {
     const std::vector<Index> samples =
         train::evenly_spaced_samples(*scored_split, config.max_images);
@@ -120,6 +127,12 @@ RunAnalysis::RunAnalysis(const History& run, const config::ReportConfig& config,
   if (scored_split && scored.samples.empty()) throw BadInput("no validation image can be read");
   if (!std::ranges::all_of(scored.outputs.logits, [](float logit) { return std::isfinite(logit); }))
     throw Failure("these weights give scores that are not finite");
+}
+
+LabeledLogits RunAnalysis::held_out_logits() const {
+  constexpr int kFolds = 5;
+  return fit_head({*task, training.features, assign_folds(data, training.samples, kFolds)})
+      .held_out;
 }
 
 std::string RunAnalysis::figure(const Picture& picture) const {
@@ -162,7 +175,9 @@ std::string RunAnalysis::worst_images(const std::function<bool(Index row)>& is_w
 }
 
 std::string RunAnalysis::describe_scored() const {
-  return count_of(scored.outputs.size(), data.validation ? "validation image" : "image");
+  return count_of(scored.outputs.size(), is_out_of_fold    ? "held-out image"
+                                         : data.validation ? "validation image"
+                                                           : "image");
 }
 
 }  // namespace trainerd::cli

@@ -28,6 +28,9 @@ struct RunAnalysis {
   RunAnalysis(const History& run, const config::ReportConfig& config, const DataOptions& options,
               bool examines_training);
 
+  // Each training image gets these from a linear head that was fitted to the other folds.
+  LabeledLogits held_out_logits() const;
+
   // These return HTML, with the images as the model saw them.
   std::string figure(const Picture& picture) const;
   // This shows the scored images with the highest loss, of those for which `is_wrong` holds.
@@ -42,6 +45,7 @@ struct RunAnalysis {
   ImageShape shape;
   bool is_other_data = false;
   bool has_frozen_backbone = false;  // The features owe nothing to the labels.
+  bool is_out_of_fold = false;       // A cross-validated head has no other images to be scored on.
 
   SharedDataset scored_split;  // It is null if the data has no validation part.
   report::ScoredSamples scored;

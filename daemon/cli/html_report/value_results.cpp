@@ -19,6 +19,7 @@ std::string value_results(const RunAnalysis& run) {
                     fmt::format("{:.4g}", task.info().deviations[column])});
     if (column >= kMaxCharts) continue;
     std::vector<Point> points;
+    points.reserve(outputs.size());
     for (Index row = 0; row < outputs.size(); ++row)
       points.push_back(
           {task.target(outputs.labels[row])[column], task.scores(outputs.row(row))[column]});
