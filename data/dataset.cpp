@@ -17,7 +17,7 @@ std::string Data::label_text(std::int32_t label) const {
   std::vector<std::string> parts;
   for (const Index c : classes_of(label)) {
     parts.push_back(classes.task.kind == TaskKind::regression
-                        ? fmt::format("{}", targets->row(label)[c])
+                        ? fmt::format("{:.9g}", targets->row(label)[c])
                         : classes.names[c]);
   }
   return join(parts, "|");

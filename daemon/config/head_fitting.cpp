@@ -74,10 +74,8 @@ bool trains_each_fold(const Settings& given) {
 void refuse_folds_in_one_job() {
   throw BadInput(
       "--folds trains this model once for each fold, which this launcher cannot do in one job. "
-      "Start "
-      "a job for each --fold=N, with --train_dir=DIR/fold-N. The same flags with --train_dir=DIR "
-      "and "
-      "no --fold then sum them up, on one machine");
+      "Start a job for each --fold=N, with --train_dir=DIR/fold-N. The same flags with "
+      "--train_dir=DIR and no --fold then sum them up, on one machine");
 }
 
 }  // namespace trainerd::config

@@ -55,6 +55,14 @@ RunConfig ConfigResolver::resume(const std::string& saved) {
     log_info("the run began with an earlier form of this recipe, and keeps its own settings");
     given_ = written_by_user(given_);
   }
+  if (given_.boolean("fine_tune") && before.has("folds") && !before.has("fold")) {
+    throw BadInput(
+        "the run in {} cross-validated a head, and those scores would not hold for a fine-tuned "
+        "network. Give --fine_tune a new --train_dir",
+        folder);
+  }
+  if (given_.boolean("eval") && before.boolean("fine_tune") && !given_.has("init_weights"))
+    log_warning("this scores the newest checkpoint, but the run's model is --checkpoint=best");
   if (before.boolean("fit_head")) fit_image_size_to(model_spec_in(before));
   // The checkpoint's tensors would not fit after such a change, so --allow_changes cannot help.
   const Settings shapes = given_.only([](const Flag& flag) {

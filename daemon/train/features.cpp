@@ -5,6 +5,7 @@
 
 #include "base/checksum.h"
 #include "base/task_progress.h"
+#include "base/text.h"
 #include "daemon/config/weights_metadata.h"
 
 namespace trainerd::train {

@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "daemon/config/head_fitting.h"
 #include "daemon/config/resume.h"
 #include "daemon/train/data_changes.h"

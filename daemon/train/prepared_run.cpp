@@ -15,6 +15,7 @@
 #include "data/discovery/inspect.h"
 #include "kernels/cpu/backend.h"
 #include "models/plan/plan.h"
+#include "models/task/linear_head.h"
 
 namespace trainerd::train {
 namespace {

@@ -306,7 +306,8 @@ void Training::finish() {
     const report::RunEnd end{at_.step, speed, worker_.bad_records.count(), time_.split()};
     chief_->finish(at_, end);
     time_.log_summary();
-    if (last_score_) log_uncertainty(*last_score_);
+    const bool keeps_last = !config_.fine_tunes || worker_.validation_history.best_step == at_.step;
+    if (last_score_ && keeps_last) log_uncertainty(*last_score_);
     if (end.bad_records > 0)
       log_warning(fmt::format("skipped {}", count_of(end.bad_records, "bad record")));
   });

@@ -246,6 +246,9 @@ std::vector<std::string> check_folds(const Data& data, int folds) {
     throw BadInput("--folds={} needs at least as many {}s, but training has {}", folds,
                    has_groups ? "group" : "image", units);
   }
+  if (data.classes.task.kind == TaskKind::regression && data.training->size() < 2 * Index{folds})
+    throw BadInput("R² needs two images in each fold, so give --folds={} or fewer",
+                   data.training->size() / 2);
   std::vector<std::string> warnings;
   for (const auto& warning :
        {has_groups ? warning_of_large_group(data, groups[0], folds) : std::nullopt,

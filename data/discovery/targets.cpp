@@ -191,8 +191,9 @@ std::vector<Index> TargetReader::rows_of(const std::vector<Label>& labels) {
 
 std::string TargetReader::error_of(const Label& label) const {
   if (label.is_missing()) return "has no label";
-  return fmt::format("has the label '{}', which is not {}", printable(label.text()),
-                     count_of(classes_.size(), "finite number"));
+  return fmt::format(
+      "has the label '{}', which is not {}", printable(label.text()),
+      classes_.size() == 1 ? "a finite number" : count_of(classes_.size(), "finite number"));
 }
 
 void standardize_targets(Data& data) {

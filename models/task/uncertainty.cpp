@@ -31,6 +31,8 @@ std::optional<Interval> bootstrap_interval(
   if (std::ranges::any_of(values, [](double value) { return std::isnan(value); }))
     return std::nullopt;
   std::ranges::sort(values);
+  // Resampling a perfect score shows nothing of its uncertainty.
+  if (values.front() == values.back()) return std::nullopt;
   return Interval{values[kInEachTail], values[kResamples - 1 - kInEachTail]};
 }
 

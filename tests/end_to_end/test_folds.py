@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import r2_score
 
 from image_data import encoded, write
-from jobs import metrics, mpirun, refusal, train
+from jobs import metrics, mpirun, refusal, train, trainerd, weights
 from target_data import make_target_samples, read_csv, write_table
 
 SAMPLES = make_target_samples(training=90, validation=0)
@@ -69,6 +69,8 @@ def test_each_image_is_predicted_once_and_the_summary_agrees(classes, head, way,
     assert output.count(f"{summary['mean']:.4f} +/- {summary['std']:.4f}") >= 1
     if way == "alone":
         assert train(flags).stderr.count("this run finished") == 3
+        ranking = trainerd("report", tmp_path, "--max_images=0", cwd=tmp_path).stdout
+        assert all(f"fold-{n}" in ranking for n in (1, 2, 3))
 
 
 def test_folds_of_a_head_are_the_runs_that_fold_gives(head, tmp_path):
@@ -83,6 +85,25 @@ def test_folds_of_a_head_are_the_runs_that_fold_gives(head, tmp_path):
     )
     assert summary_of(tmp_path / "all")["r2"]["folds"][1] == pytest.approx(theirs, abs=1e-5)
     assert metrics(tmp_path / "second", "eval")[0]["r2"] == pytest.approx(theirs, abs=0.02)
+
+
+def test_a_cross_validated_head_is_reported_and_not_replaced(head, tmp_path):
+    data = write_table(tmp_path / "data", SAMPLES, ["weight"], lambda one: [[one.values[0]]])
+    flags = head | {"data_dir": data, "task": "regression", "folds": 3}
+    train(flags | {"train_dir": (run := tmp_path / "run")})
+    ranking = trainerd("report", run, cwd=tmp_path).stdout
+    assert f"{summary_of(run)['r2']['mean']:.4f} over the folds" in ranking
+    page = (tmp_path / "report.html").read_text()
+    assert "90 held-out images" in page and "weight: predicted against true" in page
+    before = weights(run)
+    assert "a new --train_dir" in refusal({"train_dir": run, "fine_tune": True})
+    assert weights(run) == before
+    assert "--folds=45 or fewer" in refusal(flags | {"folds": 46})
+
+
+def test_a_pack_warns_that_it_forgets_the_groups(classes, tmp_path):
+    flags = {"data": "pack", "data_dir": classes, "group_column": "patient", "output_dir": tmp_path}
+    assert "shards do not record groups" in train(flags).stderr
 
 
 def test_labels_that_are_noise_score_as_noise(head, tmp_path):

@@ -189,6 +189,8 @@ def test_fine_tuning_goes_on_from_the_head_and_keeps_the_better(fitting, tmp_pat
     harm = {"fine_tune": True, "num_epochs": 2, "optimizer": "adam", "init_learning_rate": 0.5}
     log = train(fitting | harm).stderr
     assert cached_count(log) == 108 and "keeping the head on the frozen backbone" in log
+    assert "confidence interval" not in log
+    assert "--checkpoint=best" in train({"eval": True, "train_dir": tmp_path / "run"}).stderr
     kept = load_file(tmp_path / "run/model.safetensors")
     assert all(kept[name].equal(tensor) for name, tensor in head.items())
     image = next(fitting["data_dir"].glob("val/*/*"))

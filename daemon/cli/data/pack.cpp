@@ -214,6 +214,9 @@ class Packer {
 
 ExitStatus pack_data(const config::PackConfig& config, const Process& process) {
   const OpenedData opened(config.data, process);
+  if (!opened.data.group_names.empty() && process.rendezvous.exchange().is_chief())
+    log_warning(
+        "shards do not record groups, so a later split or --folds of this pack divides them");
   if (process.rendezvous.exchange().is_chief()) Packer(config, opened).run();
   return ExitStatus::done;
 }
