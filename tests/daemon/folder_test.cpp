@@ -47,8 +47,10 @@ TEST_CASE("the first offer of a generation wins until another job takes the fold
 
 TEST_CASE("another host's lock counts by its pulse whether or not the mount shares locks") {
   const Scratch scratch;
+  // A real owner writes in place too, because an empty file means that the lock was released.
   const auto pulse = [&](int count) {
-    scratch.write(".lock", fmt::format("process 1 on far-away\njob 7\n{}\n", count));
+    const std::string text = fmt::format("process 1 on far-away\njob 7\n{}\n", count);
+    File::for_updating(scratch.path() / ".lock").write_at(0, std::as_bytes(std::span(text)));
   };
   pulse(1);
   std::future<std::string> second = std::async(std::launch::async, [&] {
