@@ -130,9 +130,9 @@ def test_a_bad_image_is_named_and_the_rest_are_answered(run, photos, tmp_path):
 def test_a_running_or_killed_job_gives_its_latest_and_its_best(photos, tmp_path):
     folder = tmp_path / "run"
     flags = {"model": "mlp", "data_dir": photos, "train_dir": folder, "batch_size": 8}
-    with started(
-        flags | {"num_batches": 10**6, "save_model_steps": 5, "max_ckpts_to_keep": 1}
-    ) as job:
+    endless = {"num_batches": 10**6, "save_model_steps": 5, "max_ckpts_to_keep": 1}
+    # The validations end early, so that the best weights cannot also be the latest.
+    with started(flags | endless | {"eval_during_training_at_specified_epochs": "1,2"}) as job:
         job.wait_for_step(100)
         for _ in range(10):
             assert len(predictions(folder, photos / "val")) == 28
