@@ -122,6 +122,7 @@ def main(words: Sequence[str] | None = None) -> None:
         sys.exit(f"skipped: PyTorch {torch.__version__} of python3 cannot use a GPU")
     print(f"PyTorch {torch.__version__} on {device} in {compute_type(device)}", flush=True)
     torch.backends.cudnn.benchmark = True
+    torch.manual_seed(0)  # A rehearsal's tiny batches diverge from some starting weights.
     job = gpu_job(args.model, args.photos is not None, args.rehearse)
     if args.photos:
         batches = photo_batches(job, device, args.photos)
