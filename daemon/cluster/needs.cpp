@@ -50,7 +50,6 @@ config::Settings with_known_model(const config::Settings& given) try {
       return config::inherit(given, config::saved_settings(run->record.settings));
   }
   if (!request.init_weights) return given;
-  if (request.uses_default_backbone) return config::with_default_backbone_named(given);
   return metadata_of_weights(*request.init_weights)
       .as_defaults_for(config::with_implied_head(given))
       .as_allowed_by(given);

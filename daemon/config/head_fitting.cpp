@@ -20,12 +20,6 @@ Settings with_implied_head(Settings given) {
   return given;
 }
 
-Settings with_default_backbone_named(const Settings& given) {
-  Settings named = with_implied_head(given);
-  named.set("model", kDefaultBackboneModel);
-  return named;
-}
-
 bool began_with_fitted_head(std::string_view saved) {
   return Settings::decode(saved).boolean("fit_head");
 }

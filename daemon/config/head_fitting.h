@@ -14,9 +14,6 @@ bool wants_default_backbone(const Settings& given);
 // Adds the backbone and --fit_head where the flags imply them. This is for a new run.
 Settings with_implied_head(Settings given);
 
-// This adds the default backbone's --model too, so that a job can be sized without a download.
-Settings with_default_backbone_named(const Settings& given);
-
 // `saved` is a checkpoint's encoded settings.
 bool began_with_fitted_head(std::string_view saved);
 // Such a run ends once the head is fitted, and takes no optimizer step.
