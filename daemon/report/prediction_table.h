@@ -19,7 +19,7 @@ std::string predicted_text(const Task& task, std::span<const double> scores);
 std::string score_headings(const Task& task);
 std::string score_cells(std::span<const double> scores);
 
-// These are a model's outputs for some samples of a split.
+// Row n of `outputs` has the model's logits for the sample with the index `samples[n]`.
 struct ScoredSamples {
   LabeledLogits outputs;
   std::vector<Index> samples{};

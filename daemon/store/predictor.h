@@ -13,7 +13,7 @@ class Predictor {
     Index max_samples;
     PixelScaling scaling;
     Value output;       // This is usually the logits or the features.
-    bool fuses = true;  // With fused ops, a watcher sees fewer layers.
+    bool fuses = true;  // A caller that needs every layer's output turns fusion off.
   };
 
   // Returns a number of samples that keeps such a back end busy in little memory.

@@ -41,7 +41,7 @@ class FeatureExtractor {
   SplitFeatures extract(const SharedDataset& split, const std::vector<Index>& samples,
                         const LoaderOptions& loading, bool is_for_training);
 
-  // All workers call this every few slices. It may be a collective.
+  // All workers call this at the same points, every few slices, so it may do an all-gather.
   std::function<void()> between_rounds = [] {};
   // A worker calls this with each image that it has loaded itself.
   std::function<void(Index sample, std::span<const std::uint8_t> pixels)> on_image;
@@ -62,7 +62,8 @@ class FeatureExtractor {
   Index slice_size_;
   std::unordered_set<store::FeatureCache::Hash> known_;  // The cache had these at the start.
   std::vector<std::uint8_t> pixels_;
-  std::optional<store::Predictor> predictor_;  // It is made for the first image that is not known.
+  // The network is set up only once an image is missing from the cache.
+  std::optional<store::Predictor> predictor_;
 };
 
 std::vector<Index> evenly_spaced_samples(const Dataset& split, Index most);

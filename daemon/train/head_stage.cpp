@@ -11,8 +11,6 @@
 namespace trainerd::train {
 namespace {
 
-constexpr int kFoldsForRegularization = 5;
-
 class HeadStage {
  public:
   HeadStage(const Workload& workload, Worker& worker, const FolderClaim& claim, Exchange& exchange)
@@ -70,7 +68,7 @@ class HeadStage {
 
   FittedHead fit_to(const std::vector<Index>& rows) const {
     return fit_head({worker_.task(), training_.features.subset(rows),
-                     assign_folds(data_, samples_in(rows), kFoldsForRegularization),
+                     assign_folds(data_, samples_in(rows), kHeadFolds),
                      config_.input.class_weights(data_)});
   }
 

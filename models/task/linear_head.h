@@ -46,9 +46,9 @@ struct HeadProblem {
 
 struct FittedHead {
   LinearHead head;
-  // The objective is the mean loss, plus this times half the squared weights of the standardized
-  // features. The biases of classes count a tenth, and others do not count. For tags and
-  // columns, the loss is summed over the outputs.
+  // This is the L2 penalty, like weight decay, on the weights of the standardized features.
+  // Classification applies a tenth of it to the biases. The other tasks leave the biases free, and
+  // sum their loss over the outputs.
   double regularization = 0;
   double logit_scale = 1;  // The head for classes is the optimum times this, which calibrates it.
   // Each sample's logits come from a head that did not see its fold. A costly problem holds out
@@ -56,6 +56,8 @@ struct FittedHead {
   LabeledLogits held_out;
 };
 
+// A head is judged on held-out samples in this many folds.
+constexpr int kHeadFolds = 5;
 // Above this cost, the regularization is chosen on one fold.
 constexpr double kMaxCostForAllFolds = 5e8;
 

@@ -25,7 +25,7 @@ std::vector<Suspect> find_suspects(const RunAnalysis& run) {
   TaskInfo info = run.task->info();
   info.thresholds.clear();
   const std::unique_ptr<const Task> task = Task::make({info, run.task->names(), run.data.targets});
-  const LabeledLogits outputs = run.held_out_logits();
+  const LabeledLogits outputs = run.is_out_of_fold ? run.scored.outputs : run.held_out_logits();
   if (outputs.size() == 0) return {};
   const double mean_loss = task->evaluate(outputs).mean_loss();
   std::vector<Suspect> suspects;

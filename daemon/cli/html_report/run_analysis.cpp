@@ -130,8 +130,7 @@ RunAnalysis::RunAnalysis(const History& run, const config::ReportConfig& config,
 }
 
 LabeledLogits RunAnalysis::held_out_logits() const {
-  constexpr int kFolds = 5;
-  return fit_head({*task, training.features, assign_folds(data, training.samples, kFolds)})
+  return fit_head({*task, training.features, assign_folds(data, training.samples, kHeadFolds)})
       .held_out;
 }
 
